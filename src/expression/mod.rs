@@ -1,0 +1,1 @@
+//! Jinja expressions over a message.

@@ -1,0 +1,20 @@
+//! Crash-safe aggregator actors: turn many messages into one and lose none.
+
+pub use gatherer_actors::*;
+
+#[cfg(feature = "cron")]
+pub mod cron;
+#[cfg(feature = "flow")]
+pub mod expression;
+#[cfg(feature = "flow")]
+pub mod flow;
+#[cfg(feature = "flow")]
+pub mod import;
+#[cfg(feature = "flow")]
+pub mod message;
+#[cfg(feature = "flow")]
+pub mod rules;
+#[cfg(feature = "flow")]
+pub mod steps;
+#[cfg(feature = "flow")]
+pub mod xml;

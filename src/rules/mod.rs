@@ -1,0 +1,1 @@
+//! QBroker rulesets.
