@@ -1,1 +1,103 @@
-//! Messages and their wire format.
+//! What travels through a flow: JSON values, messages, and the records that leave it.
+
+mod aggregation;
+mod envelope;
+mod json;
+mod json_path;
+mod record;
+mod scan;
+mod sequence;
+#[cfg(test)]
+mod tests;
+mod time;
+mod write;
+
+use std::sync::Arc;
+
+use gatherer_actors::Time;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use aggregation::Aggregation;
+pub use envelope::EnvelopeError;
+pub use json::{Elements, Json, JsonError, Kind, Members};
+pub use json_path::{Found, JsonPath, JsonPathError, Segment};
+pub use record::Record;
+pub use sequence::{Parent, Sequence};
+pub use time::{TimeError, parse_time};
+
+/// A body with its identity and headers. Cloning one copies no text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    /// Names this message.
+    pub id: Arc<str>,
+    /// Names what this message belongs to.
+    pub correlation_id: Arc<str>,
+    /// Its place among the parts of a whole.
+    pub sequence: Option<Sequence>,
+    /// An object.
+    pub headers: Json,
+    /// Any value. Text and XML are strings.
+    pub body: Json,
+    /// When it happened, if it says.
+    pub at: Option<Time>,
+    /// How it was gathered: an object, as [`Aggregation::to_json`] writes it.
+    pub aggregation: Option<Json>,
+    /// Why a step turned it away.
+    pub error: Option<Arc<Failure>>,
+}
+
+impl Message {
+    /// A message with a fresh UUID as its id and correlation id.
+    pub fn new(body: Json) -> Self {
+        Self::with_id(uuid_text(Uuid::new_v4()), body)
+    }
+
+    /// A message with `id` as its id and correlation id.
+    pub fn with_id(id: impl Into<Arc<str>>, body: Json) -> Self {
+        let id = id.into();
+        Self {
+            correlation_id: Arc::clone(&id),
+            id,
+            sequence: None,
+            headers: Json::EMPTY_OBJECT,
+            body,
+            at: None,
+            aggregation: None,
+            error: None,
+        }
+    }
+
+    /// This message as it came, with the reason that it was turned away.
+    pub fn failed(mut self, code: impl Into<String>, message: impl ToString) -> Self {
+        self.error = Some(Arc::new(Failure {
+            code: code.into(),
+            message: message.to_string(),
+        }));
+        self
+    }
+}
+
+/// The `error` member of a message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    /// A fixed name for programs, such as `GROUP_COMPLETED`.
+    pub code: String,
+    /// The cause, for people.
+    pub message: String,
+}
+
+impl Failure {
+    /// The object that a record shows.
+    pub fn to_json(&self) -> Json {
+        Json::object([
+            ("code", Json::string(&self.code)),
+            ("message", Json::string(&self.message)),
+        ])
+    }
+}
+
+/// A UUID in the form that ids take.
+pub fn uuid_text(id: Uuid) -> Arc<str> {
+    Arc::from(&*id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
+}

@@ -1,0 +1,61 @@
+//! What a release says about how it was gathered.
+
+use gatherer_actors::Time;
+
+use super::Json;
+use super::write::Object;
+
+/// The makings of a message's `aggregation` member. What is `None` is left out.
+#[derive(Clone, Debug)]
+pub struct Aggregation<'a> {
+    /// A group's key, or a batch's UUID.
+    pub id: &'a str,
+    /// The opening message's key, as written.
+    pub key: Option<&'a Json>,
+    /// How many items it holds.
+    pub count: u64,
+    /// How many it was to hold.
+    pub size: Option<u64>,
+    /// Whether it closed because it was whole.
+    pub complete: bool,
+    /// What closed it.
+    pub reason: Option<&'a str>,
+    /// The list of expected values, or of sequence indexes, that it lacks.
+    pub missing: Option<Json>,
+    /// When its first item arrived.
+    pub first_arrival: Time,
+    /// When its latest item arrived.
+    pub last_arrival: Time,
+    /// When it closed.
+    pub closed_at: Option<Time>,
+}
+
+impl Aggregation<'_> {
+    /// The object that a record shows.
+    pub fn to_json(&self) -> Json {
+        Json::written(|out| {
+            let mut object = Object::begin(out);
+            object.scalar("id", self.id);
+            if let Some(key) = self.key {
+                object.json("key", key);
+            }
+            object.scalar("count", &self.count);
+            if let Some(size) = self.size {
+                object.scalar("size", &size);
+            }
+            object.scalar("complete", &self.complete);
+            if let Some(reason) = self.reason {
+                object.scalar("reason", reason);
+            }
+            if let Some(missing) = &self.missing {
+                object.json("missing", missing);
+            }
+            object.time("first_arrival", self.first_arrival);
+            object.time("last_arrival", self.last_arrival);
+            if let Some(closed_at) = self.closed_at {
+                object.time("closed_at", closed_at);
+            }
+            object.end();
+        })
+    }
+}

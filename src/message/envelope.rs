@@ -1,0 +1,146 @@
+//! Reads a whole message from its JSON form.
+
+use std::sync::Arc;
+
+use super::{Failure, Json, JsonError, Kind, Message, Parent, Sequence, TimeError, parse_time};
+
+/// Why some text is not an envelope.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EnvelopeError {
+    /// It is not JSON.
+    #[error(transparent)]
+    Json(#[from] JsonError),
+    /// A member holds the wrong kind of value.
+    #[error("{what} must be {wanted}, not `{found:.60}`")]
+    Wrong {
+        /// The member.
+        what: &'static str,
+        /// What it takes.
+        wanted: &'static str,
+        /// What it holds.
+        found: String,
+    },
+    /// A member has no place in a message, and would be lost.
+    #[error("{within} has no member `{name:.60}`: your own data goes in `body` or `headers`")]
+    Unknown {
+        /// Where it is.
+        within: &'static str,
+        /// Its name.
+        name: String,
+    },
+    /// `at` is not a time.
+    #[error("`at`: {0}")]
+    Time(#[from] TimeError),
+}
+
+type Result<T> = std::result::Result<T, EnvelopeError>;
+
+impl Message {
+    /// Reads an envelope, or a record that a flow wrote. A member that is `null` counts as absent.
+    pub fn from_envelope(text: &str) -> Result<Self> {
+        Self::read_envelope(text).map(|(message, _)| message)
+    }
+
+    /// Also says whether the envelope gave a correlation id of its own.
+    pub(crate) fn read_envelope(text: &str) -> Result<(Self, bool)> {
+        const WHAT: &str = "an envelope";
+        let envelope = object(WHAT, Json::parse_to_depth(text, Json::MAX_DEPTH + 1)?)?;
+        let mut message = match envelope.get("id").filter(|id| !id.is_null()) {
+            Some(given) => Self::with_id(id("`id`", &given)?, Json::NULL),
+            None => Self::new(Json::NULL),
+        };
+        let mut correlated = false;
+        for (name, value) in envelope.members().filter(|(_, value)| !value.is_null()) {
+            match &*name {
+                "id" | "step" | "outlet" => {}
+                "correlation_id" => {
+                    message.correlation_id = id("`correlation_id`", &value)?;
+                    correlated = true;
+                }
+                "sequence" => message.sequence = Some(sequence(value)?),
+                "headers" => message.headers = object("`headers`", value)?,
+                "body" => message.body = value,
+                "at" => message.at = Some(parse_time(&value.to_text())?),
+                "aggregation" => message.aggregation = Some(object("`aggregation`", value)?),
+                "error" => message.error = Some(Arc::new(failure(value)?)),
+                _ => return Err(unknown(WHAT, &name)),
+            }
+        }
+        Ok((message, correlated))
+    }
+}
+
+fn sequence(value: Json) -> Result<Sequence> {
+    const WHAT: &str = "`sequence`";
+    let mut sequence = Sequence::default();
+    let given = object(WHAT, value)?;
+    for (name, value) in given.members().filter(|(_, value)| !value.is_null()) {
+        match &*name {
+            "index" => sequence.index = Some(count("`sequence.index`", &value)?),
+            "size" => sequence.size = Some(count("`sequence.size`", &value)?),
+            "parent" => sequence.parent = Some(Arc::new(parent(value)?)),
+            _ => return Err(unknown(WHAT, &name)),
+        }
+    }
+    Ok(sequence)
+}
+
+fn parent(value: Json) -> Result<Parent> {
+    let [correlation_id, outer] = only("`sequence.parent`", value, ["correlation_id", "sequence"])?;
+    Ok(Parent {
+        correlation_id: id("`sequence.parent.correlation_id`", &correlation_id)?,
+        sequence: (!outer.is_null()).then(|| sequence(outer)).transpose()?,
+    })
+}
+
+fn failure(value: Json) -> Result<Failure> {
+    let [code, message] = only("`error`", value, ["code", "message"])?.map(|member| {
+        if member.is_null() {
+            String::new()
+        } else {
+            member.to_text().into_owned()
+        }
+    });
+    Ok(Failure { code, message })
+}
+
+/// The named members of an object that may have no others.
+fn only<const N: usize>(what: &'static str, value: Json, names: [&str; N]) -> Result<[Json; N]> {
+    let given = object(what, value)?;
+    match given.members().find(|(name, _)| !names.contains(&&**name)) {
+        Some((name, _)) => Err(unknown(what, &name)),
+        None => Ok(names.map(|name| given.get(name).unwrap_or_default())),
+    }
+}
+
+fn object(what: &'static str, value: Json) -> Result<Json> {
+    match value.kind() {
+        Kind::Object => Ok(value),
+        _ => Err(wrong(what, "an object", &value)),
+    }
+}
+
+fn id(what: &'static str, value: &Json) -> Result<Arc<str>> {
+    match value.kind() {
+        Kind::String | Kind::Number => Ok(value.to_text().into()),
+        _ => Err(wrong(what, "a string or a number", value)),
+    }
+}
+
+fn count(what: &'static str, value: &Json) -> Result<u64> {
+    (value.to_count()).ok_or_else(|| wrong(what, "a whole number, 0 or more", value))
+}
+
+fn wrong(what: &'static str, wanted: &'static str, found: &Json) -> EnvelopeError {
+    let found = found.to_string();
+    EnvelopeError::Wrong {
+        what,
+        wanted,
+        found,
+    }
+}
+
+fn unknown(within: &'static str, name: &str) -> EnvelopeError {
+    let name = name.to_owned();
+    EnvelopeError::Unknown { within, name }
+}
