@@ -1,0 +1,74 @@
+//! A node lifted out of its document, to be written anywhere with its meaning unchanged.
+
+use serde::{Deserialize, Serialize};
+
+use super::document::{Document, Kind, NodeId, ROOT, Scope};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Fragment {
+    /// An element's `<name`, after which declarations go.
+    opening: String,
+    inherited: Scope,
+    rest: String,
+}
+
+impl Fragment {
+    pub fn of(document: &Document, id: NodeId) -> Self {
+        let node = &document.nodes[id];
+        let mut inherited = Scope::new();
+        let mut opening = 0;
+        if node.kind == Kind::Element {
+            opening = 1 + node.name.len();
+            inherited = document.scope(node.parent.unwrap_or(ROOT));
+            for (prefix, _) in &node.declarations {
+                inherited.remove(prefix);
+            }
+            if !document.namespace_aware {
+                inherited.remove("");
+            }
+        }
+        let (opening, rest) = document.markup(id).split_at(opening);
+        Self {
+            opening: opening.to_owned(),
+            inherited,
+            rest: rest.to_owned(),
+        }
+    }
+
+    /// Writes the fragment where `scope` is in force, declaring only what differs there.
+    pub fn write(&self, scope: &Scope, out: &mut String) {
+        out.push_str(&self.opening);
+        for (prefix, uri) in &self.inherited {
+            if scope.get(prefix).map_or("", String::as_str) != uri {
+                declare(prefix, uri, out);
+            }
+        }
+        push_markup(out, &self.rest);
+    }
+}
+
+fn declare(prefix: &str, uri: &str, out: &mut String) {
+    out.push_str(if prefix.is_empty() {
+        " xmlns"
+    } else {
+        " xmlns:"
+    });
+    out.push_str(prefix);
+    out.push_str("=\"");
+    for c in uri.chars() {
+        match c {
+            '&' | '<' | '"' | '\t' | '\n' | '\r' => out.push_str(&format!("&#{};", u32::from(c))),
+            _ => out.push(c),
+        }
+    }
+    out.push('"');
+}
+
+/// Appends markup that ends between two nodes. Text that ends in `]` could meet other text and
+/// spell the forbidden `]]>`, so that bracket becomes a reference.
+pub(super) fn push_markup(out: &mut String, markup: &str) {
+    match markup.strip_suffix(']') {
+        Some(text) => out.extend([text, "&#93;"]),
+        None => out.push_str(markup),
+    }
+}

@@ -1,0 +1,110 @@
+//! A compiled expression.
+
+use super::axis::Axis;
+use super::function::Function;
+use crate::xml::document::{Kind, Node};
+
+#[derive(Debug, Clone)]
+pub(super) enum Expr {
+    Root,
+    Context,
+    Literal(String),
+    Number(f64),
+    Negate(Box<Expr>),
+    /// Operators of one precedence, applied from the left. Flat, so that length costs no stack.
+    Chain(Box<Expr>, Vec<(Operator, Expr)>),
+    Union(Vec<Expr>),
+    Call(Function, Vec<Expr>),
+    Filter(Box<Expr>, Vec<Expr>),
+    Path(Box<Expr>, Vec<Step>),
+}
+
+impl Expr {
+    pub fn selects_nodes(&self) -> bool {
+        matches!(
+            self,
+            Self::Root | Self::Context | Self::Union(_) | Self::Filter(..) | Self::Path(..)
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operator {
+    Or,
+    And,
+    Compare(Comparison),
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+impl Comparison {
+    pub fn holds<T: PartialOrd>(self, left: T, right: T) -> bool {
+        match self {
+            Self::Equal => left == right,
+            Self::NotEqual => left != right,
+            Self::Less => left < right,
+            Self::AtMost => left <= right,
+            Self::Greater => left > right,
+            Self::AtLeast => left >= right,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Step {
+    pub axis: Axis,
+    pub test: Test,
+    pub predicates: Vec<Expr>,
+}
+
+impl Step {
+    pub fn any(axis: Axis) -> Self {
+        Self {
+            axis,
+            test: Test::default(),
+            predicates: Vec::new(),
+        }
+    }
+}
+
+/// What a node must be. A member that is none asks nothing.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Test {
+    pub kind: Option<Kind>,
+    pub namespace: Option<String>,
+    pub local_name: Option<String>,
+    pub written_name: Option<String>,
+    pub written_prefix: Option<String>,
+}
+
+impl Test {
+    pub fn accepts(&self, node: &Node) -> bool {
+        let is = |wanted: &Option<String>, actual: &str| {
+            wanted.as_deref().is_none_or(|wanted| wanted == actual)
+        };
+        self.kind.is_none_or(|kind| kind == node.kind)
+            && is(&self.local_name, node.local_name())
+            && is(
+                &self.namespace,
+                node.namespace.as_deref().unwrap_or_default(),
+            )
+            && is(&self.written_name, &node.name)
+            && is(
+                &self.written_prefix,
+                node.name.split_once(':').unwrap_or_default().0,
+            )
+    }
+}
