@@ -1,1 +1,170 @@
 //! Jinja expressions over a message.
+//!
+//! Paths, literals and simple comparisons are resolved on the message's own text. Only the rest
+//! runs in the Jinja interpreter.
+
+mod check;
+mod compare;
+mod functions;
+mod jinja;
+mod key;
+mod plan;
+mod scope;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod value;
+
+use std::fmt;
+use std::sync::Arc;
+
+use gatherer_actors::Time;
+
+use crate::message::{Json, Kind, parse_time};
+use crate::xml::Namespaces;
+pub use key::key_of;
+use plan::Plan;
+use scope::Name;
+pub use scope::Scope;
+
+/// A checked expression. Cloning one is cheap.
+///
+/// ```
+/// # use gatherer::{Time, expression::{Expression, Scope}, message::Message};
+/// let total = Expression::parse("(body.price * body.qty) | round(2)", &Default::default())?;
+/// let line = Message::new(r#"{"price":0.1,"qty":3}"#.parse()?);
+/// assert_eq!(total.value(Scope::of(&line, Time::EPOCH))?.as_str(), "0.3");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Expression {
+    source: Arc<str>,
+    plan: Arc<Plan>,
+}
+
+/// Why some text is not an [`Expression`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct CheckError {
+    /// What is wrong.
+    pub cause: String,
+    /// What may have been meant.
+    pub help: Option<String>,
+}
+
+impl CheckError {
+    fn new(cause: impl ToString) -> Self {
+        let cause = cause.to_string();
+        Self { cause, help: None }
+    }
+}
+
+/// Why an [`Expression`] has no usable value for one message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{expression}`: {cause}")]
+pub struct EvalError {
+    /// The expression, as written.
+    pub expression: Arc<str>,
+    /// What went wrong.
+    pub cause: String,
+}
+
+impl Expression {
+    /// Checks an expression over a message. `namespaces` are the prefixes that `xpath` may use.
+    pub fn parse(source: &str, namespaces: &Namespaces) -> Result<Self, CheckError> {
+        Self::parse_over(source, Name::OF_A_MESSAGE, namespaces)
+    }
+
+    /// Checks an expression over `count` and these `fields`, for [`Scope::of_folds`].
+    pub fn parse_over_folds(source: &str, fields: &[&str]) -> Result<Self, CheckError> {
+        let expression = Self::parse_over(source, Name::OF_FOLDS, &Namespaces::default())?;
+        check::fields(&tokens::parse(source)?, fields)?;
+        Ok(expression)
+    }
+
+    fn parse_over(
+        source: &str,
+        names: &'static [Name],
+        namespaces: &Namespaces,
+    ) -> Result<Self, CheckError> {
+        let tokens = tokens::parse(source)?;
+        check::names(source, names)?;
+        check::calls(&tokens)?;
+        Ok(Self {
+            source: source.into(),
+            plan: Arc::new(Plan::new(&tokens, names, namespaces)?),
+        })
+    }
+
+    /// An expression that always has this value.
+    pub fn constant(value: Json) -> Self {
+        Self {
+            source: value.as_str().into(),
+            plan: Arc::new(Plan::Constant(value)),
+        }
+    }
+
+    /// The value, if it does not depend on the message.
+    pub fn as_constant(&self) -> Option<&Json> {
+        self.plan.as_constant()
+    }
+
+    /// The value. None is `null`.
+    pub fn value(&self, scope: Scope<'_>) -> Result<Json, EvalError> {
+        self.plan.value(scope).map_err(|cause| self.error(cause))
+    }
+
+    /// The value, unless it is none.
+    pub fn optional(&self, scope: Scope<'_>) -> Result<Option<Json>, EvalError> {
+        Ok(Some(self.value(scope)?).filter(|value| !value.is_null()))
+    }
+
+    /// The value as a condition: none is false, and anything else but a boolean is an error.
+    pub fn holds(&self, scope: Scope<'_>) -> Result<bool, EvalError> {
+        let value = self.value(scope)?;
+        match value.kind() {
+            Kind::Null | Kind::Bool => Ok(value.as_bool() == Some(true)),
+            kind => Err(self.error(format!("a condition must be true or false, not {kind}"))),
+        }
+    }
+
+    /// The value as a key, unless it is missing: see [`key_of`].
+    pub fn key(&self, scope: Scope<'_>) -> Result<Option<String>, EvalError> {
+        Ok(key_of(&self.value(scope)?))
+    }
+
+    /// The value as an id, unless it is missing as a key: a string's text, else compact JSON.
+    pub fn id(&self, scope: Scope<'_>) -> Result<Option<Arc<str>>, EvalError> {
+        let value = self.value(scope)?;
+        Ok(key_of(&value).map(|key| match value.text() {
+            Some(text) => text.into(),
+            None => key.into(),
+        }))
+    }
+
+    /// The value as a time, unless it is none.
+    pub fn time(&self, scope: Scope<'_>) -> Result<Option<Time>, EvalError> {
+        let time = self.optional(scope)?.map(|at| parse_time(&at.to_text()));
+        time.transpose().map_err(|cause| self.error(cause))
+    }
+
+    /// An error about this expression's value.
+    pub fn error(&self, cause: impl ToString) -> EvalError {
+        EvalError {
+            expression: Arc::clone(&self.source),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.source)
+    }
+}
+
+impl fmt::Debug for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Expression").field(&self.source).finish()
+    }
+}
