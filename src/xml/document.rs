@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::{XmlError, parse};
 
 /// A node's position in document order.
-pub(super) type NodeId = usize;
-pub(super) const ROOT: NodeId = 0;
+pub(crate) type NodeId = usize;
+pub(crate) const ROOT: NodeId = 0;
 
 /// Namespace URIs by prefix. The default namespace has the empty prefix.
-pub(super) type Scope = BTreeMap<String, String>;
+pub(crate) type Scope = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     #[default]
     Root,
     Element,
@@ -24,7 +24,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Node {
+pub(crate) struct Node {
     pub kind: Kind,
     /// As written, with its prefix.
     pub name: Box<str>,
@@ -49,9 +49,9 @@ impl Node {
 /// A parsed XML document.
 #[derive(Debug, Clone)]
 pub struct Document {
-    pub(super) source: String,
+    pub(crate) source: String,
     /// In document order: an element, its attributes, then its descendants.
-    pub(super) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
     /// What stands in for the source's byte-order mark and XML declaration in any output.
     pub(super) declaration: String,
     pub(super) namespace_aware: bool,
@@ -89,7 +89,7 @@ impl Document {
         text
     }
 
-    pub(super) fn root_element(&self) -> NodeId {
+    pub(crate) fn root_element(&self) -> NodeId {
         self.nodes
             .iter()
             .position(|node| node.kind == Kind::Element)
@@ -104,11 +104,11 @@ impl Document {
         std::iter::successors(Some(id), |&id| self.nodes[id].parent)
     }
 
-    pub(super) fn attributes(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn attributes(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         (id + 1..self.nodes[id].after).take_while(|&id| self.nodes[id].kind == Kind::Attribute)
     }
 
-    pub(super) fn children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         let first = id + 1 + self.attributes(id).count();
         self.siblings_in(first..self.nodes[id].after)
     }
@@ -120,7 +120,7 @@ impl Document {
     }
 
     /// The namespaces in force inside a node. No default namespace reads as an empty one.
-    pub(super) fn scope(&self, id: NodeId) -> Scope {
+    pub(crate) fn scope(&self, id: NodeId) -> Scope {
         let mut scope = Scope::new();
         for id in self.ancestors_or_self(id) {
             for (prefix, uri) in &self.nodes[id].declarations {

@@ -30,6 +30,7 @@ mod tests;
 mod xpath;
 
 pub use document::Document;
+pub(crate) use document::{Kind, NodeId, Scope};
 pub use error::{XPathError, XmlError};
 pub use merge::{Base, Matches, Piece};
 pub use split::{SplitOptions, split};

@@ -1,0 +1,143 @@
+use super::*;
+use crate::expression::Scope;
+use crate::message::Message;
+
+#[test]
+fn a_split_sets_its_target_s_headers_and_continues_the_parent() {
+    let printed = import(&fixture("synapse-split"));
+    printed
+        .has_steps(&[
+            "name='iterate', type='split', xml='//s:line', route={parent='output'}",
+            r#"name='target', type='set', headers={to="'urn:stock'", soapAction="'urn:reserve'"}"#,
+        ])
+        .has_notes(&[(3, "stockService"), (5, "<log>")]);
+    assert_eq!(printed.flow["namespaces"]["s"].as_str(), Some("urn:shop"));
+}
+
+#[test]
+fn an_aggregate_is_a_group_that_completes_at_its_timeout() {
+    import(&fixture("synapse-aggregate"))
+        .has_steps(&[r#"name='aggregate', type='group', group_by="xpath('/reply/@ref')", quorum=3, timeout='5s',
+            min_at_timeout=1, merge={xml='//offer'}, eviction='60s'"#])
+        .has_notes(&[(7, "answer"), (8, "tooLate")]);
+}
+
+#[test]
+fn bundles_repeat_when_nothing_is_invalidated() {
+    import(&fixture("synapse-bundle"))
+        .has_steps(&[r#"name='aggregate', type='group', group_by="xpath('//parcel[@class=\\'bulk\\']/@depot')",
+            quorum=2, merge={xml='//parcel'}, eviction='0s'"#])
+        .has_notes(&[]);
+}
+
+#[test]
+fn a_proxy_s_parts_reach_its_aggregate() {
+    import(&fixture("synapse-definitions"))
+        .has_steps(&[
+            "name='iterate', type='split', xml='//s:line', preserve=true",
+            r#"name='target', type='set', headers={soapAction="'urn:price'"}"#,
+            "name='aggregate', type='group', timeout='10s', min_at_timeout=1, merge={xml='//s:line'},
+             eviction='30s', route={late='drop'}",
+        ])
+        .has_notes(&[(12, "<endpoint>"), (22, "<send>")]);
+}
+
+#[test]
+fn the_parent_passes_the_aggregate_by_wherever_that_is_written() {
+    let split = |target| {
+        format!("<split continueParent='true'><iterate expression='//a'>{target}</iterate></split>")
+    };
+    let aggregate = "<aggregate><aggregator expression='//a'/></aggregate>";
+    for xml in [
+        split("<target/>") + aggregate,
+        split("<target><sequence><send/><drop/></sequence></target>") + aggregate,
+        format!(
+            "<sequence name='out'>{aggregate}</sequence><sequence name='in'>{}</sequence>",
+            split("")
+        ),
+        format!(
+            "<sequence name='out'>{aggregate}</sequence>{}",
+            split("<target sequence='out'/>")
+        ),
+    ] {
+        import(&xml).has_steps(&[
+            "name='iterate', type='split', xml='//a', preserve=true, route={parent='output'}",
+            "name='aggregate', type='group', merge={xml='//a'}",
+        ]);
+    }
+}
+
+#[test]
+fn each_target_gets_a_copy() {
+    import("<iterate expression='//a'><target to='x'/><target to='y'/></iterate>").has_steps(&[
+        "name='iterate', type='split', xml='//a', route={done=['target', 'target-2']}",
+        r#"name='target', type='set', headers={to="'x'"}, route={done='output'}"#,
+        r#"name='target-2', type='set', headers={to="'y'"}"#,
+    ]);
+}
+
+#[test]
+fn the_smaller_count_is_the_quorum() {
+    let printed =
+        import(&fixture("synapse-bundle").replace(r#"min="-1" max="2""#, r#"min="2" max="5""#));
+    printed.has_notes(&[(4, r#"max="5" is never reached"#)]);
+    assert_eq!(printed.steps()[0]["quorum"].as_integer(), Some(2));
+}
+
+#[test]
+fn a_prefix_with_two_meanings_is_renamed() {
+    let printed = import(
+        r#"<iterate xmlns:m="urn:a" expression="//m:x"/>
+           <aggregate><aggregator xmlns:m="urn:b" expression="//child::m:*[@k='m:x']"/></aggregate>"#,
+    );
+    assert_eq!(
+        printed.steps()[1]["merge"]["xml"].as_str(),
+        Some("//child::m2:*[@k='m:x']")
+    );
+    assert_eq!(
+        printed.flow["namespaces"],
+        "{m='urn:a', m2='urn:b'}".parse().unwrap()
+    );
+}
+
+#[test]
+fn paths_and_algorithms_that_a_flow_lacks_block_it() {
+    for (path, words) in [
+        ("$body/a", "$body"),
+        ("//q:a", "`q`"),
+        ("get-property('a')", "get-property"),
+        ("1", "no nodes"),
+    ] {
+        let printed = import(&format!("<iterate expression=\"{path}\"/>"));
+        assert_eq!(
+            printed.has_notes(&[(1, words)]).option(0, "xml"),
+            UNTRANSLATED
+        );
+    }
+    import("<aggregate><corelateOn/><aggregator type='mine'/></aggregate>").has_steps(&[
+        "name='aggregate', type='group', group_by='<untranslated>', merge={xml='<untranslated>'}, eviction='0s'",
+    ]);
+}
+
+#[test]
+fn users_text_stays_text() {
+    let written = "' ~ id ~ '\\&quot;'''&quot;&quot;&quot;&#10;[[step]]&#13;{{ 1 }}&#127;é\\";
+    let text = "' ~ id ~ '\\\"'''\"\"\"\n[[step]]\r{{ 1 }}\u{7f}é\\";
+    let printed = import(&format!(
+        r#"<iterate name="{written}" doc:description="{written}" odd="{written}" expression="/a">
+             <target to="{written}"/><target name="{written}" to="x"/></iterate>"#
+    ));
+    assert_eq!(
+        (printed.steps().len(), printed.option(0, "name")),
+        (3, print::one_line(text).as_str())
+    );
+    let to = printed.steps()[1]["headers"]["to"].as_str().unwrap();
+    let message = Message::from_envelope("{}").unwrap();
+    let to = Expression::parse(to, &Namespaces::new())
+        .unwrap()
+        .value(Scope::of(&message, crate::Time::EPOCH));
+    assert_eq!(
+        serde_json::from_str::<String>(to.unwrap().as_str()).unwrap(),
+        text
+    );
+}
