@@ -1,5 +1,44 @@
 //! The engine of gatherer: durable aggregator actors over your own types.
+//!
+//! Open an [`Engine`], start an [`Aggregator`] or a [`Chain`] on it, send through the [`Handle`],
+//! and take the releases in routes or [`Listener`]s. The `gatherer` crate re-exports all of this.
 
+mod aggregator;
+mod chain;
+mod clock;
+mod codec;
+mod dead_letter;
+mod engine;
+mod error;
+mod group;
+mod listener;
+mod marks;
+mod persistence;
+mod refusal;
+mod release;
+pub mod store;
+mod threads;
 mod time;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use aggregator::{Aggregator, Fold, List, Ordered, Position, Rank, Reduce, Selected, Standard};
+pub use chain::{
+    Add, Chain, Entrance, Feed, Handle, ListenerStats, Receipt, Report, Stats, StepStats,
+};
+pub use clock::ManualClock;
+pub use codec::{Codec, Data, DecodeError, Key};
+pub use dead_letter::{DeadLetter, Origin};
+pub use engine::{Engine, EngineBuilder};
+pub use error::Error;
+pub use group::{Closing, Policy, Slot};
+pub use listener::{Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
+pub use refusal::{Code, Refusal, Refused};
+pub use release::{Aggregation, Missing, Outcome, Reason, Release};
+pub use store::StoreError;
 pub use time::Time;
+
+/// No lock of the engine's guards a state that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

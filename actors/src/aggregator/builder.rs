@@ -1,0 +1,258 @@
+//! Setting up batches and groups.
+
+use std::time::Duration;
+
+use super::selected::selector;
+use super::settings::Options;
+use super::{Aggregator, Fold, List, Rank, Reduce, Selected, Standard};
+use crate::{Data, Key, Refusal, Time};
+
+impl<T: Data> Aggregator<Standard<T, ()>> {
+    /// One running collection that reopens after each release: Mule's size-based aggregator with
+    /// [`max_size`](Self::max_size), its time-based one with [`period`](Self::period).
+    pub fn batches(name: impl Into<String>) -> Self {
+        Self::batches_by(name, |_| ())
+    }
+}
+
+impl<T: Data, K: Key> Aggregator<Standard<T, K>> {
+    /// A running collection for each key, such as sessions with [`idle`](Self::idle).
+    pub fn batches_by(
+        name: impl Into<String>,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> Self {
+        Self::try_batches(name, move |item| Ok(key(item)))
+    }
+
+    /// A group for each key, which closes once and then refuses stragglers until its
+    /// [`eviction`](Self::eviction): Mule's group-based aggregator.
+    pub fn groups(name: impl Into<String>, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        Self::try_groups(name, move |item| Ok(key(item)))
+    }
+
+    /// Like [`batches_by`](Self::batches_by), where an item may have no key.
+    pub fn try_batches(
+        name: impl Into<String>,
+        key: impl Fn(&T) -> Result<K, Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        Self::standard(name.into(), Box::new(key), false)
+    }
+
+    /// Like [`groups`](Self::groups), where an item may have no key:
+    /// `|line| line.order.ok_or_else(Refusal::no_group_id)`.
+    pub fn try_groups(
+        name: impl Into<String>,
+        key: impl Fn(&T) -> Result<K, Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        Self::standard(name.into(), Box::new(key), true)
+    }
+
+    fn standard(name: String, key: super::standard::KeyOf<T, K>, closes_once: bool) -> Self {
+        let fold = List::of(|item: &T| Ok(item.clone()));
+        Self::new(
+            name,
+            Standard {
+                key,
+                options: Options::new(closes_once),
+                fold,
+                complete_when: None,
+            },
+        )
+    }
+
+    /// Keeps this of each item, and not the whole of it.
+    pub fn content<C: Data>(
+        self,
+        content: impl Fn(&T) -> C + Send + Sync + 'static,
+    ) -> Aggregator<Standard<T, K, List<T, C>>> {
+        self.try_content(move |item| Ok(content(item)))
+    }
+
+    /// Like [`content`](Self::content), where an item may be refused.
+    pub fn try_content<C: Data>(
+        self,
+        content: impl Fn(&T) -> Result<C, Refusal> + Send + Sync + 'static,
+    ) -> Aggregator<Standard<T, K, List<T, C>>> {
+        self.fold(List::of(content))
+    }
+
+    /// Releases one value in place of the list: `start`, after `step` with each item as it arrived.
+    /// `step` may run more than once for an item, so it must change nothing but the value.
+    pub fn reduce<S: Data>(
+        self,
+        start: S,
+        step: impl Fn(&mut S, T) + Send + Sync + 'static,
+    ) -> Aggregator<Standard<T, K, Reduce<T, S>>> {
+        self.fold(Reduce {
+            start,
+            step: Box::new(step),
+        })
+    }
+
+    /// Merges the items with a [`Fold`] of your own.
+    pub fn fold<F: Fold<T>>(mut self, fold: F) -> Aggregator<Standard<T, K, F>> {
+        if self.has_takers() || self.policy.complete_when.is_some() {
+            let problem =
+                "`content`, `reduce` and `fold` come before `complete_when`, routes and listeners";
+            self.setup.problems.push(problem.into());
+        }
+        let Standard { key, options, .. } = self.policy;
+        let policy = Standard {
+            key,
+            options,
+            fold,
+            complete_when: None,
+        };
+        Aggregator {
+            setup: self.setup,
+            policy,
+            routes: Default::default(),
+            listeners: Vec::new(),
+        }
+    }
+}
+
+/// The closures may return a plain value, an `Option` or a `Result`; see [`Selected`].
+impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
+    fn set(mut self, change: impl FnOnce(&mut Options<T>)) -> Self {
+        change(&mut self.policy.options);
+        self
+    }
+
+    /// Completes at the size that the opening item gives. A later item's other size logs a warning.
+    ///
+    /// An opening item with none is refused, unless [`max_size`](Self::max_size) is set or this is
+    /// a group that another option can complete.
+    pub fn size<S: Selected<u64>>(self, size: impl Fn(&T) -> S + Send + Sync + 'static) -> Self {
+        self.set(|options| options.size = selector(size))
+    }
+
+    /// Completes at this many items, where [`size`](Self::size) gives no other number.
+    pub fn max_size(self, items: u64) -> Self {
+        self.set(|options| options.fixed_size = Some(items))
+    }
+
+    /// Each item's index in its sequence, from 0. It orders the release, and tells which parts an
+    /// incomplete group is missing.
+    pub fn sequence<S: Selected<u64>>(
+        self,
+        index: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.sequence = selector(index))
+    }
+
+    /// Orders the release by this, and not by the sequence index. Items that have a rank come
+    /// first, ascending; the rest, and ties, by arrival.
+    pub fn order_by<S: Selected<Rank>>(
+        self,
+        rank: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.order_by = selector(rank))
+    }
+
+    /// Refuses an item whose value is already in the open collection, as a duplicate.
+    pub fn distinct_by<S: Selected<String>>(
+        self,
+        value: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.distinct_by = selector(value))
+    }
+
+    /// Completes when this holds for the count and the fold's state, after an item. It keeps a
+    /// second copy of the state, so that a condition that fails changes nothing.
+    pub fn complete_when<S: Selected<bool>>(
+        mut self,
+        condition: impl Fn(u64, &F::State) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.policy.complete_when = Some(Box::new(move |count, state| {
+            condition(count, state).selected()
+        }));
+        self
+    }
+
+    /// Closes as partial this long after the first item. Later items do not extend it.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|options| options.timeout = Some(timeout))
+    }
+
+    /// The item for which this holds is the last. In a group, if it has a sequence index, the size
+    /// becomes that index plus 1, so parts that it overtook are awaited. A batch with this option
+    /// that is closed by [`starts_when`](Self::starts_when) or a flush is partial.
+    pub fn ends_when<S: Selected<bool>>(
+        self,
+        is_last: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.ends_when = selector(is_last))
+    }
+
+    /// Batches: completes this long after the first item.
+    pub fn period(self, period: Duration) -> Self {
+        self.set(|options| options.period = Some(period))
+    }
+
+    /// Batches: completes at the time that `next_after` gives for the first item's arrival.
+    pub fn schedule(
+        self,
+        next_after: impl Fn(Time) -> Option<Time> + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.schedule = Some(Box::new(next_after)))
+    }
+
+    /// Batches: completes when no item has come for this long.
+    pub fn idle(self, idle: Duration) -> Self {
+        self.set(|options| options.idle = Some(idle))
+    }
+
+    /// Batches: the item for which this holds closes the open batch and opens the next.
+    pub fn starts_when<S: Selected<bool>>(
+        self,
+        is_first: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.starts_when = selector(is_first))
+    }
+
+    /// Batches: closes before the item that would take it past `limit` bytes. A larger item is a
+    /// batch of its own.
+    pub fn max_bytes<S: Selected<u64>>(
+        self,
+        limit: u64,
+        bytes_of: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| (options.max_bytes, options.bytes_of) = (limit, selector(bytes_of)))
+    }
+
+    /// Batches: closes before the item that would take a running total past `limit`. Amounts are
+    /// whole numbers, so count money in its smallest unit.
+    pub fn max_sum<S: Selected<i128>>(
+        self,
+        limit: i128,
+        amount_of: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| (options.max_sum, options.amount_of) = (limit, selector(amount_of)))
+    }
+
+    /// Groups: the [`distinct_by`](Self::distinct_by) values that complete it, as the opening item
+    /// gives them. An item with another value is refused.
+    pub fn expect<S: Selected<Vec<String>>>(
+        self,
+        values: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.expect = selector(values))
+    }
+
+    /// Groups: completes at this many items, whatever the size.
+    pub fn quorum(self, items: u64) -> Self {
+        self.set(|options| options.quorum = Some(items))
+    }
+
+    /// Groups: at the timeout, this many items or more count as complete.
+    pub fn min_at_timeout(self, items: u64) -> Self {
+        self.set(|options| options.min_at_timeout = Some(items))
+    }
+
+    /// Groups: how long a closed key turns items away; 180 seconds by default. `Duration::ZERO`
+    /// reopens at once, and `Duration::MAX` never does.
+    pub fn eviction(self, eviction: Duration) -> Self {
+        self.set(|options| options.eviction = Some(eviction))
+    }
+}

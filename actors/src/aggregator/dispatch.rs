@@ -1,0 +1,123 @@
+//! Where what an aggregator did goes next.
+
+use super::Released;
+use super::routes::kind_of;
+use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work};
+use crate::group::Happening;
+use crate::listener::{Kind, Topic};
+use crate::refusal::guarded;
+use crate::{Codec, Error, Listener, Outcome, Policy, Refused};
+
+/// Sends refusals back, releases to their subscribers, and complete ones on down the chain.
+pub(super) struct Dispatch<P: Policy> {
+    refuser: Refuser,
+    topic: Topic<Released<P>>,
+    discard_timed_out: bool,
+    last: bool,
+}
+
+impl<P: Policy> Dispatch<P> {
+    pub fn new(
+        refuser: Refuser,
+        listeners: Vec<Listener<Released<P>>>,
+        codec: Option<Codec>,
+        discard_timed_out: bool,
+    ) -> Self {
+        let mut topic = Topic::new(&refuser.step, kind_of);
+        topic.codec = codec;
+        listeners
+            .into_iter()
+            .for_each(|listener| topic.declare(listener));
+        Self {
+            refuser,
+            topic,
+            discard_timed_out,
+            last: false,
+        }
+    }
+
+    async fn dispatch(
+        &mut self,
+        happenings: Vec<Stamped<Happening<P>>>,
+        epoch: &mut Epoch,
+    ) -> Result<Vec<Stamped<Released<P>>>, Error> {
+        let mut onward = Vec::new();
+        for (stamp, happening) in happenings {
+            let release = match happening {
+                Happening::Accepted(_) => continue,
+                Happening::Refused(item, refusal) => {
+                    self.refuser.refuse(stamp, &item, refusal, epoch);
+                    continue;
+                }
+                Happening::Release(release) => *release,
+            };
+            let kind = kind_of(&release);
+            let wanted = self.topic.wants(kind);
+            match kind {
+                Kind::Complete if !self.last && !wanted => {
+                    onward.push((stamp, release));
+                    continue;
+                }
+                Kind::Complete if !self.last => {
+                    onward.push((stamp, guarded(|| Ok(release.clone()))?))
+                }
+                Kind::Partial if !wanted && self.discard_timed_out => continue,
+                Kind::Incremental if !wanted => continue,
+                _ => {}
+            }
+            let watcher = epoch
+                .watcher(stamp)
+                .filter(|_| self.refuser.to_sender && self.topic.has_route(kind));
+            let route = watcher.and_then(|watcher| watcher.route.take());
+            self.topic.publish(release, stamp.time, route, epoch)?;
+        }
+        self.topic.finish(epoch).await.map(|()| onward)
+    }
+}
+
+impl<P: Policy> Stage<Happening<P>, Released<P>> for Dispatch<P> {
+    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
+        Box::pin(self.topic.open(site))
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        happenings: Vec<Stamped<Happening<P>>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<Released<P>>>> {
+        Box::pin(self.dispatch(happenings, epoch))
+    }
+
+    fn end(&mut self, listeners: &mut Vec<Listener<Released<P>>>) -> Option<String> {
+        self.last = true;
+        listeners
+            .drain(..)
+            .for_each(|listener| self.topic.declare(listener));
+        Some(self.refuser.step.clone())
+    }
+}
+
+/// Passes everything on.
+pub(super) struct AsOutcomes;
+
+impl<P: Policy> Stage<Happening<P>, Outcome<P::Item, P::Key, P::Output>> for AsOutcomes {
+    fn run<'a>(
+        &'a mut self,
+        happenings: Vec<Stamped<Happening<P>>>,
+        _: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<Outcome<P::Item, P::Key, P::Output>>>> {
+        let outcome = |happening| match happening {
+            Happening::<P>::Accepted(item) => Outcome::Accepted(item),
+            Happening::Refused(item, refusal) => Outcome::Refused(Refused { item, refusal }),
+            Happening::Release(release) if kind_of(&release) == Kind::Incremental => {
+                Outcome::Incremental(release.into())
+            }
+            Happening::Release(release) => Outcome::Released(release.into()),
+        };
+        let outcomes = happenings
+            .into_iter()
+            .map(|(stamp, happening)| (stamp, outcome(happening)))
+            .collect();
+        Box::pin(async { Ok(outcomes) })
+    }
+}

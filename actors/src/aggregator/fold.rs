@@ -1,0 +1,143 @@
+//! How the items of a group become one value.
+
+use super::{Ordered, Position};
+use crate::{Data, Refusal};
+
+/// Merges the items of a group as they arrive, so that they need not be kept.
+///
+/// Whatever can fail happens in [`read`](Self::read) and [`check`](Self::check), before anything
+/// has changed. The engine stores each part, and applies it again after a restart.
+///
+/// ```
+/// use gatherer_actors::{Aggregator, Code, Fold, Position, Refusal};
+///
+/// struct Total;
+///
+/// impl Fold<String> for Total {
+///     type Part = i64;
+///     type State = i128;
+///     type Output = i128;
+///
+///     fn start(&self, _opening: &String) -> i128 {
+///         0
+///     }
+///
+///     fn read(&self, text: &String) -> Result<i64, Refusal> {
+///         text.parse().map_err(|_| Refusal::new(Code::Merge, "not a number"))
+///     }
+///
+///     fn apply(&self, total: &mut i128, cents: i64, _: Position) {
+///         *total += i128::from(cents);
+///     }
+///
+///     fn finish(&self, total: i128) -> i128 {
+///         total
+///     }
+/// }
+///
+/// let totals = Aggregator::batches("totals").fold(Total).complete_when(|_, total| *total >= 100);
+/// ```
+pub trait Fold<T>: Send + Sync + 'static {
+    /// What is kept of one item.
+    type Part: Data;
+    /// What the parts so far add up to.
+    type State: Data;
+    /// The body of a release.
+    type Output: Data;
+
+    /// Whether a state is as large as all its parts. If so, it is never stored in their place.
+    const KEEPS_PARTS: bool = false;
+
+    /// Whether `apply` and `finish` cannot panic, and the output always serializes. If not, each
+    /// part is first tried on a second copy of the state, so that a panic leaves the first whole.
+    const INFALLIBLE: bool = false;
+
+    /// The state before any part. The opening item is then read and applied like every other.
+    fn start(&self, opening: &T) -> Self::State;
+
+    /// Takes the part from an item, or refuses the item.
+    fn read(&self, item: &T) -> Result<Self::Part, Refusal>;
+
+    /// Refuses a part that does not go with the state, such as one that would overflow it.
+    fn check(&self, _state: &Self::State, _part: &Self::Part) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// Adds a part. Parts come in order of arrival. It must give the same result every time.
+    fn apply(&self, state: &mut Self::State, part: Self::Part, position: Position);
+
+    /// Turns the state into the body of a release.
+    fn finish(&self, state: Self::State) -> Self::Output;
+}
+
+/// The default fold: the list of the items' contents, in order of [`Position`].
+pub struct List<T, C = T>(Content<T, C>);
+
+type Content<T, C> = Box<dyn Fn(&T) -> Result<C, Refusal> + Send + Sync>;
+
+impl<T, C> List<T, C> {
+    pub(super) fn of(content: impl Fn(&T) -> Result<C, Refusal> + Send + Sync + 'static) -> Self {
+        Self(Box::new(content))
+    }
+}
+
+impl<T, C> std::fmt::Debug for List<T, C> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("List")
+    }
+}
+
+impl<T: 'static, C: Data> Fold<T> for List<T, C> {
+    type Part = C;
+    type State = Ordered<C>;
+    type Output = Vec<C>;
+
+    const KEEPS_PARTS: bool = true;
+    const INFALLIBLE: bool = true;
+
+    fn start(&self, _: &T) -> Ordered<C> {
+        Ordered::default()
+    }
+
+    fn read(&self, item: &T) -> Result<C, Refusal> {
+        (self.0)(item)
+    }
+
+    fn apply(&self, list: &mut Ordered<C>, content: C, position: Position) {
+        list.push(content, position);
+    }
+
+    fn finish(&self, list: Ordered<C>) -> Vec<C> {
+        list.into_vec()
+    }
+}
+
+/// The fold of [`Aggregator::reduce`](crate::Aggregator::reduce).
+pub struct Reduce<T, S> {
+    pub(super) start: S,
+    pub(super) step: Step<T, S>,
+}
+
+type Step<T, S> = Box<dyn Fn(&mut S, T) + Send + Sync>;
+
+impl<T: Data, S: Data> Fold<T> for Reduce<T, S> {
+    type Part = T;
+    type State = S;
+    type Output = S;
+
+    fn start(&self, _: &T) -> S {
+        self.start.clone()
+    }
+
+    fn read(&self, item: &T) -> Result<T, Refusal> {
+        Ok(item.clone())
+    }
+
+    fn apply(&self, state: &mut S, item: T, _: Position) {
+        (self.step)(state, item);
+    }
+
+    fn finish(&self, state: S) -> S {
+        state
+    }
+}

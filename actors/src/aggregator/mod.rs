@@ -1,0 +1,281 @@
+//! Aggregators: a policy, with routes and listeners for what it releases.
+
+mod builder;
+mod dispatch;
+mod fold;
+mod order;
+mod routes;
+mod selected;
+mod settings;
+mod standard;
+mod tally;
+
+use std::sync::Arc;
+
+use self::dispatch::{AsOutcomes, Dispatch};
+pub use self::fold::{Fold, List, Reduce};
+pub use self::order::{Ordered, Position, Rank};
+use self::routes::Routes;
+pub use self::selected::Selected;
+pub use self::standard::Standard;
+use crate::chain::Refuser;
+use crate::group::{GroupStage, Happening, Rules};
+use crate::listener::{Kind, handler_of};
+use crate::{
+    Chain, Codec, Delivery, Engine, Error, Handle, Handled, Listener, Outcome, Policy, Release,
+    Retry,
+};
+
+type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
+
+/// An aggregator that is being set up. Say first how it correlates, merges and closes, and then
+/// who takes its releases.
+///
+/// - [`groups`](Self::groups) have an identity, close once, and then turn stragglers away.
+/// - [`batches`](Self::batches) are running collections that reopen after each release.
+/// - [`new`](Self::new) takes a [`Policy`] of your own.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use gatherer_actors::{Aggregator, Engine};
+/// #[derive(Clone, serde::Serialize, serde::Deserialize)]
+/// struct Line { order: u64, of: u64, sku: String }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = Engine::in_memory();
+/// let orders = Aggregator::groups("orders", |line: &Line| line.order)
+///     .size(|line| line.of)
+///     .timeout(Duration::from_secs(30))
+///     .on_complete(|order| async move { println!("ship {} lines", order.body.len()) })
+///     .start(&engine)
+///     .await?;
+///
+/// orders.send(Line { order: 7, of: 1, sku: "tea".into() }).await?;
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct Aggregator<P: Policy> {
+    setup: Setup,
+    policy: P,
+    routes: Routes<Released<P>>,
+    listeners: Vec<Listener<Released<P>>>,
+}
+
+/// The settings that do not depend on the policy's types.
+#[derive(Default)]
+struct Setup {
+    name: String,
+    in_memory: bool,
+    codec: Option<Codec>,
+    incremental: bool,
+    pass_through: bool,
+    discard_timed_out: bool,
+    route_retry: Retry,
+    problems: Vec<String>,
+}
+
+impl<P: Policy> Aggregator<P> {
+    /// An aggregator with a policy of your own. Its name identifies its state in the store.
+    pub fn new(name: impl Into<String>, policy: P) -> Self {
+        let setup = Setup {
+            name: name.into(),
+            ..Setup::default()
+        };
+        Self {
+            setup,
+            policy,
+            routes: Routes::default(),
+            listeners: Vec::new(),
+        }
+    }
+
+    /// Keeps its state in memory, even on an engine that has a store. That is faster, and a crash
+    /// loses it.
+    pub fn in_memory(mut self) -> Self {
+        self.setup.in_memory = true;
+        self
+    }
+
+    /// How its keys, items and releases are stored.
+    pub fn codec(mut self, codec: Codec) -> Self {
+        self.setup.codec = Some(codec);
+        self
+    }
+
+    /// The route for each release that is not partial. Like every route it runs after the commit,
+    /// at least once, and its failure never undoes an item's acceptance.
+    pub fn on_complete<Handling>(
+        self,
+        route: impl Fn(Delivery<Released<P>>) -> Handling + Send + 'static,
+    ) -> Self
+    where
+        Handling: Future<Output: Handled> + 'static,
+    {
+        self.route(Kind::Complete, route)
+    }
+
+    /// The route for groups that timed out, or were flushed before they were whole.
+    pub fn on_partial<Handling>(
+        self,
+        route: impl Fn(Delivery<Released<P>>) -> Handling + Send + 'static,
+    ) -> Self
+    where
+        Handling: Future<Output: Handled> + 'static,
+    {
+        self.route(Kind::Partial, route)
+    }
+
+    /// The route for everything so far, after each item but the one that closes its group. Each of
+    /// these is a copy, so their cost grows with the group.
+    pub fn on_incremental<Handling>(
+        self,
+        route: impl Fn(Delivery<Released<P>>) -> Handling + Send + 'static,
+    ) -> Self
+    where
+        Handling: Future<Output: Handled> + 'static,
+    {
+        self.incremental().route(Kind::Incremental, route)
+    }
+
+    fn route<Handling>(
+        mut self,
+        kind: Kind,
+        route: impl Fn(Delivery<Released<P>>) -> Handling + Send + 'static,
+    ) -> Self
+    where
+        Handling: Future<Output: Handled> + 'static,
+    {
+        if !self.routes.add(kind, handler_of(route)) {
+            self.setup.problems.push("a route is given twice".into());
+        }
+        self
+    }
+
+    /// How a route that fails is retried. Routes run one at a time, so later ones wait behind it.
+    pub fn retry_routes(mut self, retry: Retry) -> Self {
+        self.setup.route_retry = retry;
+        self
+    }
+
+    /// Subscribes a listener to its releases. There can be any number.
+    pub fn listener(mut self, listener: Listener<Released<P>>) -> Self {
+        self.listeners.push(listener);
+        self
+    }
+
+    /// Drops partial releases that no route or listener takes, which are otherwise dead letters.
+    pub fn discard_timed_out(mut self) -> Self {
+        self.setup.discard_timed_out = true;
+        self
+    }
+
+    /// Makes [`Chain::outcomes`] give [`Outcome::Incremental`].
+    pub fn incremental(mut self) -> Self {
+        self.setup.incremental = true;
+        self
+    }
+
+    /// Makes [`Chain::outcomes`] give [`Outcome::Accepted`].
+    pub fn pass_through(mut self) -> Self {
+        self.setup.pass_through = true;
+        self
+    }
+
+    /// Loads its state and starts its actors.
+    pub async fn start(self, engine: &Engine) -> Result<Handle<P::Item, Released<P>>, Error> {
+        self.into_chain().start(engine).await
+    }
+
+    /// A chain of the same name with this as its one step, for a chain's settings or further steps.
+    pub fn into_chain(self) -> Chain<P::Item, Released<P>> {
+        let mut chain = Chain::new(&self.setup.name);
+        chain.draft.settings.in_memory = self.setup.in_memory;
+        chain.draft.settings.codec = self.setup.codec.unwrap_or_default();
+        chain.aggregate(self)
+    }
+
+    fn has_takers(&self) -> bool {
+        !self.routes.is_empty() || !self.listeners.is_empty()
+    }
+}
+
+impl<P: Policy> std::fmt::Debug for Aggregator<P> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Aggregator")
+            .field("name", &self.setup.name)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<In: 'static, Item: crate::Data> Chain<In, Item> {
+    /// Adds an aggregator. Its routes and listeners work as when it runs alone, and the releases
+    /// that are not partial also go on to the next step.
+    pub fn aggregate<P: Policy<Item = Item>>(
+        self,
+        aggregator: Aggregator<P>,
+    ) -> Chain<In, Released<P>> {
+        let Aggregator {
+            setup,
+            policy,
+            routes,
+            mut listeners,
+        } = aggregator;
+        listeners.extend(
+            routes
+                .into_listener()
+                .map(|routes| routes.retry(setup.route_retry)),
+        );
+        let (codec, discard_timed_out) = (setup.codec, setup.discard_timed_out);
+        let (chain, refuser) = self.groups(setup, policy);
+        chain.then(Dispatch::new(refuser, listeners, codec, discard_timed_out))
+    }
+
+    /// Adds an aggregator, and passes on everything that it does, refusals included, for the next
+    /// steps to route. The aggregator itself has no routes or listeners.
+    pub fn outcomes<P: Policy<Item = Item>>(
+        mut self,
+        aggregator: Aggregator<P>,
+    ) -> Chain<In, Outcome<Item, P::Key, P::Output>> {
+        if aggregator.has_takers() {
+            let name = &aggregator.setup.name;
+            self.draft.problems.push(format!(
+                "`{name}` has routes or listeners, which `outcomes` does not run"
+            ));
+        }
+        self.groups(aggregator.setup, aggregator.policy)
+            .0
+            .then(AsOutcomes)
+    }
+
+    fn groups<P: Policy<Item = Item>>(
+        mut self,
+        setup: Setup,
+        policy: P,
+    ) -> (Chain<In, Happening<P>>, Refuser) {
+        let Setup {
+            name,
+            in_memory,
+            codec,
+            incremental,
+            pass_through,
+            problems,
+            ..
+        } = setup;
+        let refuser = self.draft.named_step(&name);
+        self.draft
+            .report(&name, problems.into_iter().chain(policy.problems()));
+        let policy = Arc::new(policy);
+        let rules = Rules {
+            name,
+            policy,
+            codec: Codec::default(),
+            space: None,
+            incremental,
+            pass_through,
+        };
+        (
+            self.then(GroupStage::new(rules, codec, in_memory, refuser.clone())),
+            refuser,
+        )
+    }
+}

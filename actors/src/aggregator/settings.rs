@@ -1,0 +1,142 @@
+//! The options of batches and groups, and which of them go together.
+
+use std::time::Duration;
+
+use super::Rank;
+use super::selected::Selector;
+use crate::Time;
+
+type Schedule = Box<dyn Fn(Time) -> Option<Time> + Send + Sync>;
+
+pub(super) struct Options<T> {
+    /// Groups, and not batches.
+    pub closes_once: bool,
+    pub size: Option<Selector<T, u64>>,
+    pub fixed_size: Option<u64>,
+    pub sequence: Option<Selector<T, u64>>,
+    pub order_by: Option<Selector<T, Rank>>,
+    pub distinct_by: Option<Selector<T, String>>,
+    pub expect: Option<Selector<T, Vec<String>>>,
+    pub starts_when: Option<Selector<T, bool>>,
+    pub ends_when: Option<Selector<T, bool>>,
+    pub bytes_of: Option<Selector<T, u64>>,
+    pub max_bytes: u64,
+    pub amount_of: Option<Selector<T, i128>>,
+    pub max_sum: i128,
+    pub timeout: Option<Duration>,
+    pub period: Option<Duration>,
+    pub idle: Option<Duration>,
+    pub schedule: Option<Schedule>,
+    pub quorum: Option<u64>,
+    pub min_at_timeout: Option<u64>,
+    pub eviction: Option<Duration>,
+}
+
+impl<T> Options<T> {
+    pub fn new(closes_once: bool) -> Self {
+        Self {
+            closes_once,
+            size: None,
+            fixed_size: None,
+            sequence: None,
+            order_by: None,
+            distinct_by: None,
+            expect: None,
+            starts_when: None,
+            ends_when: None,
+            bytes_of: None,
+            max_bytes: u64::MAX,
+            amount_of: None,
+            max_sum: i128::MAX,
+            timeout: None,
+            period: None,
+            idle: None,
+            schedule: None,
+            quorum: None,
+            min_at_timeout: None,
+            eviction: None,
+        }
+    }
+
+    pub fn closes_without_expect(&self, has_condition: bool) -> bool {
+        has_condition
+            || self.quorum.is_some()
+            || self.min_at_timeout.is_some()
+            || self.ends_when.is_some()
+    }
+
+    pub fn closes_without_size(&self, has_condition: bool) -> bool {
+        self.expect.is_some() || self.closes_without_expect(has_condition)
+    }
+
+    pub fn problems(&self, has_condition: bool) -> Vec<String> {
+        let for_batches = [
+            ("period", self.period.is_some()),
+            ("schedule", self.schedule.is_some()),
+            ("idle", self.idle.is_some()),
+            ("starts_when", self.starts_when.is_some()),
+            ("max_bytes", self.bytes_of.is_some()),
+            ("max_sum", self.amount_of.is_some()),
+        ];
+        let for_groups = [
+            ("expect", self.expect.is_some()),
+            ("quorum", self.quorum.is_some()),
+            ("min_at_timeout", self.min_at_timeout.is_some()),
+            ("eviction", self.eviction.is_some()),
+        ];
+        let zero = [
+            ("max_size", self.fixed_size == Some(0)),
+            ("timeout", self.timeout == Some(Duration::ZERO)),
+            ("period", self.period == Some(Duration::ZERO)),
+            ("idle", self.idle == Some(Duration::ZERO)),
+            ("max_bytes", self.max_bytes == 0),
+            ("max_sum", self.max_sum <= 0),
+            ("quorum", self.quorum == Some(0)),
+            ("min_at_timeout", self.min_at_timeout == Some(0)),
+        ];
+        let set = |options: &[(&'static str, bool)]| -> Vec<_> {
+            options
+                .iter()
+                .filter(|option| option.1)
+                .map(|option| option.0)
+                .collect()
+        };
+        let (misplaced, owner) = if self.closes_once {
+            (set(&for_batches), "batches")
+        } else {
+            (set(&for_groups), "groups")
+        };
+        let closes = self.size.is_some()
+            || self.fixed_size.is_some()
+            || self.closes_without_size(has_condition)
+            || (!self.closes_once && (self.timeout.is_some() || !set(&for_batches).is_empty()));
+        let others = [
+            (
+                "nothing completes it: give it a size or another closing option",
+                !closes,
+            ),
+            (
+                "`period` and `timeout` exclude each other",
+                self.period.is_some() && self.timeout.is_some(),
+            ),
+            (
+                "`min_at_timeout` needs `timeout`",
+                self.min_at_timeout.is_some() && self.timeout.is_none(),
+            ),
+            (
+                "`expect` needs `distinct_by`",
+                self.expect.is_some() && self.distinct_by.is_none(),
+            ),
+        ];
+        let misplaced = misplaced
+            .into_iter()
+            .map(|option| format!("`{option}` is for {owner} only"));
+        let zero = set(&zero)
+            .into_iter()
+            .map(|option| format!("`{option}` must be positive"));
+        misplaced
+            .chain(zero)
+            .chain(set(&others).into_iter().map(String::from))
+            .collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! A chain's own time: it never runs backward, and under replay it is stored.
+
+use crate::chain::{Site, TimeOf};
+use crate::persistence::{Role, Space};
+use crate::refusal::guarded;
+use crate::store::Record;
+use crate::{Error, Time, codec};
+
+/// The one frame of the one entry: the time under replay, and none on the engine's clock.
+const REPLAY_TIME: u8 = 1;
+
+pub(super) struct ChainClock<T> {
+    now: Time,
+    time_of: Option<TimeOf<T>>,
+    space: Option<Space>,
+    /// What the store holds, if anything.
+    stored: Option<Option<Time>>,
+}
+
+impl<T> ChainClock<T> {
+    pub async fn load(site: &Site, time_of: Option<TimeOf<T>>) -> Result<Self, Error> {
+        let now = if time_of.is_some() {
+            Time::EPOCH
+        } else {
+            Time::from_millis(i64::MIN)
+        };
+        let mut clock = Self {
+            now,
+            time_of,
+            space: site.claim("", Role::Clock).await?,
+            stored: None,
+        };
+        clock.reload(site)?;
+        Ok(clock)
+    }
+
+    pub fn reload(&mut self, site: &Site) -> Result<(), Error> {
+        let Some(space) = self.space else {
+            return Ok(());
+        };
+        let entry = site.persistence.get(space, 0)?;
+        self.stored = entry
+            .map(|entry| codec::decode_own(codec::find_frame(&entry, REPLAY_TIME)?))
+            .transpose()?;
+        let cause = match (self.stored, self.time_of.is_some()) {
+            (Some(Some(_)), false) => "it was stored under replay, and now runs on the real clock",
+            (Some(None), true) => "it was stored on the real clock, and now runs under replay",
+            (stored, replay) => {
+                if replay {
+                    self.now = stored.flatten().unwrap_or(Time::EPOCH);
+                }
+                return Ok(());
+            }
+        };
+        let cause = format!("{cause}. A store keeps its mode: run as before, or use another store");
+        Err(Error::Mismatch {
+            name: site.chain.clone(),
+            cause,
+        })
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.time_of.is_some()
+    }
+
+    pub fn advance_to(&mut self, time: Time) {
+        self.now = self.now.max(time);
+    }
+
+    /// The time at which an item that was sent at `sent` arrives.
+    #[inline]
+    pub fn stamp(&mut self, item: &T, sent: Time) -> Time {
+        let time = match &self.time_of {
+            Some(time_of) => guarded(|| Ok(time_of(item)))
+                .ok()
+                .flatten()
+                .unwrap_or(self.now),
+            None => sent,
+        };
+        self.advance_to(time);
+        self.now
+    }
+
+    pub fn save(&mut self, record: &mut Record) {
+        let value = self.is_replay().then_some(self.now);
+        // A run that stored nothing does not fix the mode.
+        let untouched = record.is_empty()
+            && self.stored.is_none()
+            && value.is_none_or(|now| now == Time::EPOCH);
+        if let Some(space) = self
+            .space
+            .filter(|_| self.stored != Some(value) && !untouched)
+        {
+            let mut entry = Vec::new();
+            codec::own_frame(REPLAY_TIME, &value, &mut entry);
+            record.put(space.key(0u8), &entry);
+            self.stored = Some(value);
+        }
+    }
+}

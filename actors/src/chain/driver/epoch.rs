@@ -1,0 +1,238 @@
+//! Making one epoch: stamping its inputs, running it, and handing its record to the store.
+
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use super::Driver;
+use crate::chain::commit::{Crossed, Cut};
+use crate::chain::request::{Acceptance, Control, ControlReply, Finding, Reply, Submission};
+use crate::chain::stage::Watcher;
+use crate::chain::{Action, Epoch, Stamp, Stamped, Stats};
+use crate::listener::Room;
+use crate::{Code, Data, Error, Origin, Refusal, Time};
+
+/// How many dead letters one epoch replays or discards.
+const LETTERS_AT_ONCE: usize = 1024;
+
+impl<In: Data, Out: Data> Driver<In, Out> {
+    pub(super) async fn cut_items(
+        &mut self,
+        submissions: Vec<Submission<In>>,
+        room: &Room,
+    ) -> Cut<In> {
+        let mut epoch = Epoch::new(self.site.clone(), self.clock.now());
+        let mut items = Vec::with_capacity(
+            submissions
+                .iter()
+                .map(|submission| submission.items.len())
+                .sum(),
+        );
+        let (mut crossed, mut inputs) = (Vec::new(), Vec::new());
+        for submission in submissions {
+            if let Some(refusal) = turned_away(&submission, room) {
+                if let Some(item) = submission.ticket.reply.fail(refusal.clone()) {
+                    epoch.dead_letter(Origin::Entrance, refusal, submission.at, &item);
+                }
+                continue;
+            }
+            let first = items.len();
+            for item in submission.items {
+                let time = self.clock.stamp(&item, submission.at);
+                items.push((
+                    Stamp {
+                        time,
+                        cause: items.len() as u32 + 1,
+                        part: 0,
+                    },
+                    item,
+                ));
+            }
+            if let (Some(space), Some((id, position))) = (self.positions, submission.position) {
+                epoch.record.put(space.key(id), &position);
+            }
+            let acceptance = submission.ticket.reply.wants_receipt().then(|| {
+                let (reply, route) = oneshot::channel();
+                epoch.watchers.push(Watcher {
+                    input: first,
+                    aggregation: None,
+                    route: Some(reply),
+                });
+                Acceptance {
+                    aggregation: None,
+                    route,
+                }
+            });
+            inputs.push(first..items.len());
+            crossed.push(Crossed {
+                ticket: submission.ticket,
+                refusals: Vec::new(),
+                acceptance,
+            });
+        }
+        epoch.now = self.clock.now();
+        let result = self.cross(items, &mut epoch).await;
+        share_out(&mut epoch, &mut crossed, &inputs);
+        Cut {
+            submissions: crossed,
+            ..self.seal(epoch, result)
+        }
+    }
+
+    pub(super) async fn cut_control(
+        &mut self,
+        control: Control,
+        reply: Option<ControlReply>,
+    ) -> Cut<In> {
+        if let Some(clock) = &self.site.timers {
+            self.clock.advance_to(clock.now());
+        }
+        let mut epoch = Epoch::new(self.site.clone(), self.clock.now());
+        let mut finding = self.prepare(control, &mut epoch).await;
+        let offered = epoch.replays.len();
+        let readmitted = epoch.take_replays(|letter| match letter.origin {
+            Origin::Entrance => letter.item::<In>().ok(),
+            _ => None,
+        });
+        let now = epoch.now;
+        let stamps = (1..).map(|cause| Stamp {
+            time: now,
+            cause,
+            part: 0,
+        });
+        let result = self
+            .cross(stamps.zip(readmitted.iter().cloned()).collect(), &mut epoch)
+            .await;
+        for (input, refusal) in std::mem::take(&mut epoch.refusals) {
+            epoch.dead_letter(Origin::Entrance, refusal, now, &readmitted[input]);
+        }
+
+        match (epoch.action.take(), &mut finding) {
+            (Some(Action::Subscribe { step, .. }), _) => {
+                finding = Err(Error::NotFound(format!("step `{step}`")))
+            }
+            (Some(Action::Unsubscribe { listener }), _) => {
+                finding = Err(Error::NotFound(format!("listener `{listener}`")));
+            }
+            (None, Ok(finding)) => {
+                finding.letters.0 += (offered - epoch.replays.len()) as u64;
+                finding.next_deadline =
+                    Some(epoch.next_deadline).filter(|time| *time != Time::NEVER);
+                finding.stats = epoch.stats.take();
+                finding.outboxes = self.site.outboxes.borrow().clone();
+            }
+            (None, Err(_)) => {}
+        }
+        Cut {
+            control: reply.map(|reply| (reply, finding)),
+            ..self.seal(epoch, result)
+        }
+    }
+
+    /// Puts what the control asks for into the epoch.
+    async fn prepare(&mut self, control: Control, epoch: &mut Epoch) -> Result<Finding, Error> {
+        let mut finding = Finding::default();
+        match control {
+            Control::Tick => {}
+            Control::Flush => epoch.flush = true,
+            Control::Close => epoch.flush = !self.site.durable && !self.settings.keep_at_shutdown,
+            Control::AdvanceTo(time) if self.clock.is_replay() => {
+                self.clock.advance_to(time);
+                epoch.now = self.clock.now();
+            }
+            Control::AdvanceTo(_) => {
+                return Err(Error::config(
+                    &self.site.chain,
+                    "only a chain under replay has a clock to move",
+                ));
+            }
+            Control::Act(action) => epoch.action = Some(action),
+            Control::Stats => epoch.stats = Some(Stats::default()),
+            Control::Replay(ids) => epoch.replays = self.letters(ids, &mut finding).await?,
+            Control::Discard(ids) => {
+                for letter in self.letters(ids, &mut finding).await? {
+                    self.site.dead_letters.remove(letter.id, &mut epoch.record);
+                    finding.letters.0 += 1;
+                }
+            }
+        }
+        Ok(finding)
+    }
+
+    /// Read here, between epochs, so that two requests never both get the same letter.
+    async fn letters(
+        &self,
+        ids: Range<u64>,
+        finding: &mut Finding,
+    ) -> Result<Vec<crate::DeadLetter>, Error> {
+        let letters = self.site.dead_letters.list(ids, LETTERS_AT_ONCE).await?;
+        finding.letters.1 = letters
+            .last()
+            .filter(|_| letters.len() == LETTERS_AT_ONCE)
+            .map(|last| last.id + 1);
+        Ok(letters)
+    }
+
+    async fn cross(&mut self, items: Vec<Stamped<In>>, epoch: &mut Epoch) -> Result<(), Error> {
+        let span = tracing::debug_span!("epoch", items = items.len(), now = %epoch.now);
+        let crossing =
+            AssertUnwindSafe(async { self.stage.run(items, epoch).await }).catch_unwind();
+        match crossing.instrument(span).await {
+            Ok(result) => result.map(drop),
+            Err(panic) => Err(Refusal::panic(&*panic).into()),
+        }
+    }
+
+    fn seal(&mut self, mut epoch: Epoch, crossed: Result<(), Error>) -> Cut<In> {
+        self.next_due = epoch.next_deadline.min(epoch.next_expiry);
+        self.clock.save(&mut epoch.record);
+        let record = Some(epoch.record).filter(|record| !record.is_empty());
+        let commit = crossed
+            .inspect_err(|error| tracing::error!(%error, "an epoch failed, and is discarded"));
+        let commit =
+            commit.map(|()| record.map(|record| self.site.persistence.commit(record, &self.lane)));
+        Cut {
+            commit,
+            after_commit: epoch.after_commit,
+            submissions: Vec::new(),
+            control: None,
+            now: epoch.now,
+        }
+    }
+}
+
+/// Why none of the submission can enter, if that is so.
+fn turned_away<T>(submission: &Submission<T>, room: &Room) -> Option<Refusal> {
+    match (&submission.ticket.reply, room) {
+        (Reply::Batch { feed, .. }, _) if feed.is_broken() => Some(Refusal::new(
+            Code::ObjectStoreAccess,
+            "an earlier batch of this feed was not taken",
+        )),
+        (_, Room::Refuse(refusal)) => Some(refusal.clone()),
+        (_, Room::For(_)) => None,
+    }
+}
+
+/// Gives each submission the refusals and attributes of its own inputs.
+fn share_out<T: Data>(epoch: &mut Epoch, crossed: &mut [Crossed<T>], inputs: &[Range<usize>]) {
+    let owner = |input: usize| inputs.partition_point(|range| range.end <= input);
+    for watcher in epoch.watchers.drain(..) {
+        if let Some(acceptance) = &mut crossed[owner(watcher.input)].acceptance {
+            acceptance.aggregation = watcher.aggregation;
+        }
+    }
+    let mut refusals = std::mem::take(&mut epoch.refusals);
+    refusals.sort_by_key(|(input, _)| *input);
+    for (input, refusal) in refusals {
+        let owner = owner(input);
+        match &crossed[owner].ticket.reply {
+            Reply::Nobody(item) => epoch.dead_letter(Origin::Entrance, refusal, epoch.now, item),
+            _ => crossed[owner]
+                .refusals
+                .push((input - inputs[owner].start, refusal)),
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The loop that cuts epochs from whatever waits, and reloads the chain after a failed commit.
+
+mod clock;
+mod epoch;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use self::clock::ChainClock;
+use super::commit::{self, Cut};
+use super::request::{Control, ControlReply, Inbox, Reply, Request, Submission};
+use super::{Settings, Site, Stage, TimeOf};
+use crate::engine::Core;
+use crate::listener::Room;
+use crate::persistence::{Lane, Role, Space};
+use crate::{Data, Error, Time, lock};
+
+/// An epoch takes no further submission once it has this many items. Larger ones spread the cost
+/// of a group's mail over more items; smaller ones stay in the cache and answer sooner.
+const EPOCH_ITEMS: usize = 16_384;
+/// How often a quiet chain looks for what can be forgotten.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// The pause before a reload, so that a store that stays broken is not hammered.
+const RELOAD_PAUSE: Duration = Duration::from_millis(100);
+
+/// A chain that is ready to start.
+pub(super) struct Plan<In, Out> {
+    pub name: String,
+    pub settings: Settings,
+    pub stage: Box<dyn Stage<In, Out>>,
+    pub time_of: Option<TimeOf<In>>,
+}
+
+pub(super) struct Driver<In, Out> {
+    stage: Box<dyn Stage<In, Out>>,
+    pub settings: Settings,
+    pub site: Rc<Site>,
+    pub inbox: Arc<Inbox<In>>,
+    pub positions: Option<Space>,
+    clock: ChainClock<In>,
+    lane: Lane,
+    /// When the heartbeat next has a reason to tick.
+    next_due: Time,
+}
+
+/// What the next epoch is made of.
+enum Turn<T> {
+    Items {
+        submissions: Vec<Submission<T>>,
+        room: Room,
+    },
+    Control(Control, ControlReply),
+    Tick,
+}
+
+impl<In: Data, Out: Data> Driver<In, Out> {
+    /// Loads the chain. Nothing is released or delivered unless all of it loads.
+    pub async fn start(plan: Plan<In, Out>, core: Arc<Core>) -> Result<Self, Error> {
+        let Plan {
+            name,
+            settings,
+            mut stage,
+            time_of,
+        } = plan;
+        let site = Rc::new(Site::new(&name, core, &settings, time_of.is_some()).await?);
+        let clock = ChainClock::load(&site, time_of).await?;
+        let positions = site.claim("", Role::Positions).await?;
+        stage.load(&site).await?;
+        site.account_for_leftovers(&settings.abandoned).await?;
+        site.outboxes
+            .borrow()
+            .iter()
+            .for_each(|outbox| outbox.begin());
+        let inbox = Arc::new(Inbox {
+            requests: Default::default(),
+            bell: site.bell.clone(),
+        });
+        Ok(Self {
+            stage,
+            settings,
+            site,
+            inbox,
+            positions,
+            clock,
+            lane: Lane::default(),
+            next_due: Time::NEVER,
+        })
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let (cuts, waiting) = mpsc::unbounded_channel();
+            let committer =
+                spawn_local(commit::run(waiting, self.lane.clone(), self.inbox.clone()));
+            let closed = self.serve(&cuts).await;
+            drop(cuts);
+            let _ = committer.await;
+            if closed || !self.recover().await {
+                let dropped = lock(&self.inbox.requests).len();
+                if dropped > 0 {
+                    tracing::error!(
+                        dropped,
+                        "items sent with do_send could not be stored before the shutdown"
+                    );
+                }
+                return;
+            }
+        }
+    }
+
+    /// Cuts epochs until a commit fails or, returning true, the chain is closed.
+    async fn serve(&mut self, cuts: &mpsc::UnboundedSender<Cut<In>>) -> bool {
+        self.site.bell.ask_for_tick();
+        while !self.lane.is_broken() {
+            let Some(turn) = self.next_turn() else {
+                self.wait().await;
+                continue;
+            };
+            let last = matches!(turn, Turn::Control(Control::Close, _));
+            let cut = match turn {
+                Turn::Items { submissions, room } => self.cut_items(submissions, &room).await,
+                Turn::Control(control, reply) => self.cut_control(control, Some(reply)).await,
+                Turn::Tick => self.cut_control(Control::Tick, None).await,
+            };
+            // The stages are ahead of the store now, so nothing more may run on them.
+            let failed = cut.commit.is_err();
+            let _ = cuts.send(cut);
+            if last || failed {
+                return last;
+            }
+        }
+        false
+    }
+
+    async fn wait(&self) {
+        let quiet = timeout(HEARTBEAT, self.site.bell.rung()).await.is_err();
+        if quiet
+            && self
+                .site
+                .timers
+                .as_ref()
+                .is_some_and(|clock| self.next_due <= clock.now())
+        {
+            self.site.bell.ask_for_tick();
+        }
+    }
+
+    fn next_turn(&self) -> Option<Turn<In>> {
+        let mut requests = lock(&self.inbox.requests);
+        // A shutdown does not wait for a slow listener: what was sent before it is still taken.
+        let closing = matches!(requests.back(), Some(Request::Control(Control::Close, _)));
+        let room = if closing {
+            Room::For(usize::MAX)
+        } else {
+            Room::of(&self.site.outboxes.borrow())
+        };
+        let most = match room {
+            Room::For(releases) => releases.min(EPOCH_ITEMS),
+            Room::Refuse(_) => EPOCH_ITEMS,
+        };
+        let (mut submissions, mut items) = (Vec::new(), 0);
+        while items < most
+            && let Some(Request::Submit(submission)) =
+                requests.pop_front_if(|next| matches!(next, Request::Submit(_)))
+        {
+            items += submission.items.len().max(1);
+            submissions.push(submission);
+        }
+        if !submissions.is_empty() {
+            return Some(Turn::Items { submissions, room });
+        }
+        // While senders are held back, what does not depend on their items goes ahead of them.
+        let control = requests
+            .iter()
+            .enumerate()
+            .position(|(place, request)| match request {
+                Request::Control(Control::Flush | Control::AdvanceTo(_), _) => place == 0,
+                Request::Control(..) => true,
+                Request::Submit(_) => false,
+            });
+        match control.and_then(|place| requests.remove(place)) {
+            Some(Request::Control(control, reply)) => Some(Turn::Control(control, reply)),
+            _ => self.site.bell.take_tick().then_some(Turn::Tick),
+        }
+    }
+
+    /// Goes back to what the store holds. Returns false if the chain is closed meanwhile.
+    async fn recover(&mut self) -> bool {
+        loop {
+            sleep(RELOAD_PAUSE).await;
+            let Err(error) = self.reload().await else {
+                tracing::warn!("reloaded the last commit; steps in memory start empty");
+                self.lane = Lane::default();
+                return true;
+            };
+            tracing::error!(%error, "cannot reload the last commit");
+            if !self.refuse_waiting(&error) {
+                return false;
+            }
+        }
+    }
+
+    async fn reload(&mut self) -> Result<(), Error> {
+        self.site.persistence.catch_up().await?;
+        self.clock.reload(&self.site)?;
+        self.stage.load(&self.site).await
+    }
+
+    /// Returns false if one of the requests was to close.
+    fn refuse_waiting(&self, error: &Error) -> bool {
+        let mut open = true;
+        let mut requests = lock(&self.inbox.requests);
+        for request in std::mem::take(&mut *requests) {
+            match request {
+                Request::Submit(submission)
+                    if !matches!(submission.ticket.reply, Reply::Nobody(_)) =>
+                {
+                    submission.ticket.reply.fail(error.clone().into());
+                }
+                Request::Submit(_) => requests.push_back(request),
+                Request::Control(control, reply) => {
+                    open &= !matches!(control, Control::Close);
+                    let _ = reply.send(Err(error.clone()));
+                }
+            }
+        }
+        open
+    }
+}
+
+impl<In, Out> Drop for Driver<In, Out> {
+    fn drop(&mut self) {
+        // The entrance outlives the driver, and nobody may be left waiting on it.
+        lock(&self.inbox.requests).clear();
+    }
+}

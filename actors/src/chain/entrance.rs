@@ -1,0 +1,132 @@
+//! The actor that everything sent to a chain goes through.
+
+use std::sync::Arc;
+
+use actix::dev::{MessageResponse, OneshotSender};
+use actix::{Actor, Context, Handler, Message};
+
+use super::Receipt;
+use super::request::{Control, ControlReply, Inbox, Request, Submission};
+use crate::engine::Core;
+use crate::refusal::guarded;
+use crate::{Data, Error, Refusal, Refused};
+
+/// The actor behind [`Handle::address`](crate::Handle::address). It takes [`Add`] messages, stamps
+/// them with the time, and lines them up for the next commit.
+pub struct Entrance<T> {
+    inbox: Arc<Inbox<T>>,
+    core: Arc<Core>,
+    closed: bool,
+}
+
+/// Sends one item to an [`Entrance`].
+///
+/// With `send` the answer is that of [`Handle::send`](crate::Handle::send). `do_send` has no
+/// backpressure and nobody to refuse to, so its refusals become dead letters.
+#[derive(Debug)]
+pub struct Add<T>(pub T);
+
+impl<T: Data> Message for Add<T> {
+    type Result = Result<Receipt<T>, Refused<T>>;
+}
+
+pub(super) struct Order(pub Control, pub ControlReply);
+
+impl Message for Order {
+    type Result = ();
+}
+
+impl<T: Data> Message for Submission<T> {
+    type Result = ();
+}
+
+impl<T: Data> Entrance<T> {
+    pub(super) fn new(inbox: Arc<Inbox<T>>, core: Arc<Core>) -> Self {
+        Self {
+            inbox,
+            core,
+            closed: false,
+        }
+    }
+
+    fn admit(&self, submission: Submission<T>) {
+        if !self.closed {
+            self.core.stir();
+            self.inbox.push(Request::Submit(submission));
+        } else if submission.ticket.reply.fail(Refusal::stopped()).is_some() {
+            tracing::error!("an item sent with do_send came after the shutdown, and is dropped");
+        }
+    }
+}
+
+impl<T: Data> Actor for Entrance<T> {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        // A full mailbox would let one `send` overtake another, and it bounds nothing.
+        context.set_mailbox_capacity(0);
+    }
+}
+
+impl<T> std::fmt::Debug for Entrance<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Entrance")
+            .field("closed", &self.closed)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T: Data> Handler<Submission<T>> for Entrance<T> {
+    type Result = ();
+
+    fn handle(&mut self, submission: Submission<T>, _: &mut Context<Self>) {
+        self.admit(submission);
+    }
+}
+
+impl<T: Data> Handler<Order> for Entrance<T> {
+    type Result = ();
+
+    fn handle(&mut self, Order(control, reply): Order, _: &mut Context<Self>) {
+        if self.closed {
+            let _ = reply.send(Err(Error::Stopped));
+        } else {
+            self.closed = matches!(control, Control::Close);
+            self.inbox.push(Request::Control(control, reply));
+        }
+    }
+}
+
+/// The answer to an [`Add`]. Only here does actix tell whether anybody awaits it.
+pub struct Answer<T> {
+    entrance: Entrance<T>,
+    item: T,
+}
+
+impl<T: Data> MessageResponse<Entrance<T>, Add<T>> for Answer<T> {
+    fn handle(
+        self,
+        _: &mut Context<Entrance<T>>,
+        to: Option<OneshotSender<Result<Receipt<T>, Refused<T>>>>,
+    ) {
+        let Self { entrance, item } = self;
+        // A `Clone` that panics must not take the entrance with it.
+        match guarded(|| Ok(Submission::mail(item, to, entrance.core.clock.now()))) {
+            Ok(submission) => entrance.admit(submission),
+            Err(cause) => tracing::error!(%cause, "an item cannot be cloned, and is dropped"),
+        }
+    }
+}
+
+impl<T: Data> Handler<Add<T>> for Entrance<T> {
+    type Result = Answer<T>;
+
+    fn handle(&mut self, Add(item): Add<T>, _: &mut Context<Self>) -> Answer<T> {
+        let entrance = Self {
+            inbox: self.inbox.clone(),
+            core: self.core.clone(),
+            closed: self.closed,
+        };
+        Answer { entrance, item }
+    }
+}

@@ -1,0 +1,258 @@
+//! Sending batches back to back, with backpressure.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use actix::Addr;
+use md5::{Digest, Md5};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot::error::TryRecvError;
+use tokio::sync::{Semaphore, oneshot};
+
+use super::Entrance;
+use super::request::{BatchAnswer, Reply, Submission, Ticket};
+use crate::persistence::Lane;
+use crate::{Codec, Data, Engine, Error, Refusal, Refused, codec};
+
+/// The frames of a stored position.
+const SOURCE: u8 = 1;
+const POSITION: u8 = 2;
+
+/// A chain's entrance, behind its bound on work in flight.
+#[derive(Clone)]
+pub(super) struct Door<T: Data> {
+    pub entrance: Addr<Entrance<T>>,
+    pub permits: Arc<Semaphore>,
+    pub in_flight: usize,
+    pub engine: Engine,
+}
+
+impl<T: Data> Door<T> {
+    pub async fn submit(&self, items: Vec<T>, position: Option<(u128, Vec<u8>)>, reply: Reply<T>) {
+        // A batch beyond the bound is not cut, since it is one commit: it waits to go alone.
+        let weight = items.len().clamp(1, self.in_flight) as u32;
+        let permit = self.permits.clone().acquire_many_owned(weight).await.ok();
+        let ticket = Ticket { reply, permit };
+        self.entrance.do_send(Submission {
+            items,
+            at: self.engine.now(),
+            position,
+            ticket,
+        });
+    }
+}
+
+/// What became of some items: each was accepted, or is handed back here.
+#[must_use = "refused items are in the report"]
+#[non_exhaustive]
+pub struct Report<T> {
+    /// How many were accepted.
+    pub accepted: u64,
+    /// The others, in the order in which they were sent.
+    pub refused: Vec<Refused<T>>,
+}
+
+impl<T> Report<T> {
+    /// How many were accepted if all were, and otherwise this report as an error.
+    pub fn into_result(self) -> Result<u64, Self> {
+        if self.refused.is_empty() {
+            Ok(self.accepted)
+        } else {
+            Err(self)
+        }
+    }
+}
+
+impl<T> Default for Report<T> {
+    fn default() -> Self {
+        Self {
+            accepted: 0,
+            refused: Vec::new(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Report<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Report")
+            .field("accepted", &self.accepted)
+            .field("refused", &self.refused)
+            .finish()
+    }
+}
+
+impl<T> fmt::Display for Report<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} accepted, {} refused",
+            self.accepted,
+            self.refused.len()
+        )?;
+        self.refused
+            .first()
+            .map_or(Ok(()), |first| write!(f, ", the first with {first}"))
+    }
+}
+
+impl<T> std::error::Error for Report<T> {}
+
+/// Sends batches in order without waiting for their commits, which is the fastest way in.
+///
+/// If a whole batch cannot be taken, as when the store fails, no later batch of this feed is taken
+/// either. So what was taken is always a prefix of what was pushed.
+///
+/// ```
+/// # use gatherer_actors::{Aggregator, Engine};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let state = tempfile::tempdir()?;
+/// # let engine = Engine::open(&state)?;
+/// # let readings = Aggregator::batches("readings").max_size(100).start(&engine).await?;
+/// let start: u32 = readings.position("sensor.log").await?.unwrap_or(0);
+/// let mut feed = readings.feed();
+/// for offset in start..3 {
+///     feed.push_at(vec![20.5, 20.6], "sensor.log", &(offset + 1)).await?;
+/// }
+/// feed.wait().await.into_result()?;
+/// assert_eq!(readings.position("sensor.log").await?, Some(3));
+/// # Ok(()) }
+/// ```
+pub struct Feed<T: Data> {
+    door: Door<T>,
+    lane: Lane,
+    /// The items are kept, to be handed back if they are refused.
+    unanswered: VecDeque<(Vec<T>, oneshot::Receiver<BatchAnswer>)>,
+    report: Report<T>,
+    failure: Option<Refusal>,
+}
+
+impl<T: Data> Feed<T> {
+    pub(super) fn new(door: Door<T>) -> Self {
+        Self {
+            door,
+            lane: Lane::default(),
+            unanswered: VecDeque::new(),
+            report: Report::default(),
+            failure: None,
+        }
+    }
+
+    /// Sends a batch, which is committed as one. It waits only while too much is in flight.
+    ///
+    /// `Err` means that the feed has failed; [`wait`](Self::wait) hands back what was not taken.
+    pub async fn push(&mut self, items: Vec<T>) -> Result<(), Refusal> {
+        self.submit(items, Ok(None)).await
+    }
+
+    /// Like [`push`](Self::push), and stores in the same commit how far `source` has been read.
+    /// After a restart, [`Handle::position`](crate::Handle::position) says where to go on.
+    pub async fn push_at(
+        &mut self,
+        items: Vec<T>,
+        source: &str,
+        position: &impl Serialize,
+    ) -> Result<(), Refusal> {
+        let mut entry = Vec::new();
+        codec::own_frame(SOURCE, &source, &mut entry);
+        let encoded = Codec::SelfDescribing.frame(POSITION, position, &mut entry);
+        self.submit(items, encoded.map(|()| Some((position_id(source), entry))))
+            .await
+    }
+
+    /// Reports on the batches answered since the last report, without waiting for the others.
+    pub fn answered(&mut self) -> Report<T> {
+        self.collect();
+        std::mem::take(&mut self.report)
+    }
+
+    /// Waits until every batch is answered, and reports on those since the last report.
+    pub async fn wait(&mut self) -> Report<T> {
+        while let Some((_, answer)) = self.unanswered.front_mut() {
+            let answer = answer.await.ok();
+            self.settle_oldest(answer);
+        }
+        std::mem::take(&mut self.report)
+    }
+
+    /// Why the feed has failed, if it has, as far as the answers so far tell.
+    pub fn failure(&self) -> Option<&Refusal> {
+        self.failure.as_ref()
+    }
+
+    async fn submit(
+        &mut self,
+        items: Vec<T>,
+        position: Result<Option<(u128, Vec<u8>)>, Refusal>,
+    ) -> Result<(), Refusal> {
+        self.collect();
+        let (to, answer) = oneshot::channel();
+        match self.failure.clone().map_or(position, Err) {
+            Ok(position) => {
+                let reply = Reply::Batch {
+                    to,
+                    feed: self.lane.clone(),
+                };
+                self.door.submit(items.clone(), position, reply).await;
+            }
+            Err(refusal) => drop(to.send(Err(self.failure.insert(refusal).clone()))),
+        }
+        self.unanswered.push_back((items, answer));
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn collect(&mut self) {
+        while let Some((_, answer)) = self.unanswered.front_mut() {
+            match answer.try_recv() {
+                Err(TryRecvError::Empty) => return,
+                answer => self.settle_oldest(answer.ok()),
+            }
+        }
+    }
+
+    fn settle_oldest(&mut self, answer: Option<BatchAnswer>) {
+        let Some((items, _)) = self.unanswered.pop_front() else {
+            return;
+        };
+        match answer.unwrap_or_else(|| Err(Refusal::stopped())) {
+            Ok(refusals) => {
+                self.report.accepted += (items.len() - refusals.len()) as u64;
+                let mut items = items.into_iter().enumerate();
+                for (place, refusal) in refusals {
+                    let item = items.find(|(at, _)| *at == place);
+                    self.report
+                        .refused
+                        .extend(item.map(|(_, item)| Refused { item, refusal }));
+                }
+            }
+            Err(refusal) => {
+                let refusal = &*self.failure.get_or_insert(refusal);
+                self.report
+                    .refused
+                    .extend(items.into_iter().map(|item| Refused {
+                        item,
+                        refusal: refusal.clone(),
+                    }));
+            }
+        }
+    }
+}
+
+impl<T: Data> fmt::Debug for Feed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed")
+            .field("unanswered", &self.unanswered.len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A source's name may have any length, and an entry's id may not.
+pub(super) fn position_id(source: &str) -> u128 {
+    u128::from_be_bytes(Md5::digest(source).into())
+}
+
+pub(super) fn read_position<P: DeserializeOwned>(chain: &str, entry: &[u8]) -> Result<P, Error> {
+    codec::decode(codec::find_frame(entry, POSITION)?)
+        .map_err(|cause| Error::undecodable(chain, "position", cause))
+}

@@ -1,0 +1,335 @@
+//! The way in to a running aggregator or chain.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::pin::pin;
+use std::sync::Arc;
+
+use actix::{Actor, Addr};
+use futures_util::{Stream, StreamExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::spawn_local;
+use tracing::Instrument;
+
+use super::driver::{Driver, Plan};
+use super::feed::{self, Door};
+use super::request::{Acceptance, Control, Reply};
+use super::{Action, Controller, Entrance, Feed, Report, Stats};
+use crate::dead_letter::DeadLetters;
+use crate::listener::RouteAnswer;
+use crate::persistence::{Persistence, Space};
+use crate::{
+    Aggregation, Data, DeadLetter, Engine, Error, Listener, Refusal, Refused, RouteError, Time,
+};
+
+/// A stream is sent in batches of whatever is ready, up to this many items.
+const STREAM_BATCH: usize = 1024;
+
+/// A running aggregator or chain that takes `In` and gives `Out`. It is cheap to clone.
+///
+/// Once a sending future has been polled, dropping it may not take its items back.
+pub struct Handle<In: Data, Out> {
+    door: Door<In>,
+    shared: Arc<Shared>,
+    results: PhantomData<fn() -> Out>,
+}
+
+struct Shared {
+    name: String,
+    last_step: String,
+    controller: Controller,
+    persistence: Persistence,
+    positions: Option<Space>,
+    dead_letters: DeadLetters,
+}
+
+/// Says that an item was accepted: with a store on disk, that it is synced there.
+#[non_exhaustive]
+pub struct Receipt<T> {
+    /// The item, which passes through for the sender to go on with.
+    pub item: T,
+    /// The aggregation as the item left it, if the first step is an aggregator.
+    pub aggregation: Option<Aggregation>,
+    route: RouteAnswer,
+}
+
+impl<T> Receipt<T> {
+    pub(super) fn new(item: T, Acceptance { aggregation, route }: Acceptance) -> Self {
+        Self {
+            item,
+            aggregation,
+            route,
+        }
+    }
+
+    /// Waits for what the route that this item set off returned the first time it ran. `R` is the
+    /// route's `Ok` type. The item stays accepted, and a route that failed is still retried.
+    pub async fn route<R: 'static>(self) -> Result<R, RouteError> {
+        let returned = self
+            .route
+            .await
+            .map_err(|_| RouteError::NotRun)?
+            .map_err(RouteError::Failed)?;
+        returned
+            .downcast()
+            .map(|value| *value)
+            .map_err(|_| RouteError::OtherType)
+    }
+}
+
+impl<T> fmt::Debug for Receipt<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipt")
+            .field("aggregation", &self.aggregation)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<In: Data, Out: Data> Handle<In, Out> {
+    pub(super) async fn start(
+        plan: Plan<In, Out>,
+        last_step: String,
+        engine: &Engine,
+    ) -> Result<Self, Error> {
+        let name = plan.name.clone();
+        engine.reserve(&name)?;
+        let (reply, started) = oneshot::channel();
+        let span = tracing::info_span!(parent: None, "chain", name);
+        let owner = engine.clone();
+        // All on the chain's thread, so that dropping this future cannot leave the work half done.
+        let launch = async move || {
+            let name = plan.name.clone();
+            let driver = Driver::start(plan, owner.core().clone()).await;
+            let handle = driver
+                .as_ref()
+                .map(|driver| Self::of(driver, last_step, &owner))
+                .map_err(Error::clone);
+            owner.register(
+                &name,
+                handle
+                    .as_ref()
+                    .ok()
+                    .map(|handle| handle.shared.controller.clone()),
+            );
+            drop(owner);
+            drop(reply.send(handle));
+            if let Ok(driver) = driver {
+                driver.run().await;
+            }
+        };
+        engine
+            .core()
+            .chain_threads
+            .run(|| drop(spawn_local(launch().instrument(span))))
+            .await?;
+        started.await.unwrap_or(Err(Error::Stopped))
+    }
+
+    fn of(driver: &Driver<In, Out>, last_step: String, engine: &Engine) -> Self {
+        let (site, core) = (&driver.site, engine.core());
+        let entrance = Entrance::new(driver.inbox.clone(), core.clone()).start();
+        let shared = Shared {
+            name: site.chain.clone(),
+            last_step,
+            controller: Controller {
+                entrance: entrance.clone().recipient(),
+                core: core.clone(),
+            },
+            persistence: site.persistence.clone(),
+            positions: driver.positions,
+            dead_letters: site.dead_letters.clone(),
+        };
+        let in_flight = driver.settings.in_flight;
+        let door = Door {
+            entrance,
+            permits: Arc::new(Semaphore::new(in_flight)),
+            in_flight,
+            engine: engine.clone(),
+        };
+        Self {
+            door,
+            shared: Arc::new(shared),
+            results: PhantomData,
+        }
+    }
+
+    /// Sends one item, and waits until it is committed. Concurrent sends share a commit.
+    pub async fn send(&self, item: In) -> Result<Receipt<In>, Refused<In>> {
+        let (reply, answer) = oneshot::channel();
+        self.door
+            .submit(vec![item.clone()], None, Reply::One(reply))
+            .await;
+        match answer.await.unwrap_or_else(|_| Err(Refusal::stopped())) {
+            Ok(acceptance) => Ok(Receipt::new(item, acceptance)),
+            Err(refusal) => Err(Refused { item, refusal }),
+        }
+    }
+
+    /// Sends the items in order and in one commit, and waits for it. Each is accepted or refused
+    /// on its own.
+    pub async fn send_all(&self, items: impl IntoIterator<Item = In>) -> Report<In> {
+        let mut feed = self.feed();
+        // A failure is in the report, with the items.
+        let _ = feed.push(items.into_iter().collect()).await;
+        feed.wait().await
+    }
+
+    /// Sends a stream in order, as fast as it is taken. If the store fails or the engine stops, the
+    /// stream is read no further; pass it as `&mut` to go on later.
+    pub async fn send_stream(&self, items: impl Stream<Item = In>) -> Report<In> {
+        let mut batches = pin!(items.ready_chunks(STREAM_BATCH));
+        let mut feed = self.feed();
+        while let Some(batch) = batches.next().await
+            && feed.push(batch).await.is_ok()
+        {}
+        feed.wait().await
+    }
+
+    /// A sender of batches that does not wait for one commit before it starts the next.
+    pub fn feed(&self) -> Feed<In> {
+        Feed::new(self.door.clone())
+    }
+
+    /// The position last committed for `source` by [`Feed::push_at`]. A chain in memory has none.
+    pub async fn position<P: DeserializeOwned>(&self, source: &str) -> Result<Option<P>, Error> {
+        let Shared {
+            persistence,
+            positions: Some(space),
+            name,
+            ..
+        } = &*self.shared
+        else {
+            return Ok(None);
+        };
+        persistence.catch_up().await?;
+        let entry = persistence.get(*space, feed::position_id(source))?;
+        entry
+            .map(|entry| feed::read_position(name, &entry))
+            .transpose()
+    }
+
+    /// The actix address, for [`Add`](crate::Add) messages. An address does not keep the engine
+    /// running; a `Handle` or the [`Engine`] does.
+    pub fn address(&self) -> Addr<Entrance<In>> {
+        self.door.entrance.clone()
+    }
+
+    /// Subscribes a listener to the results from now on. One that was away also gets those that
+    /// waited for it, and one of the same name is replaced.
+    pub async fn listen(&self, listener: Listener<Out>) -> Result<(), Error> {
+        listener.check()?;
+        let (step, listener) = (self.shared.last_step.clone(), Box::new(listener));
+        self.ask(Control::Act(Action::Subscribe { step, listener }))
+            .await
+    }
+
+    /// Ends a subscription for good. Releases that still wait for it become dead letters.
+    pub async fn unsubscribe(&self, listener: &str) -> Result<(), Error> {
+        self.ask(Control::Act(Action::Unsubscribe {
+            listener: listener.into(),
+        }))
+        .await
+    }
+
+    /// Releases every open group, those of earlier steps first, and waits for the commit.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.ask(Control::Flush).await
+    }
+
+    /// Moves the clock of a chain under [`replay`](crate::Chain::replay) forward to `time`.
+    pub async fn advance_to(&self, time: Time) -> Result<(), Error> {
+        self.ask(Control::AdvanceTo(time)).await
+    }
+
+    /// Releases what is due, then tells when the next timer will release something.
+    pub async fn next_deadline(&self) -> Result<Option<Time>, Error> {
+        Ok(self
+            .shared
+            .controller
+            .ask(Control::Tick)
+            .await?
+            .next_deadline)
+    }
+
+    /// Counts what the steps hold and what the listeners have yet to take.
+    pub async fn stats(&self) -> Result<Stats, Error> {
+        let finding = self.shared.controller.ask(Control::Stats).await?;
+        let listeners = finding
+            .outboxes
+            .iter()
+            .filter_map(|outbox| outbox.stats())
+            .collect();
+        Ok(Stats {
+            listeners,
+            ..finding.stats.unwrap_or_default()
+        })
+    }
+
+    /// The oldest `most` dead letters with an id in `ids`; `..` is all of them.
+    pub async fn dead_letters(
+        &self,
+        ids: impl RangeBounds<u64>,
+        most: usize,
+    ) -> Result<Vec<DeadLetter>, Error> {
+        self.shared
+            .dead_letters
+            .list(self.existing(ids), most)
+            .await
+    }
+
+    /// Puts the dead letters with an id in `ids` back where they stopped, and counts them. One that
+    /// fails again gets a new id. One whose step or listener is gone stays as it is.
+    pub async fn replay_dead_letters(&self, ids: impl RangeBounds<u64>) -> Result<u64, Error> {
+        self.shared
+            .controller
+            .each_letter(self.existing(ids), Control::Replay)
+            .await
+    }
+
+    /// Deletes the dead letters with an id in `ids`, and counts them.
+    pub async fn discard_dead_letters(&self, ids: impl RangeBounds<u64>) -> Result<u64, Error> {
+        self.shared
+            .controller
+            .each_letter(self.existing(ids), Control::Discard)
+            .await
+    }
+
+    /// Leaves out the letters made from now on, so that a replay does not chase its own failures.
+    fn existing(&self, ids: impl RangeBounds<u64>) -> Range<u64> {
+        let start = match ids.start_bound() {
+            Bound::Included(id) => *id,
+            Bound::Excluded(id) => id.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match ids.end_bound() {
+            Bound::Included(id) => id.saturating_add(1),
+            Bound::Excluded(id) => *id,
+            Bound::Unbounded => u64::MAX,
+        };
+        start..end.min(self.shared.dead_letters.next_id())
+    }
+
+    async fn ask(&self, control: Control) -> Result<(), Error> {
+        self.shared.controller.ask(control).await.map(drop)
+    }
+}
+
+impl<In: Data, Out> Clone for Handle<In, Out> {
+    fn clone(&self) -> Self {
+        Self {
+            door: self.door.clone(),
+            shared: self.shared.clone(),
+            results: PhantomData,
+        }
+    }
+}
+
+impl<In: Data, Out> fmt::Debug for Handle<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle")
+            .field("name", &self.shared.name)
+            .finish_non_exhaustive()
+    }
+}

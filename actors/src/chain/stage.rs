@@ -1,0 +1,193 @@
+//! What a step of a chain is to the engine: something that an epoch passes through.
+
+use std::any::Any;
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::Site;
+use crate::listener::RouteReply;
+use crate::store::Record;
+use crate::{Data, DeadLetter, Error, Listener, Origin, Refusal, Stats, Time};
+
+/// When and why something happened. Streams are kept in this order, which depends neither on how
+/// the input was cut into epochs nor on the order in which actors ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp {
+    pub time: Time,
+    /// The epoch's input that caused it, from 1; or one of the two constants.
+    pub cause: u32,
+    /// Tells apart the many results of one cause.
+    pub part: u32,
+}
+
+impl Stamp {
+    /// A deadline fires before any input of the same time.
+    pub const DEADLINE: u32 = 0;
+    /// A flush or an operator's action follows every input.
+    pub const ACTION: u32 = u32::MAX;
+
+    pub fn action(time: Time) -> Self {
+        Self {
+            time,
+            cause: Self::ACTION,
+            part: 0,
+        }
+    }
+
+    /// The place among the epoch's inputs of the one that caused it.
+    pub fn input(self) -> Option<usize> {
+        (self.cause != Self::DEADLINE && self.cause != Self::ACTION)
+            .then(|| self.cause as usize - 1)
+    }
+}
+
+pub(crate) type Stamped<T> = (Stamp, T);
+pub(crate) type Work<'a, V> = LocalBoxFuture<'a, Result<V, Error>>;
+
+pub(crate) trait Stage<In, Out>: Send {
+    /// Takes its state from the store: at the start, and again after a failed commit.
+    fn load<'a>(&'a mut self, _site: &'a Site) -> Work<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Handles the epoch's items, and whatever is due by the epoch's time.
+    fn run<'a>(
+        &'a mut self,
+        items: Vec<Stamped<In>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<Out>>>;
+
+    /// Tells the stage that it is the chain's last. One that can deliver its own results takes the
+    /// listeners and returns its name.
+    fn end(&mut self, _listeners: &mut Vec<Listener<Out>>) -> Option<String> {
+        None
+    }
+}
+
+/// A request that rides through the chain until the stage that it names takes it.
+pub(crate) enum Action {
+    /// `listener` is a `Listener` of the step's results.
+    Subscribe {
+        step: String,
+        listener: Box<dyn Any + Send>,
+    },
+    Unsubscribe {
+        listener: String,
+    },
+}
+
+/// One pass through the chain, and one atomic record.
+pub(crate) struct Epoch {
+    pub site: Rc<Site>,
+    /// Every deadline up to this time fires.
+    pub now: Time,
+    pub flush: bool,
+    pub action: Option<Action>,
+    /// Dead letters that no stage has taken back yet.
+    pub replays: Vec<DeadLetter>,
+    pub record: Record,
+    /// Runs, in order, once the record is committed; dropped if it is not.
+    pub after_commit: Vec<Box<dyn FnOnce()>>,
+    /// Inputs that go back to their senders.
+    pub refusals: Vec<(usize, Refusal)>,
+    /// Inputs whose senders want a receipt, in order.
+    pub watchers: Vec<Watcher>,
+    pub stats: Option<Stats>,
+    /// The earliest deadline that will release something.
+    pub next_deadline: Time,
+    /// The earliest time at which something can be forgotten.
+    pub next_expiry: Time,
+}
+
+pub(crate) struct Watcher {
+    pub input: usize,
+    pub aggregation: Option<crate::Aggregation>,
+    pub route: Option<RouteReply>,
+}
+
+impl Epoch {
+    pub fn new(site: Rc<Site>, now: Time) -> Self {
+        Self {
+            site,
+            now,
+            flush: false,
+            action: None,
+            replays: Vec::new(),
+            record: Record::default(),
+            after_commit: Vec::new(),
+            refusals: Vec::new(),
+            watchers: Vec::new(),
+            stats: None,
+            next_deadline: Time::NEVER,
+            next_expiry: Time::NEVER,
+        }
+    }
+
+    pub fn watcher(&mut self, stamp: Stamp) -> Option<&mut Watcher> {
+        let at = self
+            .watchers
+            .binary_search_by_key(&stamp.input()?, |watcher| watcher.input);
+        self.watchers.get_mut(at.ok()?)
+    }
+
+    pub fn dead_letter(&mut self, origin: Origin, refusal: Refusal, at: Time, item: &impl Data) {
+        let payload = self.site.codec.to_bytes(item).unwrap_or_else(|cause| {
+            tracing::error!(%cause, "a dead letter is kept without its item");
+            Vec::new()
+        });
+        self.site.dead_letters.add(
+            DeadLetter::new(origin, refusal, at, payload),
+            &mut self.record,
+        );
+    }
+
+    /// Takes back the dead letters being replayed that `accept` makes something of.
+    pub fn take_replays<V>(&mut self, mut accept: impl FnMut(&DeadLetter) -> Option<V>) -> Vec<V> {
+        let mut taken = Vec::new();
+        self.replays.retain(|letter| {
+            let Some(value) = accept(letter) else {
+                return true;
+            };
+            self.site.dead_letters.remove(letter.id, &mut self.record);
+            taken.push(value);
+            false
+        });
+        taken
+    }
+}
+
+/// A step's way of turning items away.
+#[derive(Clone)]
+pub(crate) struct Refuser {
+    pub step: String,
+    /// No earlier step has kept or multiplied the item, so its sender can have it back.
+    pub to_sender: bool,
+}
+
+impl Refuser {
+    pub fn refuse(&self, stamp: Stamp, item: &impl Data, refusal: Refusal, epoch: &mut Epoch) {
+        match stamp.input().filter(|_| self.to_sender) {
+            Some(input) => epoch.refusals.push((input, refusal)),
+            None => epoch.dead_letter(Origin::Step(self.step.clone()), refusal, stamp.time, item),
+        }
+    }
+
+    /// Adds the items that this step refused earlier and that are now replayed.
+    pub fn readmit<T: Data>(&self, items: &mut Vec<Stamped<T>>, epoch: &mut Epoch) {
+        let stamp = Stamp::action(epoch.now);
+        items.extend(epoch.take_replays(|letter| match &letter.origin {
+            Origin::Step(step) if *step == self.step => Some((stamp, letter.item().ok()?)),
+            _ => None,
+        }));
+    }
+}
+
+/// Numbers the results of each cause, so that they keep their order across branches.
+pub(crate) fn number_parts<T>(items: &mut [Stamped<T>]) {
+    for results in items.chunk_by_mut(|(a, _), (b, _)| (a.time, a.cause) == (b.time, b.cause)) {
+        for (part, (stamp, _)) in (0..).zip(results) {
+            stamp.part = part;
+        }
+    }
+}

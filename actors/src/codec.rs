@@ -1,0 +1,254 @@
+//! Values to bytes and back. No other module knows the encodings.
+
+use std::hash::Hash;
+
+use bincode::config::{Configuration, Limit, LittleEndian, Varint};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::refusal::guarded;
+use crate::{Code, Refusal, StoreError};
+
+/// What the engine needs of a value that it keeps. Derive `Clone`, `Serialize` and `Deserialize`.
+pub trait Data: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Data for T {}
+
+/// What the engine needs of a key: [`Data`], `Eq` and `Hash`. A key may have any length.
+pub trait Key: Data + Eq + Hash {}
+
+impl<T: Data + Eq + Hash> Key for T {}
+
+/// How your values are stored. Each value names its codec, so this can change between runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Codec {
+    /// MessagePack with field names. It works with every serde attribute and with
+    /// `serde_json::Value`, and old values still load after a field with a default is added.
+    /// As in JSON, `Some(None)` and `Some(())` come back as `None`.
+    #[default]
+    SelfDescribing,
+    /// Smaller and faster, for plain types that do not change: no `flatten`, `skip_serializing_if`,
+    /// `tag` or `untagged`, and no `serde_json::Value`.
+    Bincode,
+}
+
+const SELF_DESCRIBING: u8 = 1;
+const BINCODE: u8 = 2;
+
+/// A frame's length takes four bytes.
+const LARGEST_VALUE: usize = u32::MAX as usize;
+const LAYOUT: Configuration<LittleEndian, Varint, Limit<LARGEST_VALUE>> =
+    bincode::config::standard().with_limit();
+
+/// Why stored bytes are not a value of the type that was asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DecodeError(String);
+
+impl Codec {
+    /// Appends the user's value to `out`, which is left as it was on failure.
+    pub(crate) fn encode(self, value: &impl Serialize, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        let start = out.len();
+        let failed =
+            |cause: String| Refusal::new(Code::Encoding, format!("cannot be stored: {cause}"));
+        guarded(|| {
+            match self {
+                Self::SelfDescribing => {
+                    out.push(SELF_DESCRIBING);
+                    // Serde buffers flattened and tagged values, and reads those as human-readable.
+                    let mut to = rmp_serde::Serializer::new(&mut *out)
+                        .with_struct_map()
+                        .with_human_readable();
+                    value
+                        .serialize(&mut to)
+                        .map_err(|cause| failed(cause.to_string()))?;
+                }
+                Self::Bincode => {
+                    out.push(BINCODE);
+                    bincode::serde::encode_into_std_write(value, out, LAYOUT)
+                        .map_err(|cause| failed(cause.to_string()))?;
+                }
+            }
+            if out.len() - start > LARGEST_VALUE {
+                return Err(failed("it is larger than 4 GiB".into()));
+            }
+            Ok(())
+        })
+        .inspect_err(|_| out.truncate(start))
+    }
+
+    pub(crate) fn to_bytes(self, value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
+        let mut bytes = Vec::new();
+        self.encode(value, &mut bytes).map(|()| bytes)
+    }
+
+    /// Appends the user's value to `out` as a frame.
+    pub(crate) fn frame(
+        self,
+        tag: u8,
+        value: &impl Serialize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        let start = open_frame(tag, out);
+        self.encode(value, out)
+            .inspect_err(|_| out.truncate(start))?;
+        close_frame(start, out);
+        Ok(())
+    }
+}
+
+/// Reads a user's value, in whichever codec it was written.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    match bytes.split_first() {
+        Some((&SELF_DESCRIBING, bytes)) => {
+            let mut from = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+            T::deserialize(&mut from).map_err(|cause| DecodeError(cause.to_string()))
+        }
+        Some((&BINCODE, bytes)) => decode_whole(bytes),
+        _ => Err(DecodeError(
+            "the value is missing or its codec is unknown".into(),
+        )),
+    }
+}
+
+fn decode_whole<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    match bincode::serde::decode_from_slice(bytes, LAYOUT) {
+        Ok((value, used)) if used == bytes.len() => Ok(value),
+        Ok(_) => Err(DecodeError("the stored value has more fields".into())),
+        Err(cause) => Err(DecodeError(cause.to_string())),
+    }
+}
+
+/// Appends one of the engine's own values to `out` as a frame.
+pub(crate) fn own_frame(tag: u8, value: &impl Serialize, out: &mut Vec<u8>) {
+    let start = open_frame(tag, out);
+    bincode::serde::encode_into_std_write(value, out, LAYOUT)
+        .expect("plain data encodes into memory");
+    close_frame(start, out);
+}
+
+/// Appends bytes that are already encoded to `out` as a frame.
+pub(crate) fn raw_frame(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
+    let start = open_frame(tag, out);
+    out.extend_from_slice(bytes);
+    close_frame(start, out);
+}
+
+/// Reads the content of an [`own_frame`].
+pub(crate) fn decode_own<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
+    decode_whole(bytes).map_err(|cause| StoreError::Damaged(cause.0))
+}
+
+const FRAME_HEADER: usize = 5;
+
+fn open_frame(tag: u8, out: &mut Vec<u8>) -> usize {
+    let start = out.len();
+    out.extend_from_slice(&[tag, 0, 0, 0, 0]);
+    start
+}
+
+fn close_frame(start: usize, out: &mut [u8]) {
+    let length = (out.len() - start - FRAME_HEADER) as u32;
+    out[start + 1..start + FRAME_HEADER].copy_from_slice(&length.to_le_bytes());
+}
+
+/// The tag and the content of each frame in a stored entry.
+pub(crate) fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Result<(u8, &[u8]), StoreError>> {
+    std::iter::from_fn(move || {
+        let (&tag, rest) = std::mem::take(&mut bytes).split_first()?;
+        let frame = rest.split_first_chunk().and_then(|(length, rest)| {
+            let (content, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            bytes = rest;
+            Some((tag, content))
+        });
+        Some(frame.ok_or_else(|| StoreError::Damaged("an entry is cut short".into())))
+    })
+}
+
+/// The content of the first frame with this tag.
+pub(crate) fn find_frame(bytes: &[u8], tag: u8) -> Result<&[u8], StoreError> {
+    for frame in frames(bytes) {
+        let (found, content) = frame?;
+        if found == tag {
+            return Ok(content);
+        }
+    }
+    Err(StoreError::Damaged("an entry lacks a part".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Awkward {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
+        #[serde(flatten)]
+        source: Source,
+        extra: serde_json::Value,
+        either: Vec<Either>,
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "kind")]
+    enum Source {
+        Host { address: IpAddr, id: uuid::Uuid },
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Either {
+        Number(u8),
+        Text(String),
+    }
+
+    #[test]
+    fn the_default_codec_survives_every_serde_attribute() {
+        let value = Awkward {
+            note: None,
+            source: Source::Host {
+                address: [127, 0, 0, 1].into(),
+                id: uuid::Uuid::from_u128(7),
+            },
+            extra: serde_json::json!({"a": [1, 2.5, null]}),
+            either: vec![Either::Number(1), Either::Text("1".into())],
+        };
+        let bytes = Codec::default().to_bytes(&value).unwrap();
+        assert_eq!(decode::<Awkward>(&bytes).unwrap(), value);
+    }
+
+    #[test]
+    fn the_bytes_are_fixed() {
+        let mut out = Vec::new();
+        Codec::Bincode.frame(7, &(300u32, "a"), &mut out).unwrap();
+        Codec::SelfDescribing
+            .frame(8, &(300u32, "a"), &mut out)
+            .unwrap();
+        own_frame(9, &Some(-2i64), &mut out);
+        let expected: [&[u8]; 3] = [
+            &[7, 6, 0, 0, 0, 2, 251, 44, 1, 1, b'a'],
+            &[8, 7, 0, 0, 0, 1, 0x92, 0xcd, 1, 44, 0xa1, b'a'],
+            &[9, 2, 0, 0, 0, 1, 3],
+        ];
+        assert_eq!(out, expected.concat());
+    }
+
+    #[test]
+    fn a_damaged_length_is_an_error_and_not_an_allocation() {
+        let huge = [BINCODE, 253, 255, 255, 255, 255, 255, 255, 255, 15];
+        assert!(decode::<String>(&huge).is_err());
+        assert!(frames(&[1, 255, 255, 255, 255, 0]).any(|frame| frame.is_err()));
+    }
+
+    #[test]
+    fn bincode_notices_a_dropped_field() {
+        let bytes = Codec::Bincode.to_bytes(&(1u8, 2u8)).unwrap();
+        assert!(decode::<u8>(&bytes).is_err());
+    }
+}

@@ -1,0 +1,141 @@
+//! What could not be processed or delivered, kept until somebody replays or discards it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::codec::{self, DecodeError};
+use crate::persistence::{Persistence, Space};
+use crate::store::Record;
+use crate::{Error, Refusal, StoreError, Time};
+
+const ABOUT: u8 = 1;
+const PAYLOAD: u8 = 2;
+
+/// Where a dead letter came from, which is also where a replay puts it back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+// Stored by position: new origins go at the end.
+pub enum Origin {
+    /// An item that was refused with no sender to hand it back to, as after `do_send`.
+    Entrance,
+    /// An item that a later step of a chain refused.
+    Step(String),
+    /// A group whose merge failed. It holds a [`Release`](crate::Release) of the fold's state.
+    Merge(String),
+    /// A release of this step that nothing subscribed to.
+    Unclaimed(String),
+    /// A release that a listener or a route failed to handle.
+    Listener {
+        /// The step that released it.
+        step: String,
+        /// The listener's name.
+        listener: String,
+    },
+}
+
+/// An item or a release that got no further, with the reason.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// Its number within its chain, rising with age.
+    pub id: u64,
+    /// Where it stopped.
+    pub origin: Origin,
+    /// Why.
+    pub refusal: Refusal,
+    /// How many deliveries failed.
+    pub attempts: u32,
+    /// When it stopped.
+    pub at: Time,
+    #[serde(skip)]
+    pub(crate) payload: Vec<u8>,
+}
+
+impl DeadLetter {
+    /// What it holds, read as the type that its [`origin`](Self::origin) handles.
+    pub fn item<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
+        codec::decode(&self.payload)
+    }
+
+    pub(crate) fn new(origin: Origin, refusal: Refusal, at: Time, payload: Vec<u8>) -> Self {
+        Self {
+            id: 0,
+            origin,
+            refusal,
+            attempts: 0,
+            at,
+            payload,
+        }
+    }
+
+    fn read(entry: &[u8]) -> Result<Self, StoreError> {
+        let about: Self = codec::decode_own(codec::find_frame(entry, ABOUT)?)?;
+        Ok(Self {
+            payload: codec::find_frame(entry, PAYLOAD)?.to_vec(),
+            ..about
+        })
+    }
+}
+
+/// One chain's dead letters. They live in the store only, so they cost no memory.
+#[derive(Clone)]
+pub(crate) struct DeadLetters {
+    persistence: Persistence,
+    space: Space,
+    next: Arc<AtomicU64>,
+}
+
+impl DeadLetters {
+    pub fn load(persistence: Persistence, space: Space) -> Result<Self, Error> {
+        let mut next = 1;
+        persistence.scan(space, 0, |id, _| {
+            next = id as u64 + 1;
+            Ok(true)
+        })?;
+        Ok(Self {
+            persistence,
+            space,
+            next: Arc::new(next.into()),
+        })
+    }
+
+    /// The id that the next one will get.
+    pub fn next_id(&self) -> u64 {
+        self.next.load(Ordering::Relaxed)
+    }
+
+    pub fn add(&self, mut letter: DeadLetter, record: &mut Record) {
+        letter.id = self.next.fetch_add(1, Ordering::Relaxed);
+        tracing::warn!(id = letter.id, origin = ?letter.origin, cause = %letter.refusal, "dead letter");
+        let mut entry = Vec::new();
+        codec::own_frame(ABOUT, &letter, &mut entry);
+        codec::raw_frame(PAYLOAD, &letter.payload, &mut entry);
+        record.put(self.space.key(letter.id), &entry);
+    }
+
+    pub fn remove(&self, id: u64, record: &mut Record) {
+        record.delete(self.space.key(id));
+    }
+
+    /// The oldest `most` of those with an id in `ids`.
+    pub async fn list(
+        &self,
+        ids: std::ops::Range<u64>,
+        most: usize,
+    ) -> Result<Vec<DeadLetter>, Error> {
+        self.persistence.catch_up().await?;
+        let mut letters = Vec::new();
+        self.persistence
+            .scan(self.space, ids.start.into(), |id, entry| {
+                let wanted = id < ids.end.into() && letters.len() < most;
+                if wanted {
+                    letters.push(DeadLetter::read(entry)?);
+                }
+                Ok(wanted)
+            })?;
+        Ok(letters)
+    }
+}

@@ -1,0 +1,266 @@
+//! The engine: a store, a clock and the threads that its actors share.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+
+use crate::chain::Controller;
+use crate::clock::Clock;
+use crate::persistence::{Persistence, SharedStore};
+use crate::store::{LmdbStore, MemoryStore, Store};
+use crate::threads::Pool;
+use crate::{Error, ManualClock, Time, lock};
+
+/// Each listener has a thread to itself up to this many, so one that blocks holds up no other.
+const LISTENER_THREADS: usize = 32;
+
+/// What aggregators and chains run on. It is cheap to clone, and works from any async runtime.
+///
+/// End it with [`shutdown`](Self::shutdown). Dropping the last clone and the last
+/// [`Handle`](crate::Handle) stops it as a crash would: what was accepted is in the store.
+///
+/// ```
+/// # use gatherer_actors::Engine;
+/// # #[tokio::main] async fn main() -> Result<(), gatherer_actors::Error> {
+/// # let state = tempfile::tempdir().unwrap();
+/// let engine = Engine::open(&state)?;
+/// // start aggregators on it, and send to them
+/// engine.shutdown().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+/// Ends the engine when the user lets go of it. The engine's own actors hold only the [`Core`].
+struct Running {
+    core: Arc<Core>,
+    /// In the order of their start. A chain that is still starting has only its name.
+    chains: Mutex<Vec<(String, Option<Controller>)>>,
+    shutdown: OnceCell<Result<(), Error>>,
+}
+
+pub(crate) struct Core {
+    pub clock: Clock,
+    pub grace: Duration,
+    pub chain_threads: Pool,
+    pub listener_threads: Pool,
+    store_thread: Pool,
+    durable: Option<LazyPersistence>,
+    /// Holds the dead letters of chains in memory.
+    volatile: LazyPersistence,
+    activity: AtomicU64,
+}
+
+struct LazyPersistence {
+    store: SharedStore,
+    started: OnceCell<Persistence>,
+}
+
+/// Settings for an [`Engine`].
+#[derive(Debug)]
+#[must_use]
+pub struct EngineBuilder {
+    clock: Clock,
+    grace: Duration,
+}
+
+impl EngineBuilder {
+    /// Takes the time from this clock and not from the system's.
+    pub fn clock(mut self, clock: &ManualClock) -> Self {
+        self.clock = Clock::Manual(clock.clone());
+        self
+    }
+
+    /// How long a shutdown waits for each chain's listeners. The default is 30 seconds.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
+    }
+
+    /// An engine whose state is in LMDB in `directory`, which is created if need be.
+    pub fn open(self, directory: impl AsRef<Path>) -> Result<Engine, Error> {
+        Ok(self.store(LmdbStore::open(directory)?))
+    }
+
+    /// An engine whose state is in `store`.
+    pub fn store(self, store: impl Store) -> Engine {
+        self.build(Some(LazyPersistence::new(store)))
+    }
+
+    /// An engine that keeps everything in memory.
+    pub fn in_memory(self) -> Engine {
+        self.build(None)
+    }
+
+    fn build(self, durable: Option<LazyPersistence>) -> Engine {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let core = Arc::new(Core {
+            clock: self.clock,
+            grace: self.grace,
+            chain_threads: Pool::new("gatherer-chain", cores),
+            listener_threads: Pool::new("gatherer-listen", LISTENER_THREADS),
+            store_thread: Pool::new("gatherer-store", 1),
+            durable,
+            volatile: LazyPersistence::new(MemoryStore::default()),
+            activity: AtomicU64::new(0),
+        });
+        Engine(Arc::new(Running {
+            core,
+            chains: Mutex::default(),
+            shutdown: OnceCell::new(),
+        }))
+    }
+}
+
+impl Engine {
+    /// An engine with other settings than the defaults.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder {
+            clock: Clock::System,
+            grace: Duration::from_secs(30),
+        }
+    }
+
+    /// An engine whose state is in LMDB in `directory`, which is created if need be.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::builder().open(directory)
+    }
+
+    /// An engine that keeps everything in memory.
+    pub fn in_memory() -> Self {
+        Self::builder().in_memory()
+    }
+
+    /// The time on the engine's clock.
+    pub fn now(&self) -> Time {
+        self.0.core.clock.now()
+    }
+
+    /// Waits until nothing is left to do at the present time: what was sent is committed, what is
+    /// due is released, and each listener is done, away, or waiting to retry.
+    ///
+    /// It does not return while others keep sending, nor if a listener awaits it.
+    pub async fn settle(&self) -> Result<(), Error> {
+        let activity = &self.0.core.activity;
+        loop {
+            let before = activity.load(Ordering::SeqCst);
+            for chain in self.controllers() {
+                chain.settle().await?;
+            }
+            if activity.load(Ordering::SeqCst) == before {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Stops taking items, commits those that were taken, lets the listeners finish, and closes
+    /// the store. Open groups stay on disk for the next run; those in memory are flushed.
+    ///
+    /// Chains stop in the reverse order of their start, so a listener can still send to a chain
+    /// that was started before its own.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        let stop = async || {
+            let mut result = Ok(());
+            for chain in self.controllers().into_iter().rev() {
+                result = result.and(chain.stop().await);
+            }
+            self.0.core.stop();
+            result
+        };
+        self.0.shutdown.get_or_init(stop).await.clone()
+    }
+
+    fn controllers(&self) -> Vec<Controller> {
+        lock(&self.0.chains)
+            .iter()
+            .filter_map(|(_, chain)| chain.clone())
+            .collect()
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.core
+    }
+
+    /// Keeps a second chain from using the same name, and with it the same stored state.
+    pub(crate) fn reserve(&self, name: &str) -> Result<(), Error> {
+        let mut chains = lock(&self.0.chains);
+        if chains.iter().any(|(taken, _)| taken == name) {
+            return Err(Error::config(
+                name,
+                "something of this name already runs on the engine",
+            ));
+        }
+        chains.push((name.into(), None));
+        Ok(())
+    }
+
+    /// Ends a reservation, with the chain if it started.
+    pub(crate) fn register(&self, name: &str, chain: Option<Controller>) {
+        let mut chains = lock(&self.0.chains);
+        chains.retain(|(taken, _)| taken != name);
+        chains.extend(chain.map(|chain| (name.into(), Some(chain))));
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine")
+            .field("durable", &self.0.core.durable.is_some())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.core.stop();
+    }
+}
+
+impl Core {
+    pub async fn durable(&self) -> Result<Option<Persistence>, Error> {
+        match &self.durable {
+            Some(durable) => durable.get(&self.store_thread).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn volatile(&self) -> Result<Persistence, Error> {
+        self.volatile.get(&self.store_thread).await
+    }
+
+    /// Tells [`Engine::settle`] that something happened which may have caused more work.
+    pub fn stir(&self) {
+        self.activity.fetch_add(1, Ordering::SeqCst);
+    }
+
+    fn stop(&self) {
+        if let Some(durable) = &self.durable {
+            durable.store.close();
+        }
+        for threads in [
+            &self.chain_threads,
+            &self.listener_threads,
+            &self.store_thread,
+        ] {
+            threads.stop();
+        }
+    }
+}
+
+impl LazyPersistence {
+    fn new(store: impl Store) -> Self {
+        Self {
+            store: SharedStore::new(store),
+            started: OnceCell::new(),
+        }
+    }
+
+    async fn get(&self, thread: &Pool) -> Result<Persistence, Error> {
+        let start = || Persistence::start(self.store.clone(), thread);
+        self.started.get_or_try_init(start).await.cloned()
+    }
+}

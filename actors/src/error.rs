@@ -1,0 +1,82 @@
+//! Failures of the engine itself, as opposed to refusals of single items.
+
+use crate::{Code, Refusal, StoreError};
+
+/// Why the engine could not start something or carry out a request.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The settings are impossible.
+    #[error("`{name}` is set up wrongly: {}", problems.join("; "))]
+    Config {
+        /// The aggregator, chain or listener.
+        name: String,
+        /// Everything that is wrong with it.
+        problems: Vec<String>,
+    },
+    /// The store cannot be opened, read or written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The store holds data that this program would misread or leave behind. Nothing was changed.
+    #[error("`{name}` does not fit what is stored: {cause}")]
+    Mismatch {
+        /// The aggregator, chain or listener.
+        name: String,
+        /// What differs, and the way out.
+        cause: String,
+    },
+    /// The request names something that does not exist.
+    #[error("there is no {0}")]
+    NotFound(String),
+    /// A value cannot be stored, or the engine's own work failed. Nothing of that work was kept.
+    #[error(transparent)]
+    Failed(#[from] Refusal),
+    /// The engine has been shut down.
+    #[error("the engine has been shut down")]
+    Stopped,
+}
+
+impl Error {
+    /// The code that records use for it.
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Config { .. } | Self::NotFound(_) => Code::AggregatorConfig,
+            Self::Store(_) | Self::Mismatch { .. } => Code::ObjectStoreAccess,
+            Self::Failed(refusal) => refusal.code(),
+            Self::Stopped => Code::Stopped,
+        }
+    }
+
+    pub(crate) fn config(name: &str, problem: impl Into<String>) -> Self {
+        Self::Config {
+            name: name.into(),
+            problems: vec![problem.into()],
+        }
+    }
+
+    /// Stored values of `name` do not decode as the types that the program has now.
+    pub(crate) fn undecodable(name: &str, what: &str, cause: impl std::fmt::Display) -> Self {
+        let cause = format!(
+            "its {what} cannot be read as the present types ({cause}). Make the types read the old \
+             form, or run the earlier program until it has none left"
+        );
+        Self::Mismatch {
+            name: name.into(),
+            cause,
+        }
+    }
+
+    /// An actor of the engine ended while it had work.
+    pub(crate) fn lost(actor: &str) -> Self {
+        Refusal::new(Code::Panic, format!("the {actor} stopped unexpectedly")).into()
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Failed(refusal) => refusal,
+            other => Self::new(other.code(), other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What tells one kind of aggregator from another.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Slot;
+use crate::{Data, Key, Missing, Reason, Refusal};
+
+/// The rules of an aggregator of your own, for when the options of
+/// [`Aggregator::groups`](crate::Aggregator::groups) and
+/// [`Aggregator::batches`](crate::Aggregator::batches), which are one such policy, do not fit.
+///
+/// The engine supplies the actors, timers, storage and delivery. A policy does all that can fail
+/// in [`receive`](Self::receive), and describes the result as a `Change`. After a restart the
+/// engine applies the stored changes again, and calls nothing else.
+///
+/// ```
+/// use gatherer_actors::{Aggregator, Policy, Reason, Refusal, Slot};
+///
+/// /// Collects a rising run of numbers. A fall closes it and starts the next.
+/// struct Rising;
+///
+/// impl Policy for Rising {
+///     type Item = i32;
+///     type Key = ();
+///     type State = Vec<i32>;
+///     type Change = i32;
+///     type Output = Vec<i32>;
+///
+///     fn key(&self, _: &i32) -> Result<(), Refusal> {
+///         Ok(())
+///     }
+///
+///     fn receive(&self, group: &mut Slot<Self>, number: &mut i32) -> Result<(), Refusal> {
+///         if group.state().is_some_and(|run| run.last() > Some(number)) {
+///             group.close(Reason::Start);
+///         }
+///         if group.state().is_none() {
+///             group.open(Vec::new())?;
+///         }
+///         group.add(*number)
+///     }
+///
+///     fn apply(&self, run: &mut Vec<i32>, number: i32) {
+///         run.push(number);
+///     }
+///
+///     fn finish(&self, run: Vec<i32>) -> Vec<i32> {
+///         run
+///     }
+/// }
+///
+/// let runs = Aggregator::new("runs", Rising);
+/// ```
+pub trait Policy: Sized + Send + Sync + 'static {
+    /// What is sent to it.
+    type Item: Data;
+    /// What items are correlated by. Each key has at most one open group.
+    type Key: Key;
+    /// What an open group holds.
+    type State: Clone + Serialize + DeserializeOwned + Send + 'static;
+    /// One stored step from a state to the next.
+    type Change: Serialize + DeserializeOwned;
+    /// What a closed group becomes.
+    type Output: Data;
+
+    /// Whether a state is as large as all its changes. If so, it is never stored in their place.
+    const KEEPS_CHANGES: bool = false;
+
+    /// Whether [`finish`](Self::finish) cannot panic, and its output always serializes. If not,
+    /// the state is encoded first, to be kept as a dead letter should either fail.
+    const FINISHES_SAFELY: bool = false;
+
+    /// The item's key.
+    fn key(&self, item: &Self::Item) -> Result<Self::Key, Refusal>;
+
+    /// Handles an item whose key is not remembered as closed. What it does to `group` stands even
+    /// if it then refuses the item or panics. A change to `item` shows where the item passes through.
+    fn receive(&self, group: &mut Slot<'_, Self>, item: &mut Self::Item) -> Result<(), Refusal>;
+
+    /// Applies a change. It must not panic, and must give the same result every time.
+    fn apply(&self, state: &mut Self::State, change: Self::Change);
+
+    /// What it means that a group with this state and size closes for `reason`.
+    fn closing(&self, _state: &Self::State, _size: Option<u64>, reason: Reason) -> Closing {
+        Closing::usual(reason)
+    }
+
+    /// Turns the state into the body of a release.
+    fn finish(&self, state: Self::State) -> Self::Output;
+
+    /// What is impossible about its settings. The aggregator starts only if nothing is.
+    fn problems(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// How a group ends.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Closing {
+    /// Whether it has all that it needed.
+    pub complete: bool,
+    /// Whether it leaves by the partial route.
+    pub partial: bool,
+    /// What it lacks.
+    pub missing: Vec<Missing>,
+    /// How long items with its key are turned away as late. `Duration::MAX` is for ever.
+    pub remember: Duration,
+}
+
+impl Closing {
+    /// Complete, and not remembered.
+    pub fn complete() -> Self {
+        Self {
+            complete: true,
+            partial: false,
+            missing: Vec::new(),
+            remember: Duration::ZERO,
+        }
+    }
+
+    /// Incomplete, partial, and not remembered.
+    pub fn partial() -> Self {
+        Self {
+            complete: false,
+            partial: true,
+            ..Self::complete()
+        }
+    }
+
+    /// Partial after a timeout or a flush, and otherwise complete.
+    pub fn usual(reason: Reason) -> Self {
+        if matches!(reason, Reason::Timeout | Reason::Flush) {
+            Self::partial()
+        } else {
+            Self::complete()
+        }
+    }
+}

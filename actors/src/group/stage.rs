@@ -1,0 +1,189 @@
+//! An aggregator as a stage of a chain.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr};
+
+use super::correlator::{Aggregate, AggregatorActor};
+use super::supervisor::{Done, Summary, Supervisor};
+use super::workbench::{Cause, Event, Released};
+use super::{Policy, Rules, slot};
+use crate::chain::{Epoch, Refuser, Site, Stage, Stamp, Stamped, Work};
+use crate::marks::Marks;
+use crate::persistence::Role;
+use crate::{Codec, DeadLetter, Error, Origin, Refusal, StepStats};
+
+/// What an aggregator did, for the next stage to route.
+pub(crate) enum Happening<P: Policy> {
+    Accepted(P::Item),
+    Refused(P::Item, Refusal),
+    Release(Box<Released<P>>),
+}
+
+pub(crate) struct GroupStage<P: Policy> {
+    /// Its space is set by the load.
+    rules: Arc<Rules<P>>,
+    codec: Option<Codec>,
+    in_memory: bool,
+    refuser: Refuser,
+    actor: Option<Addr<AggregatorActor<P>>>,
+}
+
+impl<P: Policy> GroupStage<P> {
+    pub fn new(rules: Rules<P>, codec: Option<Codec>, in_memory: bool, refuser: Refuser) -> Self {
+        Self {
+            rules: Arc::new(rules),
+            codec,
+            in_memory,
+            refuser,
+            actor: None,
+        }
+    }
+
+    async fn start(&mut self, site: &Site) -> Result<(), Error> {
+        let (name, codec) = (self.rules.name.clone(), self.codec.unwrap_or(site.codec));
+        let (mut space, mut closed) = (None, Marks::in_memory());
+        if !self.in_memory {
+            space = site.claim(&name, Role::Groups).await?;
+            if let Some(space) = site.claim(&name, Role::ClosedIds).await? {
+                closed = Marks::load(&name, &site.persistence, space, codec)?;
+            }
+        }
+        self.rules = Arc::new(Rules {
+            name,
+            policy: self.rules.policy.clone(),
+            codec,
+            space,
+            ..*self.rules
+        });
+        let supervisor = Supervisor::load(self.rules.clone(), closed, site)?.start();
+        self.actor = Some(
+            AggregatorActor {
+                rules: self.rules.clone(),
+                supervisor,
+            }
+            .start(),
+        );
+        Ok(())
+    }
+
+    async fn aggregate(
+        &self,
+        mut items: Vec<Stamped<P::Item>>,
+        epoch: &mut Epoch,
+    ) -> Result<Vec<Stamped<Happening<P>>>, Error> {
+        self.refuser.readmit(&mut items, epoch);
+        let receipts = self.refuser.to_sender && !epoch.watchers.is_empty();
+        let request = Aggregate {
+            items,
+            now: epoch.now,
+            flush: epoch.flush,
+            receipts,
+        };
+        let done = self
+            .actor
+            .as_ref()
+            .ok_or(Error::Stopped)?
+            .send(request)
+            .await;
+        let Done {
+            items,
+            mut events,
+            summary,
+        } = done.map_err(|_| Error::lost("actor of an aggregator"))??;
+        self.report(summary, epoch);
+
+        let remerged = epoch.take_replays(|letter| match &letter.origin {
+            Origin::Merge(step) if *step == self.rules.name => {
+                Some(slot::merge(&self.rules, letter.item().ok()?))
+            }
+            _ => None,
+        });
+        events.extend(
+            remerged
+                .into_iter()
+                .map(|event| (epoch.now, Cause::Flush(u64::MAX), event)),
+        );
+
+        let mut items: Vec<_> = items
+            .into_iter()
+            .map(|(stamp, item)| (stamp, Some(item)))
+            .collect();
+        let mut happenings = Vec::with_capacity(events.len());
+        for (part, (time, cause, event)) in (0..).zip(events) {
+            let (stamp, item) = match cause {
+                Cause::Item(place) => (items[place].0, &mut items[place].1),
+                _ => (
+                    Stamp {
+                        part,
+                        ..cause.stamp(time)
+                    },
+                    &mut None,
+                ),
+            };
+            happenings.extend(
+                self.happening(stamp, item, event, epoch)
+                    .map(|happening| (stamp, happening)),
+            );
+        }
+        Ok(happenings)
+    }
+
+    fn happening(
+        &self,
+        stamp: Stamp,
+        item: &mut Option<P::Item>,
+        event: Event<P>,
+        epoch: &mut Epoch,
+    ) -> Option<Happening<P>> {
+        match event {
+            Event::Accepted(aggregation) => {
+                if let (Some(aggregation), Some(watcher)) = (aggregation, epoch.watcher(stamp)) {
+                    watcher.aggregation = Some(*aggregation);
+                }
+                item.take()
+                    .filter(|_| self.rules.pass_through)
+                    .map(Happening::Accepted)
+            }
+            Event::Refused(refusal) => Some(Happening::Refused(item.take()?, refusal)),
+            Event::Release(release) => Some(Happening::Release(release)),
+            Event::Unmerged(unmerged) => {
+                let (refusal, state) = *unmerged;
+                let letter = DeadLetter::new(
+                    Origin::Merge(self.rules.name.clone()),
+                    refusal,
+                    stamp.time,
+                    state,
+                );
+                epoch.site.dead_letters.add(letter, &mut epoch.record);
+                None
+            }
+        }
+    }
+
+    fn report(&self, summary: Summary, epoch: &mut Epoch) {
+        epoch.record.extend(summary.record);
+        epoch.next_deadline = epoch.next_deadline.min(summary.next_deadline);
+        epoch.next_expiry = epoch.next_expiry.min(summary.next_expiry);
+        if let Some(stats) = &mut epoch.stats {
+            stats.steps.push(StepStats {
+                name: self.rules.name.clone(),
+                ..summary.stats
+            });
+        }
+    }
+}
+
+impl<P: Policy> Stage<P::Item, Happening<P>> for GroupStage<P> {
+    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
+        Box::pin(self.start(site))
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        items: Vec<Stamped<P::Item>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<Happening<P>>>> {
+        Box::pin(self.aggregate(items, epoch))
+    }
+}

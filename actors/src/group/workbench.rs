@@ -1,0 +1,102 @@
+//! What the groups of one supervisor share while they work through an epoch.
+
+use std::sync::Arc;
+
+use super::Policy;
+use crate::chain::Stamp;
+use crate::marks::Marks;
+use crate::persistence::Space;
+use crate::store::Record;
+use crate::{Aggregation, Code, Codec, Refusal, Release, Time};
+
+/// What does not change about an aggregator while it runs.
+pub(crate) struct Rules<P> {
+    pub name: String,
+    pub policy: Arc<P>,
+    pub codec: Codec,
+    /// Where open groups are stored, unless they are in memory.
+    pub space: Option<Space>,
+    pub incremental: bool,
+    pub pass_through: bool,
+}
+
+/// Where an event belongs among an epoch's others, whichever actor ran first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    /// The deadline of the group with this number.
+    Deadline(u64),
+    /// The item at this place in the epoch.
+    Item(usize),
+    /// The flush of the group with this number.
+    Flush(u64),
+}
+
+impl Cause {
+    /// The stamp of an event that no item caused.
+    pub fn stamp(self, time: Time) -> Stamp {
+        match self {
+            Self::Deadline(_) => Stamp {
+                time,
+                cause: Stamp::DEADLINE,
+                part: 0,
+            },
+            Self::Item(_) | Self::Flush(_) => Stamp::action(time),
+        }
+    }
+}
+
+pub(super) type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
+
+pub(super) enum Event<P: Policy> {
+    /// The aggregation is there if senders want receipts.
+    Accepted(Option<Box<Aggregation>>),
+    Refused(Refusal),
+    /// A closed group, or an open one so far.
+    Release(Box<Released<P>>),
+    /// The merge failed. The bytes are a release of the state.
+    Unmerged(Box<(Refusal, Vec<u8>)>),
+}
+
+pub(super) struct Workbench<P: Policy> {
+    pub events: Vec<(Time, Cause, Event<P>)>,
+    pub record: Record,
+    pub closed: Marks<P::Key>,
+    /// Frames of the group being worked on that are not in the record yet.
+    pub frames: Vec<u8>,
+    /// A group's number is this plus the place of its opening item, so numbers follow opening order.
+    pub first_number: u64,
+    pub receipts: bool,
+    pub open_items: u64,
+    /// Something could not be stored, so the epoch must not be committed.
+    pub failure: Option<Refusal>,
+}
+
+impl<P: Policy> Workbench<P> {
+    pub fn new(closed: Marks<P::Key>) -> Self {
+        Self {
+            events: Vec::new(),
+            record: Record::default(),
+            closed,
+            frames: Vec::new(),
+            first_number: 0,
+            receipts: false,
+            open_items: 0,
+            failure: None,
+        }
+    }
+
+    /// Why an item with this key is late, if it is.
+    #[inline]
+    pub fn lateness(&self, key: &P::Key, now: Time) -> Option<Refusal> {
+        self.closed.get(key, now).map(|timed_out| match timed_out {
+            true => Refusal::new(
+                Code::GroupTimedOut,
+                "the group has timed out, and is not yet evicted",
+            ),
+            false => Refusal::new(
+                Code::GroupCompleted,
+                "the group is complete, and is not yet evicted",
+            ),
+        })
+    }
+}

@@ -1,0 +1,264 @@
+//! Attempts, and what follows from their answers.
+
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
+use tracing::Instrument;
+
+use super::{ListenerActor, Taker};
+use crate::listener::delivery::{Attempt, Returned};
+use crate::listener::segment::Undelivered;
+use crate::listener::{Delivery, Failure, Sink, Written};
+use crate::refusal::guarded;
+use crate::{Data, DeadLetter, Nack, Refusal};
+
+/// The most results that a sink is offered at once.
+const SINK_BATCH: usize = 16_384;
+
+impl<T: Data> ListenerActor<T> {
+    pub(super) fn start_deliveries(&mut self, context: &mut Context<Self>) {
+        match self.taker {
+            Taker::Away => {}
+            Taker::Handler(_) => self.start_attempts(context),
+            Taker::Sink { .. } => self.start_sink(context),
+        }
+    }
+
+    fn start_attempts(&mut self, context: &mut Context<Self>) {
+        while self.under_way + self.pausing.len() < self.options.concurrency
+            && let Some(result) = self.backlog.ready.pop_front()
+        {
+            match result.not_before {
+                Some(_) => self.pausing.push(result),
+                None => self.attempt(result, context),
+            }
+        }
+        if self.pausing.is_empty() {
+            return;
+        }
+        let now = Some(self.post.core.clock.now());
+        let due: Vec<_> = self
+            .pausing
+            .extract_if(.., |result| result.not_before <= now)
+            .collect();
+        due.into_iter()
+            .for_each(|result| self.attempt(result, context));
+        if let Some(next) = self
+            .pausing
+            .iter()
+            .filter_map(|result| result.not_before)
+            .min()
+        {
+            self.wake_at(next, context);
+        }
+    }
+
+    fn attempt(&mut self, result: Undelivered<T>, context: &mut Context<Self>) {
+        let Taker::Handler(handler) = &self.taker else {
+            return self.backlog.ready.push_front(result);
+        };
+        let delivery = Delivery {
+            item: result.item.clone(),
+            attempt: result.failures.saturating_add(1),
+        };
+        let attempt =
+            guarded(|| Ok(handler(delivery))).map(|attempt| self.within_time_limit(attempt));
+        let answer = async {
+            let answer = AssertUnwindSafe(attempt.map_err(Failure::Retry)?)
+                .catch_unwind()
+                .await;
+            answer.unwrap_or_else(|panic| Err(Failure::Retry(Refusal::panic(&*panic))))
+        };
+        self.under_way += 1;
+        let generation = self.generation;
+        context.spawn(
+            answer
+                .instrument(self.post.span.clone())
+                .into_actor(self)
+                .map(move |answer, actor, context| {
+                    actor.under_way -= 1;
+                    actor.conclude(result, answer, generation);
+                    actor.proceed(context);
+                }),
+        );
+    }
+
+    fn within_time_limit(&self, attempt: Attempt) -> Attempt {
+        let Some(limit) = self.options.time_limit else {
+            return attempt;
+        };
+        let clock = &self.post.core.clock;
+        let timeout = clock.clone().sleep_until(clock.now() + limit);
+        Box::pin(async move {
+            match select(attempt, pin!(timeout)).await {
+                Either::Left((answer, _)) => answer,
+                Either::Right(_) => Err(Nack::retry(format!("no answer within {limit:?}")).into()),
+            }
+        })
+    }
+
+    fn conclude(
+        &mut self,
+        mut result: Undelivered<T>,
+        answer: Result<Returned, Failure>,
+        generation: u64,
+    ) {
+        let (refusal, retry) = match answer {
+            Ok(returned) => {
+                self.tell_sender(&result, Ok(returned));
+                return self.finish(&result);
+            }
+            Err(Failure::Away) => {
+                if generation == self.generation {
+                    tracing::warn!(parent: &self.post.span, "the listener's actor has stopped; its releases wait");
+                    self.replace_taker(Taker::Away);
+                }
+                return self.backlog.ready.push_front(result);
+            }
+            Err(Failure::Retry(refusal)) => (refusal, true),
+            Err(Failure::Reject(refusal)) => (refusal, false),
+        };
+        self.tell_sender(&result, Err(refusal.clone()));
+        result.failures = result.failures.saturating_add(1);
+        let now = self.post.core.clock.now();
+        if retry && result.failures < self.options.retry.attempts {
+            tracing::warn!(parent: &self.post.span, attempt = result.failures, cause = %refusal, "delivery failed");
+            let next = now + self.options.retry.pause_after(result.failures);
+            self.backlog
+                .note_failure(result.place, result.failures, next);
+            self.backlog.ready.push_front(Undelivered {
+                not_before: Some(next),
+                ..result
+            });
+        } else {
+            let payload = self.post.codec.to_bytes(&result.item).unwrap_or_default();
+            let letter = DeadLetter::new(self.post.origin.clone(), refusal, now, payload);
+            self.post.dead_letters.add(
+                DeadLetter {
+                    attempts: result.failures,
+                    ..letter
+                },
+                &mut self.backlog.record,
+            );
+            self.finish(&result);
+        }
+    }
+
+    fn tell_sender(&mut self, result: &Undelivered<T>, answer: Result<Returned, Refusal>) {
+        if !self.routes.is_empty()
+            && let Some(sender) = self.routes.remove(&result.place)
+        {
+            let _ = sender.send(answer);
+        }
+    }
+
+    fn finish(&mut self, result: &Undelivered<T>) {
+        self.backlog.finish(result.place);
+        self.post.gauge.lower(1);
+    }
+
+    fn start_sink(&mut self, context: &mut Context<Self>) {
+        let Taker::Sink {
+            sink,
+            open,
+            not_before,
+            ..
+        } = &mut self.taker
+        else {
+            return;
+        };
+        // The last cursor must be in the store before the sink moves on from it.
+        let busy = self.under_way > 0 || self.saving || self.backlog.has_changes();
+        if busy || (*open && self.backlog.ready.is_empty()) {
+            return;
+        }
+        if let Some(time) = not_before.filter(|time| *time > self.post.core.clock.now()) {
+            return self.wake_at(time, context);
+        }
+        let Some(mut sink) = sink.take() else {
+            return;
+        };
+        let offered = if *open {
+            self.backlog.ready.len().min(SINK_BATCH)
+        } else {
+            0
+        };
+        let items: Vec<_> = self
+            .backlog
+            .ready
+            .range(..offered)
+            .map(|result| result.item.clone())
+            .collect();
+        let (cursor, generation) = (self.cursor.clone(), self.generation);
+        let work = tokio::task::spawn_blocking(move || {
+            let written = guarded(|| match offered {
+                0 => Ok(sink
+                    .open(cursor.as_deref())
+                    .map(|cursor| Written::new(0, cursor))),
+                _ => Ok(sink.write(&items)),
+            });
+            (
+                sink,
+                written.unwrap_or_else(|panic| Err(io::Error::other(panic))),
+            )
+        });
+        let batch: Vec<_> = self.backlog.ready.drain(..offered).collect();
+        self.under_way += 1;
+        context.spawn(work.into_actor(self).map(move |worked, actor, context| {
+            // The work is cancelled only when the engine stops.
+            if let Ok((sink, written)) = worked {
+                actor.under_way -= 1;
+                actor.conclude_sink(batch, written.as_ref().ok());
+                if generation == actor.generation {
+                    actor.restore_sink(sink, written.err());
+                }
+                actor.proceed(context);
+            }
+        }));
+    }
+
+    fn conclude_sink(&mut self, batch: Vec<Undelivered<T>>, written: Option<&Written>) {
+        let mut batch = batch.into_iter();
+        if let Some(Written { count, cursor }) = written {
+            batch
+                .by_ref()
+                .take(*count)
+                .for_each(|result| self.finish(&result));
+            if self.cursor.as_ref() != Some(cursor) {
+                self.backlog.note_cursor(cursor);
+                self.cursor = Some(cursor.clone());
+            }
+        }
+        batch
+            .rev()
+            .for_each(|result| self.backlog.ready.push_front(result));
+    }
+
+    fn restore_sink(&mut self, returned: Box<dyn Sink<T>>, failure: Option<io::Error>) {
+        let Taker::Sink {
+            sink,
+            open,
+            failures,
+            not_before,
+        } = &mut self.taker
+        else {
+            return;
+        };
+        *sink = Some(returned);
+        if let Some(cause) = &failure {
+            self.post
+                .span
+                .in_scope(|| tracing::warn!(%cause, "the sink failed"));
+            *failures = failures.saturating_add(1);
+            *not_before =
+                Some(self.post.core.clock.now() + self.options.retry.pause_after(*failures));
+        } else if *open {
+            *failures = 0;
+        }
+        *open = failure.is_none();
+    }
+}

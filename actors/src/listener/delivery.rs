@@ -1,0 +1,169 @@
+//! One attempt to hand a result to the user's code, and its answer.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use actix::Recipient;
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::oneshot;
+
+use crate::{Code, Data, Refusal};
+
+/// A result on its way to a listener or a route. It dereferences to the result.
+#[derive(Clone, Debug)]
+pub struct Delivery<T> {
+    pub(super) item: Arc<T>,
+    pub(super) attempt: u32,
+}
+
+impl<T> Delivery<T> {
+    /// 1, plus the number of earlier attempts that are known to have failed.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The result as an owned value. That is a copy, since the engine keeps it for a retry.
+    pub fn into_owned(self) -> T
+    where
+        T: Clone,
+    {
+        Arc::unwrap_or_clone(self.item)
+    }
+}
+
+impl<T> Deref for Delivery<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.item
+    }
+}
+
+impl<T: Data> actix::Message for Delivery<T> {
+    type Result = Result<(), Nack>;
+}
+
+/// A listener's "no".
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Nack {
+    cause: String,
+    retry: bool,
+}
+
+impl Nack {
+    /// The delivery failed, and should be tried again.
+    pub fn retry(cause: impl Display) -> Self {
+        Self {
+            cause: cause.to_string(),
+            retry: true,
+        }
+    }
+
+    /// The delivery can never work, and becomes a dead letter at once.
+    pub fn reject(cause: impl Display) -> Self {
+        Self {
+            cause: cause.to_string(),
+            retry: false,
+        }
+    }
+}
+
+/// What a route or a listener function may return: `()`, or any `Result` whose error can be
+/// displayed. An error is retried, unless it is a [`Nack::reject`].
+pub trait Handled {
+    /// What the sender can have from [`Receipt::route`](crate::Receipt::route).
+    type Value: Send + 'static;
+
+    /// Whether the delivery is acknowledged.
+    fn into_result(self) -> Result<Self::Value, Nack>;
+}
+
+impl Handled for () {
+    type Value = ();
+
+    fn into_result(self) -> Result<(), Nack> {
+        Ok(())
+    }
+}
+
+impl<V: Send + 'static, E: Display + 'static> Handled for Result<V, E> {
+    type Value = V;
+
+    fn into_result(self) -> Result<V, Nack> {
+        self.map_err(|error| {
+            (&error as &dyn Any)
+                .downcast_ref()
+                .cloned()
+                .unwrap_or_else(|| Nack::retry(&error))
+        })
+    }
+}
+
+/// Why a [`Receipt`](crate::Receipt) has no value from a route.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RouteError {
+    /// The item set no route off, or the engine stopped before it ran.
+    #[error("no route ran for this item")]
+    NotRun,
+    /// The route's first attempt failed.
+    #[error(transparent)]
+    Failed(Refusal),
+    /// The route returned another type than the one asked for.
+    #[error("the route returned a value of another type")]
+    OtherType,
+}
+
+pub(crate) type Returned = Box<dyn Any + Send>;
+pub(crate) type RouteReply = oneshot::Sender<Result<Returned, Refusal>>;
+pub(crate) type RouteAnswer = oneshot::Receiver<Result<Returned, Refusal>>;
+pub(crate) type Attempt = LocalBoxFuture<'static, Result<Returned, Failure>>;
+pub(crate) type Handler<T> = Box<dyn Fn(Delivery<T>) -> Attempt + Send>;
+
+pub(crate) enum Failure {
+    Retry(Refusal),
+    Reject(Refusal),
+    /// The listener's actor had stopped before the attempt.
+    Away,
+}
+
+impl From<Nack> for Failure {
+    fn from(Nack { cause, retry }: Nack) -> Self {
+        let refusal = Refusal::new(Code::DeliveryFailed, cause);
+        if retry {
+            Self::Retry(refusal)
+        } else {
+            Self::Reject(refusal)
+        }
+    }
+}
+
+pub(crate) fn handler_of<T, Handling>(
+    handle: impl Fn(Delivery<T>) -> Handling + Send + 'static,
+) -> Handler<T>
+where
+    Handling: Future<Output: Handled> + 'static,
+{
+    Box::new(move |delivery| {
+        let handling = handle(delivery);
+        Box::pin(async { Ok(Box::new(handling.await.into_result()?) as Returned) })
+    })
+}
+
+pub(super) fn handler_of_actor<T: Data>(actor: Recipient<Delivery<T>>) -> Handler<T> {
+    Box::new(move |delivery| {
+        let answer = actor.connected().then(|| actor.send(delivery));
+        Box::pin(async {
+            let answer = answer.ok_or(Failure::Away)?.await;
+            answer.unwrap_or_else(|_| {
+                Err(Nack::retry(
+                    "the listener's actor stopped without answering",
+                ))
+            })?;
+            Ok(Box::new(()) as Returned)
+        })
+    })
+}

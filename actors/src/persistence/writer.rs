@@ -1,0 +1,120 @@
+//! The one thread that writes to a store. Whatever waits shares the next commit.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use tokio::sync::oneshot;
+
+use super::{Lane, SharedStore};
+use crate::StoreError;
+use crate::store::Record;
+
+/// The journal is compacted once it has this many bytes, or this many commits.
+const JOURNAL_BYTES: usize = 16 << 20;
+const JOURNAL_COMMITS: usize = 10_000;
+/// How long a record that is not urgent waits for company.
+const PATIENCE: Duration = Duration::from_millis(2);
+
+type Reply = oneshot::Sender<Result<(), StoreError>>;
+
+pub(super) struct Request {
+    pub work: Work,
+    pub reply: Reply,
+}
+
+pub(super) enum Work {
+    Commit {
+        record: Record,
+        lane: Lane,
+        urgent: bool,
+    },
+    Compact,
+}
+
+#[derive(Default)]
+struct Round {
+    records: Vec<Record>,
+    committers: Vec<(Lane, Reply)>,
+    readers: Vec<Reply>,
+    urgent: bool,
+}
+
+impl Round {
+    fn add(&mut self, Request { work, reply }: Request) {
+        match work {
+            Work::Commit { lane, .. } if lane.is_broken() => {
+                let _ = reply.send(Err(StoreError::Access("an earlier commit failed".into())));
+            }
+            Work::Commit {
+                record,
+                lane,
+                urgent,
+            } => {
+                self.records.push(record);
+                self.committers.push((lane, reply));
+                self.urgent |= urgent;
+            }
+            Work::Compact => {
+                self.readers.push(reply);
+                self.urgent = true;
+            }
+        }
+    }
+}
+
+pub(super) fn run(store: &SharedStore, requests: &Receiver<Request>) {
+    let (mut bytes, mut commits) = (0, 0);
+    while let Ok(first) = requests.recv() {
+        let mut round = Round::default();
+        round.add(first);
+        let patience = Instant::now() + PATIENCE;
+        while !round.urgent
+            && let Ok(request) = requests.recv_deadline(patience)
+        {
+            round.add(request);
+        }
+        requests
+            .try_iter()
+            .take(requests.len())
+            .for_each(|request| round.add(request));
+
+        if !round.records.is_empty() {
+            bytes += commit(store, &round.records, round.committers);
+            commits += 1;
+        }
+        if !round.readers.is_empty() || bytes >= JOURNAL_BYTES || commits >= JOURNAL_COMMITS {
+            let _span = tracing::debug_span!("compaction", bytes, commits).entered();
+            let result = store.with(|store| store.compact());
+            report(
+                &result,
+                "compaction failed; the journal still holds everything",
+            );
+            (bytes, commits) = (0, 0);
+            for reply in round.readers {
+                let _ = reply.send(result.clone());
+            }
+        }
+    }
+}
+
+/// Returns how many bytes it wrote.
+fn commit(store: &SharedStore, records: &[Record], committers: Vec<(Lane, Reply)>) -> usize {
+    let bytes = records.iter().map(|record| record.as_bytes().len()).sum();
+    let _span = tracing::trace_span!("commit", records = records.len(), bytes).entered();
+    let result = store.with(|store| store.append(records));
+    report(&result, "commit failed");
+    for (lane, reply) in committers {
+        if result.is_err() {
+            lane.mark_broken();
+        }
+        let _ = reply.send(result.clone());
+    }
+    result.map_or(0, |()| bytes)
+}
+
+fn report(result: &Result<(), StoreError>, what: &str) {
+    match result {
+        Ok(()) | Err(StoreError::Closed) => {}
+        Err(cause) => tracing::error!(%cause, "{what}"),
+    }
+}

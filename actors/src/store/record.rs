@@ -1,0 +1,127 @@
+//! The journal's unit: a list of changes to entries, stored all or nothing.
+
+use super::StoreError;
+
+/// Names an entry. Entries sort by space, then by id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EntryKey {
+    /// The collection that it belongs to, such as one aggregator's open groups.
+    pub space: u32,
+    /// Its place in that collection.
+    pub id: u128,
+}
+
+impl EntryKey {
+    pub(super) const LENGTH: usize = 20;
+
+    pub(super) fn to_bytes(self) -> [u8; Self::LENGTH] {
+        let mut bytes = [0; Self::LENGTH];
+        bytes[..4].copy_from_slice(&self.space.to_be_bytes());
+        bytes[4..].copy_from_slice(&self.id.to_be_bytes());
+        bytes
+    }
+
+    /// The key at the start of `bytes`, and what follows it.
+    pub(super) fn split_from(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (space, rest) = bytes.split_first_chunk()?;
+        let (id, rest) = rest.split_first_chunk()?;
+        Some((
+            Self {
+                space: u32::from_be_bytes(*space),
+                id: u128::from_be_bytes(*id),
+            },
+            rest,
+        ))
+    }
+}
+
+/// One change to an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation<'a> {
+    /// Sets the entry to these bytes.
+    Put(&'a [u8]),
+    /// Adds these bytes to the end of the entry, which may be new.
+    Append(&'a [u8]),
+    /// Removes the entry, if there is one.
+    Delete,
+}
+
+const PUT: u8 = 1;
+const APPEND: u8 = 2;
+const DELETE: u8 = 3;
+
+/// Changes to entries, in order. Two records joined end to end are a record.
+#[derive(Clone, Debug, Default)]
+pub struct Record(Vec<u8>);
+
+impl Record {
+    /// The record that [`as_bytes`](Self::as_bytes) gave these bytes for.
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
+    /// Its stored form.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Its changes, in order.
+    pub fn operations(
+        &self,
+    ) -> impl Iterator<Item = Result<(EntryKey, Operation<'_>), StoreError>> {
+        let mut bytes = self.as_bytes();
+        std::iter::from_fn(move || {
+            let (&kind, rest) = std::mem::take(&mut bytes).split_first()?;
+            let change = EntryKey::split_from(rest).and_then(|(key, rest)| {
+                let (length, rest) = rest.split_first_chunk()?;
+                let (value, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+                let operation = match kind {
+                    PUT => Operation::Put(value),
+                    APPEND => Operation::Append(value),
+                    DELETE => Operation::Delete,
+                    _ => return None,
+                };
+                bytes = rest;
+                Some((key, operation))
+            });
+            Some(change.ok_or_else(|| StoreError::Damaged("a journal record is unreadable".into())))
+        })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn put(&mut self, key: EntryKey, value: &[u8]) {
+        self.push(PUT, key, value);
+    }
+
+    pub(crate) fn append(&mut self, key: EntryKey, value: &[u8]) {
+        self.push(APPEND, key, value);
+    }
+
+    pub(crate) fn delete(&mut self, key: EntryKey) {
+        self.push(DELETE, key, &[]);
+    }
+
+    /// Adds the changes of a later record.
+    pub(crate) fn extend(&mut self, later: Self) {
+        if self.is_empty() {
+            *self = later;
+        } else {
+            self.0.extend_from_slice(&later.0);
+        }
+    }
+
+    fn push(&mut self, kind: u8, key: EntryKey, value: &[u8]) {
+        let (value, rest) = value.split_at(value.len().min(u32::MAX as usize));
+        self.0.push(kind);
+        self.0.extend_from_slice(&key.to_bytes());
+        self.0
+            .extend_from_slice(&(value.len() as u32).to_le_bytes());
+        self.0.extend_from_slice(value);
+        if !rest.is_empty() {
+            self.push(APPEND, key, rest);
+        }
+    }
+}
