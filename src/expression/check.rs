@@ -1,5 +1,7 @@
 //! Finds the mistakes that the interpreter would notice only on a message, or never.
 
+use std::collections::HashSet;
+
 use super::scope::Name;
 use super::tokens::{Token, end_with, walk};
 use super::{CheckError, functions, jinja};
@@ -16,14 +18,14 @@ pub(crate) fn did_you_mean<'a>(
     (distance <= (wrong.len() / 3).max(1)).then(|| format!("did you mean `{nearest}`?"))
 }
 
-/// Checks the grammar, and that every variable is one of `known` or a function.
-pub(super) fn names(source: &str, known: &[Name]) -> Result<(), CheckError> {
+/// Checks the grammar, and that every variable is one of `known` or a function. Returns them.
+pub(super) fn names(source: &str, known: &[Name]) -> Result<HashSet<String>, CheckError> {
     let variables: Vec<_> = known.iter().map(|name| name.as_str()).collect();
     let allowed = || variables.iter().copied().chain(functions::names());
     let used = jinja::compile(source)?.undeclared_variables(false);
     let unknown = used.iter().filter(|name| allowed().all(|ok| ok != *name));
     let Some(name) = unknown.min() else {
-        return Ok(());
+        return Ok(used);
     };
     let is_called = source.contains(&format!("{name}("));
     let (what, help) = if is_called {
@@ -83,18 +85,32 @@ fn exists(what: &str, name: &str) -> Result<(), CheckError> {
     })
 }
 
-/// Checks that each `fields.x` is one of `known`.
-pub(super) fn fields(tokens: &[Token<'_>], known: &[&str]) -> Result<(), CheckError> {
+/// Checks that each `fields.x` is one of `known`, and returns those that are surely not read.
+pub(super) fn unread_fields(
+    tokens: &[Token<'_>],
+    known: &[&str],
+) -> Result<Vec<String>, CheckError> {
+    let mut unread: Vec<_> = known.iter().map(|&name| name.to_owned()).collect();
     walk(tokens, &mut |before, from| {
-        let name = from[0].text;
-        let is_field =
-            end_with(before, &["fields", "."]) && !end_with(before, &[".", "fields", "."]);
-        if !is_field || known.contains(&name) {
+        if from[0].text != Name::Fields.as_str() || end_with(before, &["."]) {
             return Ok(());
         }
-        Err(CheckError {
-            cause: format!("unknown field `{name}`: `merge.fields` has no such fold"),
-            help: did_you_mean(name, known.iter().copied()),
-        })
-    })
+        let name = match from {
+            [_, dot, name, ..] if dot.text == "." => Some(name.text.to_owned()),
+            [_, bracket, ..] if bracket.text == "[" => jinja::string_literal(&bracket.inner),
+            _ => None,
+        };
+        match name {
+            Some(name) if known.contains(&&*name) => unread.retain(|other| *other != name),
+            Some(name) => {
+                return Err(CheckError {
+                    cause: format!("unknown field `{name}`: `merge.fields` has no such fold"),
+                    help: did_you_mean(&name, known.iter().copied()),
+                });
+            }
+            None => unread.clear(),
+        }
+        Ok(())
+    })?;
+    Ok(unread)
 }

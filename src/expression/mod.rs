@@ -22,7 +22,8 @@ use gatherer_actors::Time;
 
 use crate::message::{Json, Kind, parse_time};
 use crate::xml::Namespaces;
-pub use key::key_of;
+pub(crate) use check::did_you_mean;
+pub use key::{id_of, key_of, key_of_text};
 use plan::Plan;
 use scope::Name;
 pub use scope::Scope;
@@ -40,6 +41,9 @@ pub use scope::Scope;
 pub struct Expression {
     source: Arc<str>,
     plan: Arc<Plan>,
+    reads_now: bool,
+    /// The folds that it is known not to read.
+    unread_fields: Arc<[String]>,
 }
 
 /// Why some text is not an [`Expression`].
@@ -78,8 +82,16 @@ impl Expression {
     /// Checks an expression over `count` and these `fields`, for [`Scope::of_folds`].
     pub fn parse_over_folds(source: &str, fields: &[&str]) -> Result<Self, CheckError> {
         let expression = Self::parse_over(source, Name::OF_FOLDS, &Namespaces::default())?;
-        check::fields(&tokens::parse(source)?, fields)?;
-        Ok(expression)
+        let unread_fields = check::unread_fields(&tokens::parse(source)?, fields)?.into();
+        Ok(Self {
+            unread_fields,
+            ..expression
+        })
+    }
+
+    /// Whether [`Scope::of_folds`] has to be given this field.
+    pub(crate) fn reads_field(&self, name: &str) -> bool {
+        self.unread_fields.iter().all(|unread| unread != name)
     }
 
     fn parse_over(
@@ -88,11 +100,13 @@ impl Expression {
         namespaces: &Namespaces,
     ) -> Result<Self, CheckError> {
         let tokens = tokens::parse(source)?;
-        check::names(source, names)?;
+        let used = check::names(source, names)?;
         check::calls(&tokens)?;
         Ok(Self {
             source: source.into(),
             plan: Arc::new(Plan::new(&tokens, names, namespaces)?),
+            reads_now: used.contains(Name::Now.as_str()),
+            unread_fields: Arc::default(),
         })
     }
 
@@ -101,12 +115,19 @@ impl Expression {
         Self {
             source: value.as_str().into(),
             plan: Arc::new(Plan::Constant(value)),
+            reads_now: false,
+            unread_fields: Arc::default(),
         }
     }
 
     /// The value, if it does not depend on the message.
     pub fn as_constant(&self) -> Option<&Json> {
         self.plan.as_constant()
+    }
+
+    /// Whether its value depends on the time in the [`Scope`].
+    pub fn reads_now(&self) -> bool {
+        self.reads_now
     }
 
     /// The value. None is `null`.
@@ -133,13 +154,9 @@ impl Expression {
         Ok(key_of(&self.value(scope)?))
     }
 
-    /// The value as an id, unless it is missing as a key: a string's text, else compact JSON.
+    /// The value as an id, unless it is missing: see [`id_of`].
     pub fn id(&self, scope: Scope<'_>) -> Result<Option<Arc<str>>, EvalError> {
-        let value = self.value(scope)?;
-        Ok(key_of(&value).map(|key| match value.text() {
-            Some(text) => text.into(),
-            None => key.into(),
-        }))
+        Ok(id_of(&self.value(scope)?))
     }
 
     /// The value as a time, unless it is none.
@@ -154,6 +171,13 @@ impl Expression {
             expression: Arc::clone(&self.source),
             cause: cause.to_string(),
         }
+    }
+}
+
+/// Always none.
+impl Default for Expression {
+    fn default() -> Self {
+        Self::constant(Json::NULL)
     }
 }
 

@@ -1,1 +1,119 @@
-//! Flow files.
+//! Flows: steps, routes and outputs, described in a TOML file and run as one [`Chain`].
+//!
+//! ```
+//! use gatherer::flow::{Flow, Origin};
+//! use gatherer::{Engine, Listener};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let text = "[[step]]\nname = 'pairs'\ntype = 'batch'\nsize = 2";
+//! let flow = Flow::parse(text, "pairs.toml")?;
+//!
+//! let (records, mut received) = tokio::sync::mpsc::unbounded_channel();
+//! let (chain, tally) = flow.chain("pairs");
+//! let engine = Engine::in_memory();
+//! let running = chain
+//!     .listener(Listener::from_fn("all", move |out| std::future::ready(records.send(out))))
+//!     .start(&engine)
+//!     .await?;
+//!
+//! let origin = Origin { file: "example", line: None };
+//! let lines = ["1.50", "2"].into_iter().filter_map(|line| flow.input().read(line, origin));
+//! running.send_all(lines).await.into_result()?;
+//!
+//! assert_eq!(received.recv().await.unwrap().record.message.body.as_str(), "[1.50,2]");
+//! assert_eq!(tally.left_by("done"), 1);
+//! # Ok(()) }
+//! ```
+
+mod chain;
+mod input;
+mod output;
+mod read;
+mod report;
+mod routes;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::{fmt, io};
+
+use gatherer_actors::Chain;
+
+pub use input::{Format, Input, Intake, Origin};
+pub use output::{Addressed, Output};
+pub use report::{Finding, FlowError, Report};
+use routes::Node;
+pub use tally::{Count, Tally};
+
+/// A flow file that has passed every check.
+pub struct Flow {
+    input: Input,
+    outputs: Vec<Output>,
+    /// Upstream steps first.
+    nodes: Vec<Node>,
+    warnings: Report,
+}
+
+impl Flow {
+    /// Reads and checks a file in UTF-8, or in UTF-16 with a byte-order mark.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FlowError> {
+        let path = path.as_ref();
+        let unreadable = |cause| FlowError::Unreadable {
+            path: path.to_owned(),
+            cause,
+        };
+        let bytes = std::fs::read(path).map_err(unreadable)?;
+        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            let cause = format!("it is not {} text", encoding.name());
+            return Err(unreadable(io::Error::new(
+                io::ErrorKind::InvalidData,
+                cause,
+            )));
+        }
+        Self::parse(&text, path)
+    }
+
+    /// Checks the text of a flow file. Errors name `path`, and outputs are relative to it.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, FlowError> {
+        read::flow(text, path.as_ref())
+    }
+
+    /// What is allowed, but probably not meant.
+    pub fn warnings(&self) -> &Report {
+        &self.warnings
+    }
+
+    /// How text becomes messages.
+    pub fn input(&self) -> &Input {
+        &self.input
+    }
+
+    /// The default output, then the named ones.
+    pub fn outputs(&self) -> &[Output] {
+        &self.outputs
+    }
+
+    /// The names of all the outlets that its steps have.
+    pub fn outlets(&self) -> BTreeSet<&str> {
+        let routes = self.nodes.iter().flat_map(|node| &node.routes);
+        routes.map(|(outlet, _)| &*outlet.name).collect()
+    }
+
+    /// The flow as a chain that has yet to get its listeners, and the tally that it will keep.
+    ///
+    /// `name` identifies its state in the store. To take the clock from the messages, add
+    /// `.replay(Intake::time)`.
+    pub fn chain(&self, name: &str) -> (Chain<Intake, Addressed>, Tally) {
+        chain::build(name, &self.nodes)
+    }
+}
+
+impl fmt::Debug for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps: Vec<_> = self.nodes.iter().map(|node| &node.name).collect();
+        (f.debug_struct("Flow").field("steps", &steps)).finish_non_exhaustive()
+    }
+}

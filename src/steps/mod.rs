@@ -1,1 +1,47 @@
-//! The steps of a flow.
+//! The types of step that a flow can use.
+//!
+//! A new type is a module with a [`Step`] and a function that reads its table, and a line in
+//! [`TYPES`]. Names, routes, unknown keys and the tally are the flow's business.
+
+mod arrival;
+mod collect;
+mod filter;
+mod merge;
+mod number;
+pub(crate) mod options;
+mod outlet;
+mod set;
+
+use gatherer_actors::Chain;
+
+pub(crate) use arrival::Arrival;
+use options::Table;
+pub(crate) use outlet::{Leaving, Outlet};
+
+/// Asks the table for each of its options. After an error it carries on, with any stand-in value.
+type Reader = fn(&mut Table<'_>) -> Box<dyn Step>;
+
+pub(crate) const TYPES: &[(&str, Reader)] = &[
+    ("batch", collect::read_batch),
+    ("group", collect::read_group),
+    ("set", set::read),
+    ("filter", filter::read),
+];
+
+/// A step whose options have been read.
+pub(crate) trait Step: Send + Sync {
+    /// Every outlet that a message can leave by.
+    fn outlets(&self) -> Vec<Outlet>;
+
+    /// Adds what the step does to `chain`, which carries only the messages addressed to it.
+    fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving>;
+}
+
+/// What a step is told of its place in the flow.
+pub(crate) struct Placement<'a> {
+    pub name: &'a str,
+    /// False if its state is to stay in memory.
+    pub durable: bool,
+    /// The outlets that lead somewhere.
+    pub routed: Vec<&'a Outlet>,
+}

@@ -1,0 +1,188 @@
+//! Turns lines and documents into messages.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use gatherer_actors::{Code, Time};
+
+use crate::expression::{EvalError, Expression, Scope};
+use crate::message::{EnvelopeError, Json, JsonError, Message, parse_time};
+use crate::steps::options::{Setting, Table};
+
+/// The `[input]` table of a flow.
+#[derive(Clone, Debug, Default)]
+pub struct Input {
+    format: Format,
+    time: Option<Expression>,
+    id: Option<Expression>,
+    correlation_id: Option<Expression>,
+}
+
+/// How input is cut into messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// Each line is a JSON body.
+    #[default]
+    Json,
+    /// Each line is a string body, a blank one too.
+    Text,
+    /// Each line is a whole message.
+    Envelope,
+    /// Each file is one body: JSON if it is that, else text.
+    Document,
+}
+
+/// Where some input came from, for the message of a failure.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin<'a> {
+    /// The file's name, or what stands for it.
+    pub file: &'a str,
+    /// Counted from 1. A whole document has none.
+    pub line: Option<u64>,
+}
+
+impl fmt::Display for Origin<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.file)?;
+        self.line.map_or(Ok(()), |line| write!(f, ", line {line}"))
+    }
+}
+
+/// What a flow's chain takes.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Intake {
+    /// A message for the first step.
+    Message(Message),
+    /// Input that was turned away. It leaves by the `failure` outlet of the step `input`.
+    Failure(Message),
+}
+
+impl Intake {
+    /// The `BAD_INPUT` failure for input that cannot be read. `text` becomes its body.
+    pub fn unreadable(text: &str, origin: Origin<'_>, cause: impl fmt::Display) -> Self {
+        Self::failure(
+            Message::new(Json::string(text)),
+            Code::BadInput,
+            origin,
+            cause,
+        )
+    }
+
+    fn failure(message: Message, code: Code, origin: Origin<'_>, cause: impl fmt::Display) -> Self {
+        Self::Failure(message.failed(code.as_str(), format_args!("{origin}: {cause}")))
+    }
+
+    /// The time that a replay moves its clock to.
+    pub fn time(&self) -> Option<Time> {
+        let (Self::Message(message) | Self::Failure(message)) = self;
+        message.at
+    }
+}
+
+impl From<Message> for Intake {
+    fn from(message: Message) -> Self {
+        Self::Message(message)
+    }
+}
+
+impl Input {
+    pub(super) fn from_table(mut table: Table<'_>) -> Self {
+        let formats = [
+            ("json", Format::Json),
+            ("text", Format::Text),
+            ("envelope", Format::Envelope),
+            ("document", Format::Document),
+        ];
+        let format = table.read("format", |format| format.choice(&formats));
+        let input = Self {
+            format: format.unwrap_or_default(),
+            time: table.read("time", Setting::expression),
+            id: table.read("id", Setting::expression),
+            correlation_id: table.read("correlation_id", Setting::expression),
+        };
+        table.finish("[input]");
+        input
+    }
+
+    /// Whether to give [`Self::read`] each line or each file.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Reads one line, without its line ending, or one document. Blank input gives `None`,
+    /// except as [`Format::Text`].
+    pub fn read(&self, text: &str, origin: Origin<'_>) -> Option<Intake> {
+        if self.format != Format::Text && text.trim_start().is_empty() {
+            return None;
+        }
+        Some(match self.decode(text) {
+            Ok((message, correlated)) => self.complete(message, correlated, text, origin),
+            Err(EnvelopeError::Json(cause @ JsonError::Syntax { .. })) if is_fragment(text) => {
+                let hint =
+                    "if one value spans several lines, set `format = \"document\"` in [input]";
+                Intake::unreadable(text, origin, format_args!("{cause}; {hint}"))
+            }
+            Err(cause) => Intake::unreadable(text, origin, cause),
+        })
+    }
+
+    /// The message, and whether it has a correlation id of its own.
+    fn decode(&self, text: &str) -> Result<(Message, bool), EnvelopeError> {
+        let body = match self.format {
+            Format::Envelope => return Message::read_envelope(text),
+            Format::Json => Json::parse(text)?,
+            Format::Text => Json::string(text),
+            Format::Document => match Json::parse(text) {
+                Err(JsonError::Syntax { .. }) => Json::string(text),
+                parsed => parsed?,
+            },
+        };
+        Ok((Message::new(body), false))
+    }
+
+    fn complete(
+        &self,
+        message: Message,
+        correlated: bool,
+        text: &str,
+        origin: Origin<'_>,
+    ) -> Intake {
+        let mut message = message;
+        let time = match self.apply(&mut message, correlated) {
+            Ok(time) => time,
+            Err(cause) => return Intake::failure(message, Code::Expression, origin, cause),
+        };
+        match time.map(|time| parse_time(&time.to_text())).transpose() {
+            Ok(time) => message.at = time.or(message.at),
+            Err(cause) => return Intake::unreadable(text, origin, cause),
+        }
+        Intake::Message(message)
+    }
+
+    /// Sets the ids, and returns the value of `time`. An error leaves the message as it was.
+    fn apply(&self, message: &mut Message, correlated: bool) -> Result<Option<Json>, EvalError> {
+        if self.time.is_none() && self.id.is_none() && self.correlation_id.is_none() {
+            return Ok(None);
+        }
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let scope = Scope::of(message, Time::EPOCH + since_epoch);
+        let time = (self.time.as_ref()).map_or(Ok(None), |time| time.optional(scope))?;
+        let id_by = |of: &Option<Expression>| of.as_ref().map_or(Ok(None), |of| of.id(scope));
+        let (id, correlation_id) = (id_by(&self.id)?, id_by(&self.correlation_id)?);
+        if let Some(id) = correlation_id.or_else(|| id.clone().filter(|_| !correlated)) {
+            message.correlation_id = id;
+        }
+        if let Some(id) = id {
+            message.id = id;
+        }
+        Ok(time)
+    }
+}
+
+/// Whether a line that is not JSON looks like a piece of a pretty-printed value.
+fn is_fragment(line: &str) -> bool {
+    let line = line.trim();
+    line.ends_with(['{', '[', ','])
+        || line.starts_with(['}', ']'])
+        || (line.starts_with('"') && line.contains("\":"))
+}

@@ -1,0 +1,117 @@
+//! Reads the text of a flow file into its parts.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use toml::de::DeTable;
+
+use super::report::{Report, line_at};
+use super::routes::{self, Declared};
+use super::{Flow, FlowError, Input, Output};
+use crate::steps;
+use crate::steps::options::{Problem, Reading, Setting, Table};
+
+pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
+    let (document, syntax_errors) = DeTable::parse_recoverable(text);
+    let reading = Reading::default();
+    let mut root = Table::new(document.get_ref(), 0..0, &reading);
+
+    let namespaces = root
+        .read("namespaces", Setting::entries)
+        .into_iter()
+        .flatten();
+    let namespaces = namespaces.map(|entry| (entry.name(), entry.text().unwrap_or_default()));
+    reading.namespaces.replace(namespaces.collect());
+
+    let input = root.read("input", Setting::table).map(Input::from_table);
+    let output_tables = root.read("output", Setting::entries).unwrap_or_default();
+    let outputs = Output::read_all(&output_tables, path);
+    let declared = read_steps(&mut root, &reading);
+    root.finish("a flow");
+    check_names(&declared, &output_tables);
+    let nodes = routes::connect(declared, &output_tables);
+
+    let mut problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
+    let is_invalid = problems.iter().any(|problem| problem.is_error);
+    // Beside an error, a warning is most often just its consequence.
+    problems.retain(|problem| problem.is_error == is_invalid);
+    let report = Report::new(path.display().to_string(), text, problems);
+    if is_invalid {
+        return Err(FlowError::Invalid(report));
+    }
+    Ok(Flow {
+        input: input.unwrap_or_default(),
+        outputs,
+        nodes,
+        warnings: report,
+    })
+}
+
+fn read_steps<'a>(root: &mut Table<'a>, reading: &Reading) -> Vec<Declared<'a>> {
+    let tables = root.get("step").map_or(Some(Vec::new()), |steps| {
+        (steps.as_list()).or_else(|| steps.must_be("a list of tables, each headed [[step]]"))
+    });
+    if tables.as_ref().is_some_and(Vec::is_empty) {
+        root.error("a flow needs at least one [[step]]", None);
+    }
+    let tables = tables.into_iter().flatten().filter_map(Setting::table);
+    tables.map(|table| read_step(table, reading)).collect()
+}
+
+fn read_step<'a>(mut table: Table<'a>, reading: &Reading) -> Declared<'a> {
+    reading.reads_now.set(false);
+    let name = table.require("name", |name| Some((name.text()?, name)));
+    let kind = table.require("type", |kind| {
+        Some((kind.choice(steps::TYPES)?, kind.text()?))
+    });
+    let route = table.read("route", Setting::entries).unwrap_or_default();
+    let durable = table.read("durable", Setting::boolean).unwrap_or(true);
+    // Without a type there is no telling which other keys are right.
+    let step = kind.map(|(read, kind)| {
+        let step = read(&mut table);
+        table.finish(&format!("a `{kind}` step"));
+        step
+    });
+    Declared {
+        name,
+        route,
+        durable,
+        reads_now: reading.reads_now.get(),
+        step,
+    }
+}
+
+/// Routes name steps and outputs alike, so the two share one set of names.
+fn check_names(steps: &[Declared<'_>], outputs: &[Setting<'_>]) {
+    let mut taken = HashSet::new();
+    let steps = steps.iter().filter_map(|step| step.name);
+    let outputs = outputs.iter().map(|output| (output.name(), *output));
+    for (name, setting) in steps.chain(outputs) {
+        let cause = if routes::RESERVED.contains(&name) || name.starts_with('(') {
+            format!("the name `{name}` is reserved")
+        } else if name.trim().is_empty() || name.contains(char::is_control) {
+            "a name must be visible text".to_owned()
+        } else if !taken.insert(name) {
+            format!("a step already has the name `{name}`")
+        } else {
+            continue;
+        };
+        setting.error::<()>(cause, None);
+    }
+}
+
+/// A line that is not TOML gets its first syntax error and no other: the rest follow from it.
+fn with_syntax_errors(
+    text: &str,
+    errors: &[toml::de::Error],
+    others: Vec<Problem>,
+) -> Vec<Problem> {
+    let line_of = |problem: &Problem| line_at(text, problem.span.start);
+    let mut broken = HashSet::new();
+    let mut problems: Vec<_> = (errors.iter())
+        .map(|error| Problem::error(error.span().unwrap_or_default(), error.message()))
+        .filter(|problem| broken.insert(line_of(problem)))
+        .collect();
+    problems.extend((others.into_iter()).filter(|other| !broken.contains(&line_of(other))));
+    problems
+}

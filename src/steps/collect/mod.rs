@@ -1,0 +1,165 @@
+//! The `batch` and `group` steps: the engine's aggregators, with expressions for closures.
+
+mod options;
+mod release;
+mod select;
+
+use std::sync::Arc;
+
+use gatherer_actors::{Aggregator, Chain, Code, Outcome, Refusal, Standard};
+
+pub(super) use self::options::Options;
+use self::options::Settings;
+use self::release::Folding;
+use super::merge::{self, Merge};
+use super::options::Table;
+use super::{Arrival, Leaving, Outlet, Placement, Step};
+use crate::expression::{Expression, Scope};
+
+/// The engine totals whole numbers, so `max_sum` counts in units of this many decimals.
+const SUM_DECIMALS: u32 = 18;
+
+const PARTIAL: Outlet = Outlet::on("partial");
+const LATE: Outlet = Outlet::on("late");
+const INCREMENTAL: Outlet = Outlet::off("incremental");
+const THROUGH: Outlet = Outlet::off("through");
+
+pub(super) fn read_batch(table: &mut Table<'_>) -> Box<dyn Step> {
+    merge::step(table.get("merge"), Options::of_batch(table))
+}
+
+pub(super) fn read_group(table: &mut Table<'_>) -> Box<dyn Step> {
+    merge::step(table.get("merge"), Options::of_group(table))
+}
+
+struct Collect<M> {
+    settings: Settings,
+    merge: M,
+}
+
+type Builder<M> = Aggregator<Standard<Arrival, String, Folding<M>>>;
+
+impl<M: Merge> Step for Arc<Collect<M>> {
+    fn outlets(&self) -> Vec<Outlet> {
+        vec![
+            Outlet::DONE,
+            PARTIAL,
+            LATE,
+            Outlet::DUPLICATE,
+            Outlet::FAILURE,
+            INCREMENTAL,
+            THROUGH,
+        ]
+    }
+
+    fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving> {
+        let routed = |outlet| placement.routed.contains(&&outlet).then_some(());
+        let aggregator = (self.aggregator(placement.name))
+            .with((!placement.durable).then_some(()), |a, ()| a.in_memory())
+            .with(routed(INCREMENTAL), |a, ()| a.incremental())
+            .with(routed(THROUGH), |a, ()| a.pass_through());
+        let is_group = self.settings.is_group;
+        chain
+            .outcomes(aggregator)
+            .map(move |outcome| match outcome {
+                Outcome::Accepted(arrival) => Leaving(THROUGH, arrival.message.clone()),
+                Outcome::Incremental(so_far) => {
+                    Leaving(INCREMENTAL, release::message(so_far, is_group))
+                }
+                Outcome::Released(release) => {
+                    let outlet = if release.partial {
+                        PARTIAL
+                    } else {
+                        Outlet::DONE
+                    };
+                    Leaving(outlet, release::message(release, is_group))
+                }
+                Outcome::Refused(refused) => {
+                    let outlet = match refused.code() {
+                        Code::GroupCompleted | Code::GroupTimedOut => LATE,
+                        Code::DuplicateMessage => Outlet::DUPLICATE,
+                        _ => Outlet::FAILURE,
+                    };
+                    Leaving::refused(outlet, refused.item.message.clone(), &refused.refusal)
+                }
+            })
+    }
+}
+
+impl<M: Merge> Collect<M> {
+    fn aggregator(self: &Arc<Self>, name: &str) -> Builder<M> {
+        let settings = &self.settings;
+        let key = self.selector(select::key);
+        let aggregator = if settings.is_group {
+            Aggregator::try_groups(name, key)
+        } else {
+            Aggregator::try_batches(name, key)
+        };
+        let has_size = settings.is_group || settings.size.is_some();
+        (aggregator.fold(Folding(Arc::clone(self))))
+            .sequence(|arrival| arrival.message.sequence.as_ref()?.index)
+            .with(has_size.then(|| self.selector(select::size)), Builder::size)
+            .with(by(&settings.order_by, select::rank), Builder::order_by)
+            .with(
+                by(&settings.distinct_by, select::distinct),
+                Builder::distinct_by,
+            )
+            .with(by(&settings.expect, select::expected), Builder::expect)
+            .with(
+                by(&settings.starts_when, select::holds),
+                Builder::starts_when,
+            )
+            .with(by(&settings.ends_when, select::holds), Builder::ends_when)
+            .with(settings.timeout, Builder::timeout)
+            .with(settings.period, Builder::period)
+            .with(settings.idle, Builder::idle)
+            .with(settings.quorum, Builder::quorum)
+            .with(settings.min_at_timeout, Builder::min_at_timeout)
+            .with(settings.eviction, Builder::eviction)
+            .with(settings.schedule.clone(), |a, cron| {
+                a.schedule(move |time| cron.next_after(time))
+            })
+            .with(settings.max_bytes, |a, limit| {
+                a.max_bytes(limit, self.selector(select::bytes))
+            })
+            .with(settings.max_sum.clone(), |a, (of, limit)| {
+                a.max_sum(limit, move |arrival| select::amount(&of, arrival.scope()))
+            })
+            .with(settings.complete_when.clone(), |a, condition| {
+                let this = Arc::clone(self);
+                a.complete_when(move |count, (_, state)| {
+                    let fields = this.merge.fields(state, &condition);
+                    select::holds(&condition, Scope::of_folds(count, &fields))
+                })
+            })
+    }
+
+    fn selector<T>(
+        self: &Arc<Self>,
+        select: fn(&Settings, &Arrival) -> T,
+    ) -> impl Fn(&Arrival) -> T + use<M, T> {
+        let this = Arc::clone(self);
+        move |arrival| select(&this.settings, arrival)
+    }
+}
+
+/// The closure for an option that is an expression, if it is set.
+fn by<T>(
+    option: &Option<Expression>,
+    select: fn(&Expression, Scope<'_>) -> Result<T, Refusal>,
+) -> Option<impl Fn(&Arrival) -> Result<T, Refusal> + use<T>> {
+    let expression = option.clone()?;
+    Some(move |arrival: &Arrival| select(&expression, arrival.scope()))
+}
+
+trait With: Sized {
+    /// Applies an option to a builder, if it is set.
+    fn with<T>(self, option: Option<T>, apply: impl FnOnce(Self, T) -> Self) -> Self {
+        match option {
+            Some(value) => apply(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<M: Merge> With for Builder<M> {}

@@ -1,0 +1,87 @@
+//! What each option takes from a message, in the engine's terms.
+
+use gatherer_actors::{Code, Rank, Refusal};
+
+use super::{SUM_DECIMALS, Settings};
+use crate::expression::{Expression, Scope, key_of, key_of_text};
+use crate::message::{Json, Kind};
+use crate::steps::Arrival;
+use crate::steps::merge::Item;
+use crate::steps::number::Number;
+
+pub(super) fn key(settings: &Settings, arrival: &Arrival) -> Result<String, Refusal> {
+    match &settings.group_by {
+        Some(by) => by.key(arrival.scope())?.ok_or_else(|| {
+            Refusal::new(Code::NoGroupId, format!("`{by}` gives this message no key"))
+        }),
+        None if settings.is_group => Ok(key_of_text(&arrival.message.correlation_id)),
+        None => Ok(String::new()),
+    }
+}
+
+pub(super) fn size(settings: &Settings, arrival: &Arrival) -> Result<Option<u64>, Refusal> {
+    let Some(of) = &settings.size else {
+        return Ok(arrival
+            .message
+            .sequence
+            .as_ref()
+            .and_then(|sequence| sequence.size));
+    };
+    let count = |size: Json| {
+        size.to_count()
+            .ok_or_else(|| impossible(of, &size, "a positive whole number"))
+    };
+    of.optional(arrival.scope())?.map(count).transpose()
+}
+
+pub(super) fn bytes(settings: &Settings, arrival: &Arrival) -> Result<usize, Refusal> {
+    let content = settings.content.as_ref();
+    Ok(Item { arrival, content }.content()?.to_text().len())
+}
+
+pub(super) fn amount(of: &Expression, scope: Scope<'_>) -> Result<Option<i128>, Refusal> {
+    let units = |amount| Ok(Number::of(of, &amount)?.in_units(SUM_DECIMALS));
+    of.optional(scope)?.map(units).transpose()
+}
+
+pub(super) fn holds(condition: &Expression, scope: Scope<'_>) -> Result<bool, Refusal> {
+    Ok(condition.holds(scope)?)
+}
+
+pub(super) fn distinct(by: &Expression, scope: Scope<'_>) -> Result<Option<String>, Refusal> {
+    Ok(by.key(scope)?)
+}
+
+pub(super) fn expected(of: &Expression, scope: Scope<'_>) -> Result<Option<Vec<String>>, Refusal> {
+    let keys = |list: Json| {
+        let keys: Option<Vec<_>> = list.elements().map(|value| key_of(&value)).collect();
+        (keys.filter(|_| list.kind() == Kind::Array))
+            .ok_or_else(|| impossible(of, &list, "a list of values"))
+    };
+    of.optional(scope)?.map(keys).transpose()
+}
+
+pub(super) fn rank(by: &Expression, scope: Scope<'_>) -> Result<Option<Rank>, Refusal> {
+    let value = by.value(scope)?;
+    if value.kind() == Kind::Object {
+        return Err(by.error("objects have no order").into());
+    }
+    Ok(rank_of(&value))
+}
+
+/// Text that spells a number ranks as that number, as it does in a key or a sum.
+fn rank_of(value: &Json) -> Option<Rank> {
+    if value.kind() == Kind::Array {
+        let members: Option<Vec<_>> = value.elements().map(|member| rank_of(&member)).collect();
+        return members.map(Rank::from);
+    }
+    let text = (!value.is_null()).then(|| value.to_text())?;
+    let whole = text.parse::<i128>().ok().map(Rank::from);
+    let fraction = || text.parse().ok().filter(|number: &f64| number.is_finite());
+    (whole.or_else(|| fraction().map(Rank::from))).or_else(|| Some(text.into_owned().into()))
+}
+
+fn impossible(of: &Expression, value: &Json, wanted: &str) -> Refusal {
+    let cause = format!("`{of}` is {:.60}, which is not {wanted}", value.as_str());
+    Refusal::new(Code::AggregatorConfig, cause)
+}

@@ -1,0 +1,34 @@
+//! The `filter` step: passes what meets a condition.
+
+use gatherer_actors::Chain;
+
+use super::options::{Setting, Table};
+use super::{Arrival, Leaving, Outlet, Placement, Step};
+use crate::expression::Expression;
+
+const REJECTED: Outlet = Outlet::off("rejected");
+
+pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
+    let when = table.require("when", Setting::condition);
+    Box::new(Filter(when.unwrap_or_default()))
+}
+
+struct Filter(Expression);
+
+impl Step for Filter {
+    fn outlets(&self) -> Vec<Outlet> {
+        vec![Outlet::DONE, REJECTED, Outlet::FAILURE]
+    }
+
+    fn attach(&self, chain: Chain<Arrival>, _: &Placement<'_>) -> Chain<Arrival, Leaving> {
+        let when = self.0.clone();
+        chain.map(move |arrival| {
+            let message = arrival.message.clone();
+            match when.holds(arrival.scope()) {
+                Ok(true) => Leaving(Outlet::DONE, message),
+                Ok(false) => Leaving(REJECTED, message),
+                Err(error) => Leaving::failed(message, error),
+            }
+        })
+    }
+}

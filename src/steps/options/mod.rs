@@ -1,0 +1,70 @@
+//! Reads the tables of a flow file, noting every problem instead of stopping at the first.
+//!
+//! A reader that returns `None` for a value that is present has noted why. The caller carries on
+//! with a default, which never runs: a flow with an error is refused.
+
+mod setting;
+mod table;
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+
+pub(crate) use setting::Setting;
+pub(crate) use table::Table;
+
+use crate::xml::Namespaces;
+
+/// Something wrong with a flow file, or doubtful.
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    pub is_error: bool,
+    pub message: String,
+    pub help: Option<String>,
+    /// In bytes of the file's text.
+    pub span: Range<usize>,
+}
+
+impl Problem {
+    pub fn error(span: Range<usize>, message: impl ToString) -> Self {
+        Self {
+            is_error: true,
+            message: message.to_string(),
+            help: None,
+            span,
+        }
+    }
+
+    pub fn warning(span: Range<usize>, message: impl ToString) -> Self {
+        Self {
+            is_error: false,
+            ..Self::error(span, message)
+        }
+    }
+
+    pub fn help(self, help: impl Into<Option<String>>) -> Self {
+        let help = help.into();
+        Self { help, ..self }
+    }
+}
+
+/// What every table of one file shares.
+#[derive(Default)]
+pub(crate) struct Reading {
+    pub namespaces: RefCell<Namespaces>,
+    /// Set by an expression that reads `now`, and cleared before each step.
+    pub reads_now: Cell<bool>,
+    pub problems: RefCell<Vec<Problem>>,
+}
+
+impl Reading {
+    pub fn note(&self, problem: Problem) {
+        self.problems.borrow_mut().push(problem);
+    }
+}
+
+/// Help for a name that is not one of `known`: the nearest, or else all of them.
+pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    crate::expression::did_you_mean(wrong, known.iter().copied())
+        .unwrap_or_else(|| format!("the choices are {}", known.join(", ")))
+}

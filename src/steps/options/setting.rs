@@ -1,0 +1,171 @@
+//! One key and its value, read as each type that options take.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use toml::Spanned;
+use toml::de::{DeString, DeValue};
+
+use super::{Problem, Reading, Table, suggest};
+use crate::expression::{CheckError, Expression};
+use crate::message::{Json, Kind};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub key: &'a Spanned<DeString<'a>>,
+    pub value: &'a Spanned<DeValue<'a>>,
+    pub reading: &'a Reading,
+}
+
+impl<'a> Setting<'a> {
+    pub fn name(self) -> &'a str {
+        self.key.get_ref()
+    }
+
+    /// Notes an error that points at the value, and gives no value.
+    pub fn error<T>(self, message: impl ToString, help: impl Into<Option<String>>) -> Option<T> {
+        let problem = Problem::error(self.value.span(), message);
+        self.reading.note(problem.help(help));
+        None
+    }
+
+    pub fn key_error(self, message: impl ToString, help: impl Into<Option<String>>) {
+        let problem = Problem::error(self.key.span(), message);
+        self.reading.note(problem.help(help));
+    }
+
+    pub fn warn(self, message: impl ToString) {
+        (self.reading).note(Problem::warning(self.key.span(), message));
+    }
+
+    /// Notes that the value is not `wanted`, such as "a string".
+    pub fn must_be<T>(self, wanted: &str) -> Option<T> {
+        self.error(format!("`{}` must be {wanted}", self.name()), None)
+    }
+
+    /// What `parse` makes of a string.
+    pub fn parsed<T, E: Display>(self, parse: impl FnOnce(&'a str) -> Result<T, E>) -> Option<T> {
+        let refuse = |cause| self.error(format!("`{}`: {cause}", self.name()), None);
+        parse(self.text()?).map_or_else(refuse, Some)
+    }
+
+    /// The string, if it is one. Nothing is noted if it is not.
+    pub fn as_text(self) -> Option<&'a str> {
+        self.value.get_ref().as_str()
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        self.as_text().or_else(|| self.must_be("a string"))
+    }
+
+    pub fn boolean(self) -> Option<bool> {
+        let value = self.value.get_ref().as_bool();
+        value.or_else(|| self.must_be("true or false"))
+    }
+
+    /// What the one of `choices` that the string names stands for.
+    pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.text()?;
+        let chosen = choices.iter().find(|(name, _)| *name == text);
+        chosen.map(|(_, value)| *value).or_else(|| {
+            let help = suggest(text, choices.iter().map(|(name, _)| *name));
+            self.error(format!("unknown {} `{text}`", self.name()), help)
+        })
+    }
+
+    /// A string, number or boolean as JSON. Nothing is noted if it is something else.
+    pub fn as_scalar(self) -> Option<Json> {
+        match self.value.get_ref() {
+            DeValue::String(text) => Some(Json::string(text)),
+            DeValue::Boolean(truth) => Some((*truth).into()),
+            DeValue::Float(number) => number.as_str().trim_start_matches('+').parse().ok(),
+            DeValue::Integer(number) => Some(
+                i128::from_str_radix(number.as_str(), number.radix())
+                    .ok()?
+                    .into(),
+            ),
+            _ => None,
+        }
+    }
+
+    pub fn count(self) -> Option<u64> {
+        let count = self.as_scalar().and_then(|value| value.to_count());
+        (count.filter(|count| *count > 0)).or_else(|| self.must_be("a positive whole number"))
+    }
+
+    pub fn duration(self) -> Option<Duration> {
+        let duration = self.duration_or_zero()?;
+        if duration.is_zero() {
+            return self.must_be("longer than zero");
+        }
+        Some(duration)
+    }
+
+    /// A duration that may be zero, or `forever`, which is [`Duration::MAX`].
+    pub fn lifetime(self) -> Option<Duration> {
+        match self.as_text() {
+            Some("forever") => Some(Duration::MAX),
+            _ => self.duration_or_zero(),
+        }
+    }
+
+    fn duration_or_zero(self) -> Option<Duration> {
+        // humantime reads `M` as months, where minutes are far more likely to be meant.
+        let text = self.as_text().filter(|text| !text.contains('M'));
+        (text.and_then(|text| humantime::parse_duration(text).ok()))
+            .or_else(|| self.must_be(r#"a duration such as "250ms", "30s", "5m", "2h" or "7d""#))
+    }
+
+    /// An expression over a message. A TOML number or boolean stands for itself.
+    pub fn expression(self) -> Option<Expression> {
+        let namespaces = self.reading.namespaces.borrow();
+        let expression = self.expression_by(|source| Expression::parse(source, &namespaces))?;
+        self.reading
+            .reads_now
+            .update(|reads| reads || expression.reads_now());
+        Some(expression)
+    }
+
+    pub fn condition(self) -> Option<Expression> {
+        self.as_condition(self.expression()?)
+    }
+
+    /// Refuses an expression that can never be true or false.
+    pub fn as_condition(self, condition: Expression) -> Option<Expression> {
+        match condition.as_constant().map(Json::kind) {
+            None | Some(Kind::Bool | Kind::Null) => Some(condition),
+            Some(kind) => self.must_be(&format!("a condition, and this is always {kind}")),
+        }
+    }
+
+    pub fn expression_by(
+        self,
+        parse: impl FnOnce(&str) -> Result<Expression, CheckError>,
+    ) -> Option<Expression> {
+        let Some(source) = self.as_text() else {
+            let constant = self.as_scalar().map(Expression::constant);
+            return constant.or_else(|| self.must_be("an expression, in quotes"));
+        };
+        let refuse =
+            |error: CheckError| self.error(format!("`{}`: {error}", self.name()), error.help);
+        parse(source).map_or_else(refuse, Some)
+    }
+
+    pub fn table(self) -> Option<Table<'a>> {
+        match self.value.get_ref() {
+            DeValue::Table(table) => Some(Table::new(table, self.value.span(), self.reading)),
+            _ => self.must_be("a table"),
+        }
+    }
+
+    /// The entries of a table whose keys are the user's own.
+    pub fn entries(self) -> Option<Vec<Self>> {
+        self.table().map(Table::into_settings)
+    }
+
+    /// The elements, if it is a list. Nothing is noted if it is not.
+    pub fn as_list(self) -> Option<Vec<Self>> {
+        let elements = self.value.get_ref().as_array()?.iter();
+        Some(elements.map(|value| Self { value, ..self }).collect())
+    }
+}

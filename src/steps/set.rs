@@ -1,0 +1,65 @@
+//! The `set` step: replaces parts of a message.
+
+use gatherer_actors::Chain;
+
+use super::options::{Setting, Table};
+use super::{Arrival, Leaving, Outlet, Placement, Step};
+use crate::expression::{EvalError, Expression};
+use crate::message::Message;
+
+pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
+    let parts = ["body", "correlation_id", "headers"];
+    if !parts.iter().any(|part| table.has(part)) {
+        let help = format!("give it one of {}", parts.join(", "));
+        table.error("this step needs something to set", help);
+    }
+    let headers = table
+        .read("headers", Setting::entries)
+        .into_iter()
+        .flatten();
+    let headers = headers.filter_map(|header| Some((header.name().into(), header.expression()?)));
+    Box::new(Set {
+        body: table.read("body", Setting::expression),
+        correlation_id: table.read("correlation_id", Setting::expression),
+        headers: headers.collect(),
+    })
+}
+
+#[derive(Clone)]
+struct Set {
+    body: Option<Expression>,
+    correlation_id: Option<Expression>,
+    headers: Vec<(String, Expression)>,
+}
+
+impl Set {
+    fn apply(&self, arrival: &Arrival) -> Result<Message, EvalError> {
+        let scope = arrival.scope();
+        let mut message = arrival.message.clone();
+        if let Some(body) = &self.body {
+            message.body = body.value(scope)?;
+        }
+        if let Some(id) = &self.correlation_id {
+            let missing = || id.error("a correlation id cannot be none");
+            message.correlation_id = id.id(scope)?.ok_or_else(missing)?;
+        }
+        for (name, value) in &self.headers {
+            message.headers = message.headers.with_member(name, value.value(scope)?);
+        }
+        Ok(message)
+    }
+}
+
+impl Step for Set {
+    fn outlets(&self) -> Vec<Outlet> {
+        vec![Outlet::DONE, Outlet::FAILURE]
+    }
+
+    fn attach(&self, chain: Chain<Arrival>, _: &Placement<'_>) -> Chain<Arrival, Leaving> {
+        let set = self.clone();
+        chain.map(move |arrival| match set.apply(arrival) {
+            Ok(message) => Leaving(Outlet::DONE, message),
+            Err(error) => Leaving::failed(arrival.message.clone(), error),
+        })
+    }
+}
