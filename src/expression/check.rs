@@ -1,9 +1,7 @@
 //! Finds the mistakes that the interpreter would notice only on a message, or never.
 
-use std::collections::HashSet;
-
 use super::scope::Name;
-use super::tokens::{Token, end_with, walk};
+use super::tokens::{Token, end_with, test_follows, variables, walk};
 use super::{CheckError, functions, jinja};
 
 /// Suggests the one of `known` that `wrong` is nearest to, if any is near.
@@ -18,14 +16,15 @@ pub(crate) fn did_you_mean<'a>(
     (distance <= (wrong.len() / 3).max(1)).then(|| format!("did you mean `{nearest}`?"))
 }
 
-/// Checks the grammar, and that every variable is one of `known` or a function. Returns them.
-pub(super) fn names(source: &str, known: &[Name]) -> Result<HashSet<String>, CheckError> {
+/// Checks the grammar, and that every variable is one of `known` or a function.
+pub(super) fn names(source: &str, tokens: &[Token<'_>], known: &[Name]) -> Result<(), CheckError> {
+    jinja::compile(source)?;
+    let used = variables(tokens);
     let variables: Vec<_> = known.iter().map(|name| name.as_str()).collect();
     let allowed = || variables.iter().copied().chain(functions::names());
-    let used = jinja::compile(source)?.undeclared_variables(false);
-    let unknown = used.iter().filter(|name| allowed().all(|ok| ok != *name));
+    let unknown = used.iter().filter(|name| allowed().all(|ok| ok != **name));
     let Some(name) = unknown.min() else {
-        return Ok(used);
+        return Ok(());
     };
     let is_called = source.contains(&format!("{name}("));
     let (what, help) = if is_called {
@@ -49,12 +48,11 @@ pub(super) fn calls(tokens: &[Token<'_>]) -> Result<(), CheckError> {
         let name = from[0].text;
         let arguments = from.get(1).filter(|next| next.text == "(");
         let after = |texts| end_with(before, texts);
-        let is_test = (after(&["is"]) || after(&["is", "not"])) && !after(&[".", "is"]);
         if !from[0].is_word() {
             Ok(())
         } else if after(&["|"]) {
             exists("filter", name)
-        } else if is_test && name != "not" {
+        } else if test_follows(before) && name != "not" {
             exists("test", name)
         } else if after(&["."]) && arguments.is_some() {
             Err(CheckError {

@@ -7,7 +7,7 @@ use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior};
 
 use super::functions::{self, Patterns};
 use super::scope::{Name, Scope};
-use super::tokens::Token;
+use super::tokens::{Token, variables};
 use super::value::{from_json, is_none, to_json};
 use super::{CheckError, compare};
 use crate::message::Json;
@@ -80,9 +80,9 @@ impl Program {
         let mut source = String::new();
         compare::rewrite(tokens, &mut source);
         let compiled = compile(&source)?;
-        let mut used = compiled.undeclared_variables(false);
+        let mut used = variables(tokens);
         if used.contains("jsonpath") || used.contains("xpath") {
-            used.insert(Name::Body.as_str().to_owned());
+            used.insert(Name::Body.as_str());
         }
         let reads = names.iter().filter(|name| used.contains(name.as_str()));
         Ok(Self {

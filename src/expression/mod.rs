@@ -100,12 +100,12 @@ impl Expression {
         namespaces: &Namespaces,
     ) -> Result<Self, CheckError> {
         let tokens = tokens::parse(source)?;
-        let used = check::names(source, names)?;
+        check::names(source, &tokens, names)?;
         check::calls(&tokens)?;
         Ok(Self {
             source: source.into(),
             plan: Arc::new(Plan::new(&tokens, names, namespaces)?),
-            reads_now: used.contains(Name::Now.as_str()),
+            reads_now: tokens::variables(&tokens).contains(Name::Now.as_str()),
             unread_fields: Arc::default(),
         })
     }

@@ -32,6 +32,7 @@ fn paths_keep_what_was_written() {
             ("body.o.x[1]", "2"),
             ("body.o.x.0", "1"),
             ("body.o.x[-1]", "2"),
+            ("body.s[:body.n - 2] ~ id[0:]", r#""am""#),
             ("body.s[1]", r#""1""#),
             ("body.o or 1", r#"{"y":1.0,"x":[1,2]}"#),
             (
@@ -126,6 +127,7 @@ fn functions() {
 fn mistakes_are_refused_when_checked() {
     for (source, wanted) in [
         ("bdy.x", "did you mean `body`?"),
+        ("bdy[:3]", "unknown name `bdy`"),
         ("count > 1", "unknown name `count`"),
         ("sha512(body)", "unknown function `sha512`"),
         ("body | lenght", "did you mean `length`?"),

@@ -2,6 +2,8 @@
 //!
 //! This is just enough structure to find paths and calls. The grammar is minijinja's to check.
 
+use std::collections::BTreeSet;
+
 use super::CheckError;
 
 /// The interpreter's compiler recurses over both.
@@ -114,6 +116,29 @@ pub(super) fn walk<'a>(
         visit(&tokens[..index], &tokens[index..])?;
         walk(&token.inner, visit)
     })
+}
+
+/// The variables and functions that `tokens` name. minijinja's own list overlooks what is sliced.
+pub(super) fn variables<'a>(tokens: &[Token<'a>]) -> BTreeSet<&'a str> {
+    const KEYWORDS: &str = "and or not if else in is true false none True False None";
+    let mut found = BTreeSet::new();
+    for (index, token) in tokens.iter().enumerate() {
+        let before = &tokens[..index];
+        let is_variable = token.is_word()
+            && !token.text.starts_with(|first: char| first.is_ascii_digit())
+            && KEYWORDS.split(' ').all(|keyword| keyword != token.text)
+            && !(end_with(before, &["."]) || end_with(before, &["|"]) || test_follows(before))
+            && tokens.get(index + 1).is_none_or(|next| next.text != "=");
+        found.extend(is_variable.then_some(token.text));
+        found.extend(variables(&token.inner));
+    }
+    found
+}
+
+/// Whether the word after `tokens` is the name of a test.
+pub(super) fn test_follows(tokens: &[Token<'_>]) -> bool {
+    let after = |texts| end_with(tokens, texts);
+    (after(&["is"]) || after(&["is", "not"])) && !after(&[".", "is"])
 }
 
 /// Whether the last of `tokens` are these.

@@ -100,3 +100,15 @@ async fn a_release_enters_the_next_step_at_its_deadline() {
         ["[[1000,[1]]]", "[[61000,[2]]]", "[[200000,[3]]]"]
     );
 }
+
+#[tokio::test]
+async fn a_step_that_is_not_durable_stores_nothing() {
+    for (durable, bodies) in [(true, &["[1]"][..]), (false, &[])] {
+        let flow = format!("[[step]]\nname = 's'\ntype = 'batch'\nsize = 2\ndurable = {durable}");
+        let state = tempfile::tempdir().unwrap();
+        let open = || Engine::open(&state).unwrap();
+        replay(open(), &flow, r#"{"body":1}"#, false).await;
+        let (after_restart, _) = replay(open(), &flow, "", true).await;
+        assert_eq!(show(&after_restart, "body"), bodies);
+    }
+}
