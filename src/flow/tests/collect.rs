@@ -226,3 +226,15 @@ async fn incremental_and_through_are_off_until_routed() {
         ]
     );
 }
+
+#[tokio::test]
+async fn open_folds_survive_an_edit_of_the_fields() {
+    let with = |fields| step("batch", &format!("size = 2\nmerge.fields = {{ {fields} }}"));
+    let before = with("gone = { sum = '100' }, total = { sum = 'body' }, n = { count = 'body' }");
+    let after = with("n = { count = 'body' }, new = { list = 'body' }, total = { sum = 'body' }");
+    let state = tempfile::tempdir().unwrap();
+    let open = || Engine::open(&state).unwrap();
+    replay(open(), &before, r#"{"body":5}"#, false).await;
+    let (records, _) = replay(open(), &after, r#"{"body":7}"#, false).await;
+    assert_eq!(show(&records, "body"), [r#"{"n":2,"new":[7],"total":12}"#]);
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gatherer_actors::{Code, Ordered, Position, Refusal};
+use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
 use super::{Item, Merge, Options, Setting, Step};
@@ -37,7 +38,13 @@ pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> 
 
 fn read_field(entry: Setting<'_>) -> Field {
     let fold = entry.table().and_then(|table| table.one_of("fold", FOLDS));
+    let digest = Md5::digest(format!(
+        "{} {}",
+        fold.map_or("", |(of, _)| of.name()),
+        entry.name()
+    ));
     Field {
+        tag: std::array::from_fn(|index| digest[index]),
         name: entry.name().to_owned(),
         of: fold.and_then(|(of, _)| of.expression()).unwrap_or_default(),
         empty: fold.map_or(Fold::Count(0), |(_, empty)| empty()),
@@ -46,7 +53,12 @@ fn read_field(entry: Setting<'_>) -> Field {
 
 struct Fields(Vec<Field>);
 
+/// Stands for a field's name and fold in the store, so that open collections survive an edit that
+/// adds, removes or reorders fields.
+type Tag = [u8; 8];
+
 struct Field {
+    tag: Tag,
     name: String,
     of: Expression,
     empty: Fold,
@@ -76,6 +88,11 @@ enum Value {
 }
 
 impl Field {
+    fn fold_in<'a>(&'a self, folds: &'a [(Tag, Fold)]) -> &'a Fold {
+        let own = folds.iter().find(|(tag, _)| *tag == self.tag);
+        own.map_or(&self.empty, |(_, fold)| fold)
+    }
+
     fn read(&self, item: Item<'_>) -> Result<Value, Refusal> {
         let Some(value) = self.of.optional(item.arrival.scope())? else {
             return Ok(Value::None);
@@ -151,17 +168,20 @@ impl Fold {
 }
 
 impl Merge for Fields {
-    /// One for each field, once there is an item.
-    type State = Vec<Fold>;
-    type Part = Vec<Value>;
+    type State = Vec<(Tag, Fold)>;
+    type Part = Vec<(Tag, Value)>;
 
-    fn read(&self, item: Item<'_>) -> Result<Vec<Value>, Refusal> {
-        self.0.iter().map(|field| field.read(item)).collect()
+    fn read(&self, item: Item<'_>) -> Result<Self::Part, Refusal> {
+        self.0
+            .iter()
+            .map(|field| Ok((field.tag, field.read(item)?)))
+            .collect()
     }
 
-    fn check(&self, folds: &Vec<Fold>, values: &Vec<Value>) -> Result<(), Refusal> {
-        let mut fields = self.0.iter().zip(folds.iter().zip(values));
-        match fields.find(|(_, (fold, value))| !fold.has_room_for(value)) {
+    fn check(&self, folds: &Self::State, values: &Self::Part) -> Result<(), Refusal> {
+        // The part has just been read, so its values are in the order of the fields.
+        let mut fields = self.0.iter().zip(values);
+        match fields.find(|(field, (_, value))| !field.fold_in(folds).has_room_for(value)) {
             Some((Field { name, .. }, _)) => {
                 let cause = format!("the total for `{name}` would need more than 28 digits");
                 Err(Refusal::new(Code::Merge, cause))
@@ -170,17 +190,25 @@ impl Merge for Fields {
         }
     }
 
-    fn apply(&self, folds: &mut Vec<Fold>, values: Vec<Value>, position: Position) {
-        if folds.is_empty() {
-            folds.extend(self.0.iter().map(|field| field.empty.clone()));
-        }
-        for (fold, value) in folds.iter_mut().zip(values) {
-            fold.apply(value, &position);
+    fn apply(&self, folds: &mut Self::State, values: Self::Part, position: Position) {
+        for (tag, value) in values {
+            if let Some((_, fold)) = folds.iter_mut().find(|(known, _)| *known == tag) {
+                fold.apply(value, &position);
+            } else if let Some(field) = self.0.iter().find(|field| field.tag == tag) {
+                let mut fold = field.empty.clone();
+                fold.apply(value, &position);
+                folds.push((tag, fold));
+            }
         }
     }
 
-    fn finish(&self, folds: Vec<Fold>) -> Json {
-        Json::object((self.0.iter().zip(folds)).map(|(field, fold)| (&field.name, fold.finish())))
+    fn finish(&self, mut folds: Self::State) -> Json {
+        Json::object(self.0.iter().map(|field| {
+            let place = folds.iter().position(|(tag, _)| *tag == field.tag);
+            let fold =
+                place.map_or_else(|| field.empty.clone(), |place| folds.swap_remove(place).1);
+            (&field.name, fold.finish())
+        }))
     }
 
     fn field_names(&self) -> Vec<&str> {
@@ -188,9 +216,11 @@ impl Merge for Fields {
     }
 
     // Writing out a `list` that is not read would make each item cost as much as all before it.
-    fn fields(&self, folds: &Vec<Fold>, condition: &Expression) -> Json {
-        let read =
-            (self.0.iter().zip(folds)).filter(|(field, _)| condition.reads_field(&field.name));
-        Json::object(read.map(|(field, fold)| (&field.name, fold.clone().finish())))
+    fn fields(&self, folds: &Self::State, condition: &Expression) -> Json {
+        let read = self
+            .0
+            .iter()
+            .filter(|field| condition.reads_field(&field.name));
+        Json::object(read.map(|field| (&field.name, field.fold_in(folds).clone().finish())))
     }
 }

@@ -5,9 +5,12 @@ use gatherer_actors::{Ordered, Position, Refusal};
 use super::{Item, Merge};
 use crate::message::Json;
 
-pub(super) struct List;
+pub(super) const LIST: Contents<fn(Vec<Json>) -> Json> = Contents(Json::array);
 
-impl Merge for List {
+/// Keeps every content, and at the end gives them in order to its function.
+pub(super) struct Contents<F>(pub F);
+
+impl<F: Fn(Vec<Json>) -> Json + Send + Sync + 'static> Merge for Contents<F> {
     type State = Ordered<Json>;
     type Part = Json;
 
@@ -22,6 +25,6 @@ impl Merge for List {
     }
 
     fn finish(&self, contents: Ordered<Json>) -> Json {
-        Json::array(contents.into_vec())
+        (self.0)(contents.into_vec())
     }
 }

@@ -27,14 +27,14 @@ const MERGES: &[(&str, Reader)] = &[
 /// The step with these options, and the merge that `setting` names.
 pub(super) fn step(setting: Option<Setting<'_>>, options: Options<'_>) -> Box<dyn Step> {
     let Some(setting) = setting else {
-        return options.step(list::List);
+        return options.step(list::LIST);
     };
     match setting
         .table()
         .and_then(|table| table.one_of("merge", MERGES))
     {
         Some((setting, read)) => read(setting, options),
-        None => options.without_folds().step(list::List),
+        None => options.without_folds().step(list::LIST),
     }
 }
 
