@@ -1,0 +1,17 @@
+//! The engine, through its public API.
+
+mod chains;
+mod dead_letters;
+mod failing_store;
+mod folds;
+mod listeners;
+mod model;
+mod mule;
+mod options;
+mod panics;
+mod pitfalls;
+mod promises;
+mod sending;
+mod sinks;
+mod store;
+mod support;
