@@ -189,3 +189,42 @@ async fn an_id_is_not_used_again_after_a_restart() {
     }
     assert!(ids[0] < ids[1], "{ids:?}");
 }
+
+#[tokio::test]
+#[ignore = "BUG: two unnamed steps get the same name"]
+async fn a_letter_returns_to_its_own_step_when_a_step_has_the_chains_name() {
+    let (rig, mended) = (Rig::in_memory(), Arc::new(AtomicBool::new(false)));
+    let is_mended = mended.clone();
+    let chain = Chain::<Release<(), Vec<u32>>>::new("numbers")
+        .map(|batch| batch.body[0] + 1)
+        .aggregate(numbers().max_size(1))
+        .try_map(move |batch| {
+            is_mended
+                .load(SeqCst)
+                .then_some(batch.body[0])
+                .ok_or(Refusal::new(Code::Rejected, "not yet"))
+        });
+    let (handle, seen) = rig.watch_chain(chain).await;
+    let (source, batches) = rig.watch(Aggregator::batches("source").max_size(1)).await;
+    send(&source, [1]).await;
+    send(&handle, rig.take(&batches).await).await;
+    mended.store(true, SeqCst);
+    assert_eq!(replay(&handle).await, 1);
+    assert_eq!(rig.take(&seen).await, [2]);
+}
+
+#[tokio::test]
+async fn a_letter_of_a_route_is_replayed_after_a_restart() {
+    for mut rig in Rig::stored() {
+        let handle = rig
+            .start(orders().on_complete(|_| async { Err::<(), _>(Nack::reject("no")) }))
+            .await;
+        send(&handle, [line(1, 1, 4)]).await;
+        rig.settle().await;
+        rig.crash(handle);
+        let seen = Seen::default();
+        let handle = rig.start(orders().on_complete(seen.route())).await;
+        assert_eq!(replay(&handle).await, 1);
+        assert_eq!(rig.bodies(&seen).await, [[4]]);
+    }
+}

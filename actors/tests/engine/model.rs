@@ -142,7 +142,19 @@ async fn every_input_is_accounted_for_exactly_once() {
                 rig.crash(handle);
                 handle = rig.start(moody(&seen)).await;
             }
-            let report = handle.send_all(batch.iter().map(|(_, line)| *line)).await;
+            let lines = batch.iter().map(|(_, line)| *line);
+            let fails = random.u8(0..40) == 0;
+            if fails {
+                rig.disk.fail(0..1);
+            }
+            let mut report = handle.send_all(lines.clone()).await;
+            if fails {
+                rig.disk.mend();
+                rig.recover().await;
+                if codes(&report).contains(&Code::ObjectStoreAccess) {
+                    report = handle.send_all(lines).await;
+                }
+            }
             refused.extend(
                 report
                     .refused

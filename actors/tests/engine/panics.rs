@@ -267,3 +267,55 @@ async fn a_panic_in_a_replay_clock_refuses_that_item() {
     assert_eq!(codes(&handle.send_all([1, 13, 2]).await), [Code::Panic]);
     assert_eq!(rig.take(&seen).await, [1, 2]);
 }
+
+/// A policy that panics before it opens, after it opens, or when it applies 13.
+struct Careless;
+
+impl Policy for Careless {
+    type Item = u32;
+    type Key = ();
+    type State = Vec<u32>;
+    type Change = u32;
+    type Output = Vec<u32>;
+
+    fn key(&self, _: &u32) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn receive(&self, group: &mut Slot<'_, Self>, number: &mut u32) -> Result<(), Refusal> {
+        assert_ne!(*number, 11);
+        if group.state().is_none() {
+            group.open(Vec::new())?;
+        }
+        assert_ne!(*number, 12);
+        group.add(*number)
+    }
+
+    fn apply(&self, list: &mut Vec<u32>, number: u32) {
+        list.push(not_13(&number));
+    }
+
+    fn finish(&self, list: Vec<u32>) -> Vec<u32> {
+        list
+    }
+}
+
+#[tokio::test]
+async fn a_panic_in_a_policy_is_not_stored() {
+    for mut rig in Rig::stored() {
+        let (handle, _) = rig.watch(Aggregator::new("careless", Careless)).await;
+        assert_eq!(
+            codes(&handle.send_all([11, 12, 13]).await),
+            [Code::Panic; 3]
+        );
+        assert_eq!(held(&handle).await.open_groups, 0);
+        assert_eq!(
+            codes(&handle.send_all([1, 11, 12, 13, 2]).await),
+            [Code::Panic; 3]
+        );
+        rig.crash(handle);
+        let (handle, seen) = rig.watch(Aggregator::new("careless", Careless)).await;
+        handle.flush().await.unwrap();
+        assert_eq!(rig.bodies(&seen).await, [[1, 2]]);
+    }
+}

@@ -227,3 +227,20 @@ async fn input_is_acknowledged_before_its_group_completes() {
         assert_eq!(held(&orders).await.open_groups, 10);
     }
 }
+
+#[tokio::test]
+async fn groups_that_follow_thousands_of_evicted_actors_keep_their_own_deadlines() {
+    const GROUPS: u32 = 5000;
+    let rig = Rig::in_memory();
+    let (orders, seen) = rig.watch(orders().eviction(secs(0))).await;
+    for _ in 0..2 {
+        send(&orders, (0..GROUPS).map(|order| line(order, 2, 0))).await;
+    }
+    assert_eq!(rig.take(&seen).await.len(), GROUPS as usize);
+    rig.pass(10).await;
+    send(&orders, (0..GROUPS).map(|order| line(order, 2, 0))).await;
+    rig.pass(29).await;
+    assert_eq!(seen.take(), []);
+    rig.pass(1).await;
+    assert!(seen.take().iter().map(|order| order.key).eq(0..GROUPS));
+}
