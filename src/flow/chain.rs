@@ -50,7 +50,9 @@ fn add_step(
 ) -> Chain<Intake, Transit> {
     let number = node.number;
     let select = move |transit: &Transit| match transit {
-        Transit::Step(to, message) if *to == number => Some(Arrival::of(message.clone())),
+        Transit::Step(to, message) if *to == number => {
+            Some(Arrival::new(message.clone(), gatherer_actors::Time::EPOCH))
+        }
         _ => None,
     };
     let routed = node

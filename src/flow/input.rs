@@ -104,6 +104,13 @@ impl Input {
         input
     }
 
+    pub(super) fn of_envelopes() -> Self {
+        Self {
+            format: Format::Envelope,
+            ..Self::default()
+        }
+    }
+
     /// Whether to give [`Self::read`] each line or each file.
     pub fn format(&self) -> Format {
         self.format

@@ -36,8 +36,8 @@ mod tally;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::path::Path;
-use std::{fmt, io};
 
 use gatherer_actors::Chain;
 
@@ -46,6 +46,8 @@ pub use output::{Addressed, Output};
 pub use report::{Finding, FlowError, Report};
 use routes::Node;
 pub use tally::{Count, Tally};
+
+use crate::steps::options::Source;
 
 /// A flow file that has passed every check.
 pub struct Flow {
@@ -60,30 +62,34 @@ impl Flow {
     /// Reads and checks a file in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FlowError> {
         let path = path.as_ref();
-        let unreadable = |cause| FlowError::Unreadable {
+        let file = Source::read(path).map_err(|cause| FlowError::Unreadable {
             path: path.to_owned(),
             cause,
-        };
-        let bytes = std::fs::read(path).map_err(unreadable)?;
-        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if is_malformed {
-            let cause = format!("it is not {} text", encoding.name());
-            return Err(unreadable(io::Error::new(
-                io::ErrorKind::InvalidData,
-                cause,
-            )));
-        }
-        Self::parse(&text, path)
+        })?;
+        Self::parse(&file.text, path)
     }
 
-    /// Checks the text of a flow file. Errors name `path`, and outputs are relative to it.
+    /// Checks the text of a flow file. Errors name `path`, and other files are relative to it.
+    ///
+    /// If `path` ends in `.json`, the text is a [node](crate::rules), and the flow is a `rules`
+    /// step with the node's name that reads envelopes.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, FlowError> {
-        read::flow(text, path.as_ref())
+        let path = path.as_ref();
+        match path.extension() {
+            Some(extension) if extension.eq_ignore_ascii_case("json") => read::node(text, path),
+            _ => read::flow(text, path),
+        }
     }
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> &Report {
         &self.warnings
+    }
+
+    /// The [warnings](Self::warnings) worth repeating at every run: all but those about a node's
+    /// properties that have no effect.
+    pub fn run_warnings(&self) -> Report {
+        self.warnings.without_harmless()
     }
 
     /// How text becomes messages.

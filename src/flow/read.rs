@@ -2,18 +2,22 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use toml::de::DeTable;
 
 use super::report::{Report, line_at};
-use super::routes::{self, Declared};
+use super::routes::{self, Declared, Node};
 use super::{Flow, FlowError, Input, Output};
 use crate::steps;
-use crate::steps::options::{Problem, Reading, Setting, Table};
+use crate::steps::options::{Problem, Reading, Setting, Source, Table};
 
 pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let (document, syntax_errors) = DeTable::parse_recoverable(text);
-    let reading = Reading::default();
+    let reading = Reading {
+        folder: path.parent().unwrap_or(path).to_owned(),
+        ..Reading::default()
+    };
     let mut root = Table::new(document.get_ref(), 0..0, &reading);
 
     let namespaces = root
@@ -31,20 +35,39 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     check_names(&declared, &output_tables);
     let nodes = routes::connect(declared, &output_tables);
 
-    let mut problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
-    let is_invalid = problems.iter().any(|problem| problem.is_error);
-    // Beside an error, a warning is most often just its consequence.
-    problems.retain(|problem| problem.is_error == is_invalid);
-    let report = Report::new(path.display().to_string(), text, problems);
-    if is_invalid {
-        return Err(FlowError::Invalid(report));
-    }
+    let problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
     Ok(Flow {
+        warnings: warnings(Source::new(text, path), problems)?,
         input: input.unwrap_or_default(),
         outputs,
         nodes,
-        warnings: report,
     })
+}
+
+/// A node file as a flow of one step.
+pub(super) fn node(text: &str, path: &Path) -> Result<Flow, FlowError> {
+    let file = Source::new(text, path);
+    let (node, problems) = steps::load_node(&file);
+    let alone = node.map(|node| Node::alone(node.name().into(), Box::new(node)));
+    Ok(Flow {
+        warnings: warnings(file, problems)?,
+        input: Input::of_envelopes(),
+        outputs: Output::read_all(&[], path),
+        nodes: alone.into_iter().collect(),
+    })
+}
+
+/// The warnings, unless there are errors.
+fn warnings(file: Arc<Source>, mut problems: Vec<Problem>) -> Result<Report, FlowError> {
+    let is_invalid = problems.iter().any(|problem| problem.is_error);
+    // Beside an error, a warning about the flow is most often just its consequence. One about a
+    // node may be its cause: a misspelt property is unknown, and the right one missing.
+    problems.retain(|problem| problem.is_error == is_invalid || problem.file.is_some());
+    let report = Report::new(file, problems);
+    if is_invalid {
+        return Err(FlowError::Invalid(report));
+    }
+    Ok(report)
 }
 
 fn read_steps<'a>(root: &mut Table<'a>, reading: &Reading) -> Vec<Declared<'a>> {
@@ -112,6 +135,9 @@ fn with_syntax_errors(
         .map(|error| Problem::error(error.span().unwrap_or_default(), error.message()))
         .filter(|problem| broken.insert(line_of(problem)))
         .collect();
-    problems.extend((others.into_iter()).filter(|other| !broken.contains(&line_of(other))));
+    problems.extend(
+        (others.into_iter())
+            .filter(|other| other.file.is_some() || !broken.contains(&line_of(other))),
+    );
     problems
 }

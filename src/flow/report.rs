@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::steps::options::Problem;
+use crate::steps::options::{Problem, Source};
 
 /// Why there is no [`Flow`](super::Flow).
 #[derive(Debug, thiserror::Error)]
@@ -23,11 +24,10 @@ pub enum FlowError {
     Invalid(Report),
 }
 
-/// Errors, or else warnings, in the order of their lines. It prints each with its line.
+/// Errors and warnings, in the order of their files and lines. It prints each with its line.
 #[derive(Clone, Debug)]
 pub struct Report {
-    path: String,
-    text: String,
+    file: Arc<Source>,
     problems: Vec<Problem>,
 }
 
@@ -37,6 +37,8 @@ pub struct Report {
 pub struct Finding<'a> {
     /// False for a warning.
     pub is_error: bool,
+    /// The flow file, or a node file that it names.
+    pub file: &'a str,
     /// Counted from 1.
     pub line: usize,
     /// What is wrong.
@@ -46,18 +48,27 @@ pub struct Finding<'a> {
 }
 
 impl Report {
-    pub(super) fn new(path: String, text: &str, mut problems: Vec<Problem>) -> Self {
+    pub(super) fn new(file: Arc<Source>, mut problems: Vec<Problem>) -> Self {
         for problem in &mut problems {
+            let text = &problem.file.as_ref().unwrap_or(&file).text;
             let start = text.floor_char_boundary(problem.span.start);
             problem.span = start..text.ceil_char_boundary(problem.span.end.max(start));
         }
-        problems.sort_by_key(|problem| problem.span.start);
-        let text = text.to_owned();
-        Self {
-            path,
-            text,
-            problems,
-        }
+        problems.sort_by_cached_key(|problem| {
+            let path = problem.file.as_ref().map(|file| file.path.clone());
+            (path, problem.span.start)
+        });
+        Self { file, problems }
+    }
+
+    pub(super) fn without_harmless(&self) -> Self {
+        let mut report = self.clone();
+        report.problems.retain(|problem| !problem.is_harmless);
+        report
+    }
+
+    fn file_of<'a>(&'a self, problem: &'a Problem) -> &'a Source {
+        problem.file.as_ref().unwrap_or(&self.file)
     }
 
     /// Whether there is nothing to report.
@@ -69,7 +80,8 @@ impl Report {
     pub fn findings(&self) -> impl Iterator<Item = Finding<'_>> {
         self.problems.iter().map(|problem| Finding {
             is_error: problem.is_error,
-            line: line_at(&self.text, problem.span.start),
+            file: &self.file_of(problem).path,
+            line: line_at(&self.file_of(problem).text, problem.span.start),
             message: &problem.message,
             help: problem.help.as_deref(),
         })
@@ -92,7 +104,8 @@ impl Report {
             Level::WARNING
         };
         let place = AnnotationKind::Primary.span(problem.span.clone());
-        let snippet = Snippet::source(&self.text).path(&self.path);
+        let file = self.file_of(problem);
+        let snippet = Snippet::source(&file.text).path(&file.path);
         (level.primary_title(&problem.message))
             .element(snippet.annotation(place))
             .elements(problem.help.iter().map(|help| Level::HELP.message(help)))

@@ -32,6 +32,21 @@ pub(super) struct Node {
     pub routes: Vec<(Outlet, Vec<Target>)>,
 }
 
+impl Node {
+    /// The only step of a flow, with every outlet leading to the output.
+    pub fn alone(name: Arc<str>, step: Box<dyn Step>) -> Self {
+        let route = |outlet| (outlet, vec![Target::Output(Output::DEFAULT.into())]);
+        Self {
+            number: 0,
+            name,
+            durable: true,
+            reads_now: false,
+            routes: step.outlets().into_iter().map(route).collect(),
+            step,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Target {
     /// By its [`Node::number`].
@@ -77,7 +92,7 @@ impl<'a> Declared<'a> {
     fn check_outlet(&self, route: Setting<'_>) {
         let Some(step) = &self.step else { return };
         let (outlets, name) = (step.outlets(), route.name());
-        if outlets.iter().all(|outlet| outlet.name != name) {
+        if !outlets.is_empty() && outlets.iter().all(|outlet| outlet.name != name) {
             let help = suggest(name, outlets.iter().map(|outlet| &*outlet.name));
             route.key_error(
                 format!("step `{}` has no outlet `{name}`", self.name()),

@@ -76,6 +76,18 @@ impl JsonPath {
         matches.into_iter().map(|(_, found)| found).collect()
     }
 
+    /// The matches that lie inside no other, each once, in the order of the document.
+    pub(crate) fn outermost(&self, root: &Json) -> Vec<Json> {
+        let mut matches: Vec<_> = self
+            .find(root)
+            .into_iter()
+            .map(|found| found.value)
+            .collect();
+        matches.sort_by_key(Json::offset);
+        matches.dedup_by(|later, outer| later.offset() < outer.offset() + outer.as_str().len());
+        matches
+    }
+
     /// The first match in `root`.
     pub fn first(&self, root: &Json) -> Option<Json> {
         self.find(root).into_iter().next().map(|found| found.value)

@@ -7,6 +7,8 @@ mod json_path;
 mod record;
 mod scan;
 mod sequence;
+mod splice;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -24,6 +26,8 @@ pub use json::{Elements, Json, JsonError, Kind, Members};
 pub use json_path::{Found, JsonPath, JsonPathError, Segment};
 pub use record::Record;
 pub use sequence::{Parent, Sequence};
+pub(crate) use splice::ListEnd;
+pub(crate) use surroundings::Surroundings;
 pub use time::{TimeError, parse_time};
 
 /// A body with its identity and headers. Cloning one copies no text.

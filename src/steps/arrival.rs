@@ -14,8 +14,7 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
-    pub fn of(message: Message) -> Self {
-        let now = Time::EPOCH;
+    pub fn new(message: Message, now: Time) -> Self {
         Self { message, now }
     }
 

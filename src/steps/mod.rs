@@ -10,13 +10,19 @@ mod merge;
 mod number;
 pub(crate) mod options;
 mod outlet;
+mod rules;
 mod set;
+mod split;
 
 use gatherer_actors::Chain;
 
 pub(crate) use arrival::Arrival;
 use options::Table;
 pub(crate) use outlet::{Leaving, Outlet};
+pub(crate) use rules::load_node;
+
+use crate::message::Json;
+use crate::xml::Document;
 
 /// Asks the table for each of its options. After an error it carries on, with any stand-in value.
 type Reader = fn(&mut Table<'_>) -> Box<dyn Step>;
@@ -24,6 +30,8 @@ type Reader = fn(&mut Table<'_>) -> Box<dyn Step>;
 pub(crate) const TYPES: &[(&str, Reader)] = &[
     ("batch", collect::read_batch),
     ("group", collect::read_group),
+    ("split", split::read),
+    ("rules", rules::read),
     ("set", set::read),
     ("filter", filter::read),
 ];
@@ -35,6 +43,25 @@ pub(crate) trait Step: Send + Sync {
 
     /// Adds what the step does to `chain`, which carries only the messages addressed to it.
     fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving>;
+}
+
+/// Stands in for a step that has errors, so that its routes can be checked against these outlets.
+struct Unread(Vec<Outlet>);
+
+impl Step for Unread {
+    fn outlets(&self) -> Vec<Outlet> {
+        self.0.clone()
+    }
+
+    fn attach(&self, _: Chain<Arrival>, _: &Placement<'_>) -> Chain<Arrival, Leaving> {
+        unreachable!("a flow with an error is refused")
+    }
+}
+
+/// The XML that a string holds.
+fn document(value: &Json) -> Result<Document, String> {
+    let not_text = || format!("XML must be a string, and this is {}", value.kind());
+    Document::parse(&value.text().ok_or_else(not_text)?).map_err(|cause| cause.to_string())
 }
 
 /// What a step is told of its place in the flow.

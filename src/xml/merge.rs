@@ -26,6 +26,11 @@ impl Piece {
         })
     }
 
+    /// What it gives if it comes first, and what it gives if it comes later.
+    pub fn into_halves(self) -> (Base, Matches) {
+        (self.base, self.matches)
+    }
+
     /// The first piece's document with the later pieces' matches appended; none without pieces.
     pub fn merge<'a>(pieces: impl IntoIterator<Item = &'a Self>) -> Option<String> {
         let mut pieces = pieces.into_iter();

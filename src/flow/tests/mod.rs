@@ -4,6 +4,8 @@ mod collect;
 mod input;
 mod refusals;
 mod routing;
+mod rules;
+mod split;
 
 use std::sync::mpsc;
 

@@ -24,7 +24,7 @@ fn findings(text: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_findings(text: &str, wanted: &[&str]) {
+pub(super) fn assert_findings(text: &str, wanted: &[&str]) {
     let found = findings(text);
     let agree = (found.iter().zip(wanted)).all(|(found, wanted)| {
         let (place, words) = wanted.split_once(": ").unwrap();

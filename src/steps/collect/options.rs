@@ -58,7 +58,7 @@ pub(in crate::steps) struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    pub(super) fn of_batch(table: &mut Table<'a>) -> Self {
+    pub fn of_batch(table: &mut Table<'a>) -> Self {
         let mut options = Self::shared(table);
         let closing = [CLOSE_EITHER, CLOSE_A_BATCH].concat();
         if !closing.iter().any(|option| table.has(option)) {
@@ -83,7 +83,7 @@ impl<'a> Options<'a> {
         options
     }
 
-    pub(super) fn of_group(table: &mut Table<'a>) -> Self {
+    pub fn of_group(table: &mut Table<'a>) -> Self {
         let mut options = Self::shared(table);
         needs(table, "expect", "distinct_by");
         needs(table, "min_at_timeout", "timeout");

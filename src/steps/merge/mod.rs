@@ -5,7 +5,10 @@
 mod by;
 mod fields;
 mod join;
+mod json;
 mod list;
+mod splice;
+mod xml;
 
 use gatherer_actors::{Data, Position, Refusal};
 
@@ -21,6 +24,8 @@ type Reader = fn(Setting<'_>, Options<'_>) -> Box<dyn Step>;
 const MERGES: &[(&str, Reader)] = &[
     ("join", join::read),
     ("by", by::read),
+    ("json", json::read),
+    ("xml", xml::read),
     ("fields", fields::read),
 ];
 

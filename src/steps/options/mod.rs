@@ -4,12 +4,16 @@
 //! with a default, which never runs: a flow with an error is refused.
 
 mod setting;
+mod source;
 mod table;
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 pub(crate) use setting::Setting;
+pub(crate) use source::Source;
 pub(crate) use table::Table;
 
 use crate::xml::Namespaces;
@@ -18,8 +22,12 @@ use crate::xml::Namespaces;
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
     pub is_error: bool,
+    /// A warning of something that changes no result.
+    pub is_harmless: bool,
     pub message: String,
     pub help: Option<String>,
+    /// The file that it is in, unless that is the flow file.
+    pub file: Option<Arc<Source>>,
     /// In bytes of the file's text.
     pub span: Range<usize>,
 }
@@ -28,6 +36,8 @@ impl Problem {
     pub fn error(span: Range<usize>, message: impl ToString) -> Self {
         Self {
             is_error: true,
+            is_harmless: false,
+            file: None,
             message: message.to_string(),
             help: None,
             span,
@@ -50,6 +60,8 @@ impl Problem {
 /// What every table of one file shares.
 #[derive(Default)]
 pub(crate) struct Reading {
+    /// What paths are relative to.
+    pub folder: PathBuf,
     pub namespaces: RefCell<Namespaces>,
     /// Set by an expression that reads `now`, and cleared before each step.
     pub reads_now: Cell<bool>,

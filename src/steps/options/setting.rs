@@ -9,6 +9,7 @@ use toml::de::{DeString, DeValue};
 use super::{Problem, Reading, Table, suggest};
 use crate::expression::{CheckError, Expression};
 use crate::message::{Json, Kind};
+use crate::xml::XPath;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Setting<'a> {
@@ -91,6 +92,18 @@ impl<'a> Setting<'a> {
     pub fn count(self) -> Option<u64> {
         let count = self.as_scalar().and_then(|value| value.to_count());
         (count.filter(|count| *count > 0)).or_else(|| self.must_be("a positive whole number"))
+    }
+
+    /// A count of things that are held in memory.
+    pub fn limit(self) -> Option<usize> {
+        Some(self.count()?.try_into().unwrap_or(usize::MAX))
+    }
+
+    /// An XPath that selects nodes.
+    pub fn nodes(self) -> Option<XPath> {
+        let path = self.parsed(|path| XPath::new(path, &self.reading.namespaces.borrow()))?;
+        (Some(path).filter(XPath::selects_nodes))
+            .or_else(|| self.must_be("an XPath that selects nodes, and this computes a value"))
     }
 
     pub fn duration(self) -> Option<Duration> {

@@ -1,0 +1,209 @@
+//! Taking documents apart, and the merges that put them together.
+
+use super::refusals::assert_findings;
+use super::*;
+
+fn split(options: &str) -> String {
+    format!("[[step]]\nname = 'cut'\ntype = 'split'\n{options}\n")
+}
+
+fn group(options: &str) -> String {
+    format!("[[step]]\nname = 'join'\ntype = 'group'\n{options}\n")
+}
+
+#[tokio::test]
+async fn a_part_has_its_parent_s_headers_and_remembers_its_place() {
+    let input = r#"{"id":"p","correlation_id":"c","sequence":{"index":4},"headers":{"h":1},"body":[1.50,null],"aggregation":{}}
+        {"id":"q","body":"no list"}"#;
+    let records = run(
+        &split("json = '$[*]'\nroute = { parent = 'output' }"),
+        input,
+    )
+    .await;
+    let parent = r#""parent":{"correlation_id":"c","sequence":{"index":4}}"#;
+    assert_eq!(
+        show(
+            &records,
+            "[outlet, correlation_id, sequence, headers, body, aggregation]"
+        ),
+        [
+            &format!(r#"["done","p",{{"index":0,"size":2,{parent}}},{{"h":1}},1.50,null]"#),
+            &format!(r#"["done","p",{{"index":1,"size":2,{parent}}},{{"h":1}},null,null]"#),
+            r#"["parent","c",{"index":4},{"h":1},[1.50,null],{}]"#,
+            r#"["empty","q",null,{},"no list",null]"#,
+            r#"["parent","q",null,{},"no list",null]"#,
+        ]
+    );
+    assert_eq!(&*records[1].record.message.id, "p/1");
+}
+
+#[tokio::test]
+async fn what_is_not_xml_fails_and_is_no_parent() {
+    let input = r#"{"body":"<a><b></a>"}
+        {"body":{"a":1}}
+        {"body":"<!DOCTYPE a [<!ENTITY e 'x'>]><a><b>&e;</b></a>"}"#;
+    let records = run(&split("xml = '//b'\nroute = { parent = 'output' }"), input).await;
+    assert_eq!(
+        show(&records, "[outlet, error.code]"),
+        [r#"["failure","BAD_INPUT"]"#; 3]
+    );
+}
+
+#[tokio::test]
+async fn a_split_past_a_limit_gives_no_parts() {
+    let padding = "x".repeat(400);
+    let documents = [
+        (
+            "json = '$.a[*]'",
+            format!(r#"{{"p":"{padding}","a":[1,2,3]}}"#),
+        ),
+        ("xml = '//a'", format!(r#""<r>{padding}<a/><a/><a/></r>""#)),
+    ];
+    for (path, body) in documents {
+        for (options, header, parts) in [
+            ("max_parts = 3", "", 3),
+            ("max_parts = 2", "", 0),
+            ("max_bytes = 1000", "", 3),
+            ("max_bytes = 1000\npreserve = true", "", 0),
+            ("max_bytes = 1000", &padding, 0),
+        ] {
+            let input = format!(r#"{{"id":"p","headers":{{"h":"{header}"}},"body":{body}}}"#);
+            let (records, _) = run_with_tally(&split(&format!("{path}\n{options}")), &input).await;
+            let wanted = if parts == 0 {
+                vec![r#""LIMIT_EXCEEDED""#]
+            } else {
+                vec!["null"; parts]
+            };
+            assert_eq!(show(&records, "error.code"), wanted, "{path} {options}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn nested_splits_rejoin_into_the_same_document() {
+    let json = r#"{"n":1.0,"orders":[{"lines":[1,[]],"z":"["},{"lines":[]},{"lines":[3]}],"z":0}"#;
+    let xml = r#""<r xmlns=\"urn:s\"><n/><o><l>1</l><l>&lt;</l></o><o/><o k=\"v\"><l/></o></r>""#;
+    for (format, cuts, joins, body) in [
+        (
+            "json",
+            ["$.orders[*]", "$.orders[0].lines[*]"],
+            ["$.orders[0].lines", "$.orders"],
+            json,
+        ),
+        ("xml", ["//s:o", "//s:l"], ["//s:l", "//s:o"], xml),
+    ] {
+        let ([orders, lines], [inner, outer]) = (cuts, joins);
+        let flow = format!(
+            "[namespaces]\ns = 'urn:s'
+            [[step]]\nname = 'orders'\ntype = 'split'\npreserve = true\n{format} = '{orders}'
+            [[step]]\nname = 'lines'\ntype = 'split'\npreserve = true\n{format} = '{lines}'
+            route = {{ empty = 'outer' }}
+            [[step]]\nname = 'inner'\ntype = 'group'\nmerge = {{ {format} = '{inner}' }}
+            route = {{ done = 'outer' }}
+            [[step]]\nname = 'outer'\ntype = 'group'\nmerge = {{ {format} = '{outer}' }}"
+        );
+        let input = format!(r#"{{"correlation_id":"c","sequence":{{"index":2}},"body":{body}}}"#);
+        assert_eq!(
+            show(
+                &run(&flow, &input).await,
+                "[correlation_id, sequence, body]"
+            ),
+            [format!(r#"["c",{{"index":2}},{body}]"#)]
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_json_merge_follows_the_order_and_refuses_what_has_no_list() {
+    let input = r#"{"sequence":{"index":2},"body":{"n":2,"a":[3.0,{"a":[4]}],"b":{"a":[5]}}}
+        {"body":{"a":7}}
+        {"body":{}}
+        {"sequence":{"index":0},"body":{"n":0,"a":[]}}
+        {"sequence":{"index":1},"body":{"n":1,"a":[[]]}}"#;
+    let flow = group("group_by = 1\nsize = 3\nmerge = { json = '$..a' }");
+    assert_eq!(
+        show(&run(&flow, input).await, "[body, error.code]"),
+        [
+            r#"[{"a":7},"MERGE"]"#,
+            r#"[{},"MERGE"]"#,
+            r#"[{"n":0,"a":[[],3.0,{"a":[4]},5]},null]"#
+        ]
+    );
+}
+
+#[tokio::test]
+async fn the_xml_merge_follows_the_order_and_refuses_what_it_cannot_place() {
+    let input = r#"{"sequence":{"index":1},"body":{"x":"<b xmlns:m='urn:m'><q m:k='1'/><q/></b>"}}
+        {"body":{"x":"<a/>"}}
+        {"body":{"x":"<a><q>"}}
+        {"body":{"x":"<!DOCTYPE a><a><q/></a>"}}
+        {"body":{"x":1}}
+        {"sequence":{"index":0},"body":{"x":"<a><in><q>0</q></in><z/></a>"}}"#;
+    let flow = group("group_by = 1\nsize = 2\ncontent = 'body.x'\nmerge = { xml = '//q' }");
+    let records = run(&flow, input).await;
+    assert_eq!(show(&records[..4], "error.code"), [r#""MERGE""#; 4]);
+    assert_eq!(
+        records[4].record.message.body.to_text(),
+        r#"<a><in><q>0</q><q xmlns:m="urn:m" m:k='1'/><q xmlns:m="urn:m"/></in><z/></a>"#
+    );
+}
+
+#[tokio::test]
+async fn a_hundred_thousand_parts_round_trip() {
+    let numbers = || (0..100_000).map(|number| number.to_string());
+    let json = format!(r#"{{"a":[{}]}}"#, numbers().collect::<Vec<_>>().join(","));
+    let xml = format!(
+        r#""<r><a>{}</a></r>""#,
+        numbers().collect::<Vec<_>>().join("</a><a>")
+    );
+    for (cut, join, body) in [
+        ("json = '$.a[*]'", "json = '$.a'", json),
+        ("xml = '/r/a'", "xml = '/r/a'", xml),
+    ] {
+        let flow = split(&format!("{cut}\npreserve = true")) + &group(&format!("merge.{join}"));
+        let (records, _) = run_with_tally(&flow, &format!(r#"{{"body":{body}}}"#)).await;
+        assert!(records.len() == 1 && records[0].record.message.body.as_str() == body);
+    }
+}
+
+#[tokio::test]
+async fn parts_are_addressed_and_copied_and_the_copies_rejoin() {
+    let flow = split("json = '$[*]'\nroute = { done = ['stock', 'audit'] }")
+        + r#"[[step]]
+        name = "stock"
+        type = "set"
+        headers = { to = "body.depot | default(headers.to)", action = "'reserve'" }
+        route = { done = "join" }
+        [[step]]
+        name = "audit"
+        type = "set"
+        headers = { to = "'audit'" }
+        route = { done = "join" }
+        "#
+        + &group("size = 'sequence.size * 2'\ncontent = '[headers.to, headers.action]'");
+    let input =
+        r#"{"correlation_id":"c","headers":{"to":"hq","action":"log"},"body":[{"depot":"eu"},{}]}"#;
+    assert_eq!(
+        show(&run(&flow, input).await, "[correlation_id, body]"),
+        [r#"["c",[["eu","reserve"],["audit","log"],["hq","reserve"],["audit","log"]]]"#]
+    );
+}
+
+#[test]
+fn a_path_is_checked_with_the_flow() {
+    for (flow, wanted) in [
+        (split(""), "1 error: needs a path"),
+        (
+            split("json = '$'\nxml = '/a'"),
+            "5 error: cannot be used with",
+        ),
+        (split("json = 'lines'"), "4 error: not a JSONPath"),
+        (split("xml = '//s:a'"), "4 error: `s` is not declared"),
+        (split("xml = 'count(//a)'"), "4 error: selects nodes"),
+        (split("json = '$'\nmax_parts = 0"), "5 error: positive"),
+        (group("merge = { json = '$[' }"), "4 error: not a JSONPath"),
+        (group("merge = { xml = '//' }"), "4 error: invalid XPath"),
+    ] {
+        assert_findings(&flow, &[wanted]);
+    }
+}

@@ -1,0 +1,64 @@
+//! The `rules` step: a QBroker `AggregateNode`, read from its own file.
+
+use std::sync::Arc;
+
+use gatherer_actors::Chain;
+
+use super::options::{Problem, Setting, Source, Table};
+use super::{Arrival, Leaving, Outlet, Placement, Step, Unread};
+use crate::rules::{self, Node, Severity};
+
+pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
+    match table.require("config", config) {
+        Some(node) => Box::new(node),
+        // The node's links are not known, so no route can be called wrong.
+        None => Box::new(Unread(Vec::new())),
+    }
+}
+
+fn config(setting: Setting<'_>) -> Option<Node> {
+    let path = setting.reading.folder.join(setting.text()?);
+    let unreadable =
+        |cause| setting.error(format!("cannot read {}: {cause}", path.display()), None);
+    let (node, problems) = load_node(&Source::read(&path).map_or_else(unreadable, Some)?);
+    setting.reading.problems.borrow_mut().extend(problems);
+    node
+}
+
+/// The node unless it has errors, and its problems, at their places in `file`.
+pub(crate) fn load_node(file: &Arc<Source>) -> (Option<Node>, Vec<Problem>) {
+    let placed = |problem: &rules::Problem| {
+        let is_error = problem.severity == Severity::Error;
+        Problem {
+            is_error,
+            is_harmless: !is_error && problem.message.starts_with("has no effect"),
+            file: Some(Arc::clone(file)),
+            ..Problem::error(problem.span.clone(), problem.headline())
+        }
+    };
+    let loaded = Node::load(&file.text);
+    let problems = (loaded.as_ref()).map_or_else(|error| &error.problems[..], Node::warnings);
+    let problems = problems.iter().map(placed).collect();
+    (loaded.ok(), problems)
+}
+
+impl Step for Node {
+    fn outlets(&self) -> Vec<Outlet> {
+        let outlet = |name: &String| Outlet {
+            name: name.clone().into(),
+            is_off: false,
+        };
+        Node::outlets(self).iter().map(outlet).collect()
+    }
+
+    fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving> {
+        let messages = chain.map(|arrival| arrival.message.clone());
+        let results = if placement.durable {
+            self.extend(messages, placement.name)
+        } else {
+            self.extend_in_memory(messages, placement.name)
+        };
+        let outlets = Step::outlets(self);
+        results.map(move |(by, message)| Leaving(outlets[by.index()].clone(), message.clone()))
+    }
+}
