@@ -1,0 +1,14 @@
+//! Throughput, as ratios within one run: `cargo bench`, or `cargo bench -- NAME` for some tables.
+//!
+//! The rows of a table take turns, round after round, and each checks its own results.
+//! `GATHERER_BENCH_ROUNDS` sets the number of rounds, and `GATHERER_BENCH_ROW` keeps only the rows
+//! whose name contains it, for a profiler.
+
+mod standard;
+mod table;
+
+fn main() -> table::Result<()> {
+    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let tables = [standard::table()];
+    tables.into_iter().filter(|table| table.name.contains(&filter)).try_for_each(table::Table::run)
+}
