@@ -96,10 +96,53 @@ impl Codec {
         close_frame(start, out);
         Ok(())
     }
+
+    /// Like [`frame`](Self::frame), for a value that must be readable again.
+    pub(crate) fn checked_frame<T: Serialize + DeserializeOwned>(
+        self,
+        tag: u8,
+        value: &T,
+        spot: &mut SpotCheck,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        let start = out.len();
+        self.frame(tag, value, out)?;
+        spot.check::<T>(&out[start + FRAME_HEADER..])
+            .inspect_err(|_| out.truncate(start))
+    }
 }
 
 /// Reads a user's value, in whichever codec it was written.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    guarded(|| Ok(decode_unguarded(bytes)))
+        .unwrap_or_else(|panic| Err(DecodeError(panic.message().into())))
+}
+
+/// Reads back the first values that a step stores, so that a type which its codec cannot read is
+/// refused at once, and not found out at the next start.
+#[derive(Default)]
+pub(crate) struct SpotCheck(u8);
+
+impl SpotCheck {
+    const VALUES: u8 = 64;
+
+    /// `value` has just been encoded from a `T`.
+    #[inline]
+    pub fn check<T: DeserializeOwned>(&mut self, value: &[u8]) -> Result<(), Refusal> {
+        if self.0 < Self::VALUES {
+            decode::<T>(value).map_err(|cause| {
+                Refusal::new(
+                    Code::Encoding,
+                    format!("would not be readable once stored; try the default codec: {cause}"),
+                )
+            })?;
+            self.0 += 1;
+        }
+        Ok(())
+    }
+}
+
+fn decode_unguarded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     match bytes.split_first() {
         Some((&SELF_DESCRIBING, bytes)) => {
             let mut from = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();

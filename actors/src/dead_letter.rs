@@ -13,6 +13,8 @@ use crate::{Error, Refusal, StoreError, Time};
 
 const ABOUT: u8 = 1;
 const PAYLOAD: u8 = 2;
+/// The entry that keeps the ids of removed letters from being used again.
+const COUNTER: u64 = 0;
 
 /// Where a dead letter came from, which is also where a replay puts it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +42,7 @@ pub enum Origin {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeadLetter {
-    /// Its number within its chain, rising with age.
+    /// Its number within its chain, counting up from 1.
     pub id: u64,
     /// Where it stopped.
     pub origin: Origin,
@@ -91,8 +93,11 @@ pub(crate) struct DeadLetters {
 impl DeadLetters {
     pub fn load(persistence: Persistence, space: Space) -> Result<Self, Error> {
         let mut next = 1;
-        persistence.scan(space, 0, |id, _| {
-            next = id as u64 + 1;
+        persistence.scan(space, 0, |id, entry| {
+            next = match id as u64 {
+                COUNTER => codec::decode_own(codec::find_frame(entry, ABOUT)?)?,
+                id => next.max(id + 1),
+            };
             Ok(true)
         })?;
         Ok(Self {
@@ -118,6 +123,9 @@ impl DeadLetters {
 
     pub fn remove(&self, id: u64, record: &mut Record) {
         record.delete(self.space.key(id));
+        let mut counter = Vec::new();
+        codec::own_frame(ABOUT, &self.next_id(), &mut counter);
+        record.put(self.space.key(COUNTER), &counter);
     }
 
     /// The oldest `most` of those with an id in `ids`.
@@ -128,14 +136,17 @@ impl DeadLetters {
     ) -> Result<Vec<DeadLetter>, Error> {
         self.persistence.catch_up().await?;
         let mut letters = Vec::new();
-        self.persistence
-            .scan(self.space, ids.start.into(), |id, entry| {
+        self.persistence.scan(
+            self.space,
+            ids.start.max(COUNTER + 1).into(),
+            |id, entry| {
                 let wanted = id < ids.end.into() && letters.len() < most;
                 if wanted {
                     letters.push(DeadLetter::read(entry)?);
                 }
                 Ok(wanted)
-            })?;
+            },
+        )?;
         Ok(letters)
     }
 }

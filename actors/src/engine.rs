@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 
 use crate::chain::Controller;
 use crate::clock::Clock;
-use crate::persistence::{Persistence, SharedStore};
+use crate::persistence::{Persistence, Role, SharedStore};
 use crate::store::{LmdbStore, MemoryStore, Store};
 use crate::threads::Pool;
+use crate::validator::SharedIdStores;
 use crate::{Error, ManualClock, Time, lock};
 
 /// Each listener has a thread to itself up to this many, so one that blocks holds up no other.
@@ -22,6 +23,7 @@ const LISTENER_THREADS: usize = 32;
 ///
 /// End it with [`shutdown`](Self::shutdown). Dropping the last clone and the last
 /// [`Handle`](crate::Handle) stops it as a crash would: what was accepted is in the store.
+/// A clone that a route or a listener has captured is never dropped before the shutdown.
 ///
 /// ```
 /// # use gatherer_actors::Engine;
@@ -52,7 +54,9 @@ pub(crate) struct Core {
     durable: Option<LazyPersistence>,
     /// Holds the dead letters of chains in memory.
     volatile: LazyPersistence,
+    pub id_stores: SharedIdStores,
     activity: AtomicU64,
+    stopped: watch::Sender<bool>,
 }
 
 struct LazyPersistence {
@@ -106,7 +110,9 @@ impl EngineBuilder {
             store_thread: Pool::new("gatherer-store", 1),
             durable,
             volatile: LazyPersistence::new(MemoryStore::default()),
+            id_stores: SharedIdStores::default(),
             activity: AtomicU64::new(0),
+            stopped: watch::Sender::new(false),
         });
         Engine(Arc::new(Running {
             core,
@@ -168,10 +174,38 @@ impl Engine {
             for chain in self.controllers().into_iter().rev() {
                 result = result.and(chain.stop().await);
             }
+            // Only a warning is at stake, so a failure to look is not the shutdown's.
+            let _ = self.warn_of_idle_chains().await;
             self.0.core.stop();
             result
         };
         self.0.shutdown.get_or_init(stop).await.clone()
+    }
+
+    /// A renamed aggregator leaves its groups under the old name, where nothing else would show them.
+    async fn warn_of_idle_chains(&self) -> Result<(), Error> {
+        let Some(disk) = self.0.core.durable().await? else {
+            return Ok(());
+        };
+        for (name, space) in disk.spaces().await {
+            let ran = lock(&self.0.chains)
+                .iter()
+                .any(|(chain, _)| *chain == name.chain);
+            let first = match name.role {
+                Role::Groups | Role::Queue if !ran => 0,
+                Role::Outbox { .. } if !ran => 1,
+                _ => continue,
+            };
+            disk.scan(space, first, |_, _| {
+                tracing::warn!(
+                    name = name.chain,
+                    step = name.step,
+                    "the store holds items under a name that was not started"
+                );
+                Ok(false)
+            })?;
+        }
+        Ok(())
     }
 
     fn controllers(&self) -> Vec<Controller> {
@@ -237,7 +271,16 @@ impl Core {
         self.activity.fetch_add(1, Ordering::SeqCst);
     }
 
+    pub fn is_stopped(&self) -> bool {
+        *self.stopped.borrow()
+    }
+
+    pub async fn stopped(&self) {
+        let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
+    }
+
     fn stop(&self) {
+        self.stopped.send_replace(true);
         if let Some(durable) = &self.durable {
             durable.store.close();
         }

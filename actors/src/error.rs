@@ -36,6 +36,16 @@ pub enum Error {
     Stopped,
 }
 
+/// Whether a rule about settings is broken, and what to say if it is.
+pub(crate) type Rule = (bool, &'static str);
+
+pub(crate) fn broken(rules: impl IntoIterator<Item = Rule>) -> impl Iterator<Item = String> {
+    rules
+        .into_iter()
+        .filter(|(broken, _)| *broken)
+        .map(|(_, problem)| problem.into())
+}
+
 impl Error {
     /// The code that records use for it.
     pub fn code(&self) -> Code {
@@ -51,6 +61,21 @@ impl Error {
         Self::Config {
             name: name.into(),
             problems: vec![problem.into()],
+        }
+    }
+
+    pub(crate) fn unless_broken(
+        name: &str,
+        rules: impl IntoIterator<Item = Rule>,
+    ) -> Result<(), Self> {
+        let problems: Vec<_> = broken(rules).collect();
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Self::Config {
+                name: name.into(),
+                problems,
+            })
         }
     }
 

@@ -14,11 +14,15 @@ mod group;
 mod listener;
 mod marks;
 mod persistence;
+mod queue;
 mod refusal;
 mod release;
+mod scatter;
+mod split;
 pub mod store;
 mod threads;
 mod time;
+mod validator;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -33,10 +37,16 @@ pub use engine::{Engine, EngineBuilder};
 pub use error::Error;
 pub use group::{Closing, Policy, Slot};
 pub use listener::{Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
+pub use queue::{
+    CorrelationId, Event, Mergeable, Merged, Queue, QueueHandle, Received, UnitOfWork,
+};
 pub use refusal::{Code, Refusal, Refused};
 pub use release::{Aggregation, Missing, Outcome, Reason, Release};
+pub use scatter::{Gathered, LateReply, ScatterGather, ScatterHandle};
+pub use split::{Correlation, Part, Sequence, Splitter, Target};
 pub use store::StoreError;
 pub use time::Time;
+pub use validator::{Claim, Digest, Validator, ValidatorHandle};
 
 /// No lock of the engine's guards a state that a panic could leave half changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

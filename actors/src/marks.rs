@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 
 use crate::persistence::{Persistence, Space};
 use crate::store::Record;
-use crate::{Codec, Error, Key, Refusal, Time, codec};
+use crate::{Codec, Error, Key, Refusal, StoreError, Time, codec};
 
 const PAGE: u64 = 1024;
 
@@ -105,11 +105,16 @@ impl<K: Key> Marks<K> {
                         );
                     }
                 }
-                (_, number) => {
+                (FORGOTTEN, number) => {
                     let number: u64 = codec::decode_own(number)?;
                     if let Some(key) = keys.get(number.wrapping_sub(id) as usize) {
                         self.remove_if_current(key, number);
                     }
+                }
+                _ => {
+                    return Err(
+                        StoreError::Damaged("a page of ids has an unknown part".into()).into(),
+                    );
                 }
             }
         }
@@ -186,7 +191,6 @@ impl<K: Key> Marks<K> {
     }
 
     /// Forgets the key, and says whether it was held.
-    #[expect(dead_code)]
     pub fn forget(&mut self, key: &K, record: &mut Record) -> bool {
         let Some(Mark { number, .. }) = self.marks.remove(key) else {
             return false;
@@ -200,6 +204,28 @@ impl<K: Key> Marks<K> {
             record.append(space.key(id), &frame);
         }
         true
+    }
+
+    /// Forgets the oldest keys until no more than `most` are held.
+    pub fn keep_newest(&mut self, most: usize, record: &mut Record) {
+        while self.marks.len() > most
+            && let Some(mut oldest) = self.pages.first_entry()
+        {
+            let (id, page) = (*oldest.key(), oldest.get_mut());
+            let Some(key) = page.keys.pop_front() else {
+                self.drop_page(id, record);
+                continue;
+            };
+            page.front += 1;
+            let number = page.front - 1;
+            if self
+                .marks
+                .get(&key)
+                .is_some_and(|mark| mark.number == number)
+            {
+                self.forget(&key, record);
+            }
+        }
     }
 
     /// Drops the pages whose marks have all expired by `now`.

@@ -112,6 +112,30 @@ pub struct Aggregation {
     pub closed_at: Option<Time>,
 }
 
+impl Aggregation {
+    /// The attributes of something complete that never was an open group.
+    pub(crate) fn closed(
+        reason: Reason,
+        count: u64,
+        first_arrival: Time,
+        last_arrival: Time,
+        now: Time,
+    ) -> Self {
+        let (id, reason, closed_at) = (Uuid::new_v4(), Some(reason), Some(now));
+        Self {
+            id,
+            count,
+            size: None,
+            complete: true,
+            reason,
+            missing: Vec::new(),
+            first_arrival,
+            last_arrival,
+            closed_at,
+        }
+    }
+}
+
 /// A closed group; or, on the incremental route, an open one so far.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

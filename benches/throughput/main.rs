@@ -8,7 +8,13 @@ mod standard;
 mod table;
 
 fn main() -> table::Result<()> {
-    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let filter = std::env::args()
+        .skip(1)
+        .find(|word| !word.starts_with('-'))
+        .unwrap_or_default();
     let tables = [standard::table()];
-    tables.into_iter().filter(|table| table.name.contains(&filter)).try_for_each(table::Table::run)
+    tables
+        .into_iter()
+        .filter(|table| table.name.contains(&filter))
+        .try_for_each(table::Table::run)
 }

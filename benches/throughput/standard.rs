@@ -20,12 +20,22 @@ pub fn table() -> Table {
     let rows = vec![
         Row::new("plain HashMap loop", async || hash_map(OPEN)),
         Row::new("in memory", async || actors(None, OPEN).await),
-        Row::new("synced, default codec", async || actors(Some(Codec::SelfDescribing), OPEN).await),
-        Row::new("synced, bincode", async || actors(Some(Codec::Bincode), OPEN).await),
+        Row::new("synced, default codec", async || {
+            actors(Some(Codec::SelfDescribing), OPEN).await
+        }),
+        Row::new("synced, bincode", async || {
+            actors(Some(Codec::Bincode), OPEN).await
+        }),
         // More groups than an epoch has items, so every item is stored in its open group.
-        Row::new("synced, default codec, 100,000 open", async || actors(Some(Codec::SelfDescribing), 100_000).await),
+        Row::new("synced, default codec, 100,000 open", async || {
+            actors(Some(Codec::SelfDescribing), 100_000).await
+        }),
     ];
-    Table { name: "standard", unit: "messages", rows }
+    Table {
+        name: "standard",
+        unit: "messages",
+        rows,
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,7 +48,11 @@ struct Item {
 /// The groups take turns, so no two neighbouring items share one.
 fn item(number: u64, open: u64) -> Item {
     let group = number / (open * SIZE) * open + number % open;
-    Item { group, part: number / open % SIZE, payload: "x".repeat(100) }
+    Item {
+        group,
+        part: number / open % SIZE,
+        payload: "x".repeat(100),
+    }
 }
 
 /// Counts whole groups, and adds up their keys.
@@ -50,7 +64,9 @@ struct Check {
 
 impl Check {
     fn release(&self, key: u64, items: &[Item]) {
-        let in_place = |(item, part): (&Item, u64)| item.group == key && item.part == part && item.payload.len() == 100;
+        let in_place = |(item, part): (&Item, u64)| {
+            item.group == key && item.part == part && item.payload.len() == 100
+        };
         if items.len() as u64 == SIZE && items.iter().zip(0..).all(in_place) {
             self.groups.fetch_add(1, Relaxed);
             self.keys.fetch_add(key, Relaxed);
@@ -59,7 +75,9 @@ impl Check {
 
     fn finish(&self, started: Instant) -> Result<Timing> {
         let groups = MESSAGES / SIZE;
-        if (self.groups.load(Relaxed), self.keys.load(Relaxed)) != (groups, groups * (groups - 1) / 2) {
+        if (self.groups.load(Relaxed), self.keys.load(Relaxed))
+            != (groups, groups * (groups - 1) / 2)
+        {
             return Err("the releases are wrong".into());
         }
         Ok((MESSAGES, started.elapsed()))
@@ -71,7 +89,9 @@ fn hash_map(open: u64) -> Result<Timing> {
     let mut groups = HashMap::<u64, (Instant, Vec<Item>)>::new();
     for item in (0..MESSAGES).map(|number| item(number, open)) {
         let key = item.group;
-        let (_, items) = groups.entry(key).or_insert_with(|| (Instant::now() + TIMEOUT, Vec::new()));
+        let (_, items) = groups
+            .entry(key)
+            .or_insert_with(|| (Instant::now() + TIMEOUT, Vec::new()));
         items.push(item);
         if items.len() as u64 == SIZE
             && let Some((_, items)) = std::hint::black_box(groups.remove(&key))
@@ -98,7 +118,12 @@ async fn actors(codec: Option<Codec>, open: u64) -> Result<Timing> {
     let started = Instant::now();
     let mut feed = groups.feed();
     for first in (0..MESSAGES).step_by(BATCH as usize) {
-        feed.push((first..first + BATCH).map(|number| item(number, open)).collect()).await?;
+        feed.push(
+            (first..first + BATCH)
+                .map(|number| item(number, open))
+                .collect(),
+        )
+        .await?;
     }
     feed.wait().await.into_result()?;
     engine.settle().await?;

@@ -17,8 +17,16 @@ pub struct Row {
 
 impl Row {
     pub fn new(name: &'static str, run: impl AsyncFn() -> Result<Timing> + 'static) -> Self {
-        let run = move || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run());
-        Self { name, run: Box::new(run) }
+        let run = move || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?
+                .block_on(run())
+        };
+        Self {
+            name,
+            run: Box::new(run),
+        }
     }
 }
 
@@ -31,7 +39,9 @@ pub struct Table {
 
 impl Table {
     pub fn run(mut self) -> Result<()> {
-        let rounds = std::env::var("GATHERER_BENCH_ROUNDS").map_or(Ok(5), |rounds| rounds.parse::<usize>())?.max(1);
+        let rounds = std::env::var("GATHERER_BENCH_ROUNDS")
+            .map_or(Ok(5), |rounds| rounds.parse::<usize>())?
+            .max(1);
         let only = std::env::var("GATHERER_BENCH_ROW").unwrap_or_default();
         self.rows.retain(|row| row.name.contains(&only));
         let mut rates = vec![Vec::new(); self.rows.len()];
@@ -41,11 +51,21 @@ impl Table {
                 rates.push(operations as f64 / time.as_secs_f64());
             }
         }
-        println!("\n{}: {} a second, median of {rounds} (lowest to highest), and ratio to the first row", self.name, self.unit);
+        println!(
+            "\n{}: {} a second, median of {rounds} (lowest to highest), and ratio to the first row",
+            self.name, self.unit
+        );
         for (row, own) in self.rows.iter().zip(&rates) {
-            let ratios = own.iter().zip(&rates[0]).map(|(own, first)| own / first).collect();
+            let ratios = own
+                .iter()
+                .zip(&rates[0])
+                .map(|(own, first)| own / first)
+                .collect();
             let ((lowest, median, highest), (_, ratio, _)) = (spread(own.clone()), spread(ratios));
-            println!("  {:<44} {median:>10.0}  ({lowest:.0} to {highest:.0})  {ratio:.3}", row.name);
+            println!(
+                "  {:<44} {median:>10.0}  ({lowest:.0} to {highest:.0})  {ratio:.3}",
+                row.name
+            );
         }
         Ok(())
     }
@@ -53,12 +73,23 @@ impl Table {
 
 fn spread(mut values: Vec<f64>) -> (f64, f64, f64) {
     values.sort_by(f64::total_cmp);
-    (values[0], values[values.len() / 2], values[values.len() - 1])
+    (
+        values[0],
+        values[values.len() / 2],
+        values[values.len() - 1],
+    )
 }
 
 /// An engine, and the directory that must outlive it.
 pub fn engine(durable: bool) -> Result<(Engine, TempDir)> {
     // Not the system's temporary directory, which may be in memory, where a sync costs nothing.
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    Ok((if durable { Engine::open(&directory)? } else { Engine::in_memory() }, directory))
+    Ok((
+        if durable {
+            Engine::open(&directory)?
+        } else {
+            Engine::in_memory()
+        },
+        directory,
+    ))
 }

@@ -106,8 +106,12 @@ impl Policy for Sessioning {
         Ok(())
     }
 
-    fn apply(&self, State { sessions, pending }: &mut State, change: Change) {
-        sessions.apply(change);
+    fn apply(&self, state: &mut State, change: Change) {
+        state.sessions.apply(change);
+        self.restored(state);
+    }
+
+    fn restored(&self, State { sessions, pending }: &mut State) {
         pending.grow_to(sessions.open.len(), || {
             Some(&self.ruleset.gathering_named(&sessions.layout.rule)?.pending)
         });

@@ -6,7 +6,7 @@ use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work};
 use crate::group::Happening;
 use crate::listener::{Kind, Topic};
 use crate::refusal::guarded;
-use crate::{Codec, Error, Listener, Outcome, Policy, Refused};
+use crate::{Codec, Error, Listener, Origin, Outcome, Policy, Refused};
 
 /// Sends refusals back, releases to their subscribers, and complete ones on down the chain.
 pub(super) struct Dispatch<P: Policy> {
@@ -58,9 +58,15 @@ impl<P: Policy> Dispatch<P> {
                     onward.push((stamp, release));
                     continue;
                 }
-                Kind::Complete if !self.last => {
-                    onward.push((stamp, guarded(|| Ok(release.clone()))?))
-                }
+                Kind::Complete if !self.last => match guarded(|| Ok(release.clone())) {
+                    Ok(copy) => onward.push((stamp, copy)),
+                    Err(refusal) => epoch.dead_letter(
+                        Origin::Unclaimed(self.refuser.step.clone()),
+                        refusal,
+                        stamp.time,
+                        &release,
+                    ),
+                },
                 Kind::Partial if !wanted && self.discard_timed_out => continue,
                 Kind::Incremental if !wanted => continue,
                 _ => {}
@@ -69,7 +75,7 @@ impl<P: Policy> Dispatch<P> {
                 .watcher(stamp)
                 .filter(|_| self.refuser.to_sender && self.topic.has_route(kind));
             let route = watcher.and_then(|watcher| watcher.route.take());
-            self.topic.publish(release, stamp.time, route, epoch)?;
+            self.topic.publish(release, stamp.time, route, epoch);
         }
         self.topic.finish(epoch).await.map(|()| onward)
     }

@@ -17,6 +17,7 @@ pub use self::fold::{Fold, List, Reduce};
 pub use self::order::{Ordered, Position, Rank};
 use self::routes::Routes;
 pub use self::selected::Selected;
+pub(crate) use self::selected::Selector;
 pub use self::standard::Standard;
 use crate::chain::Refuser;
 use crate::group::{GroupStage, Happening, Rules};
@@ -89,8 +90,8 @@ impl<P: Policy> Aggregator<P> {
         }
     }
 
-    /// Keeps its state in memory, even on an engine that has a store. That is faster, and a crash
-    /// loses it.
+    /// Keeps its state in memory, even on an engine that has a store. That is faster. A shutdown
+    /// flushes it, and a crash loses it; so does a failed commit of a stored chain that it is in.
     pub fn in_memory(mut self) -> Self {
         self.setup.in_memory = true;
         self

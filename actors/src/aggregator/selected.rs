@@ -102,9 +102,9 @@ impl<S: ToString, const N: usize> Selected<Vec<String>> for [S; N] {
     }
 }
 
-pub(super) type Selector<T, V> = Box<dyn Fn(&T) -> Result<Option<V>, Refusal> + Send + Sync>;
+pub(crate) type Selector<T, V> = Box<dyn Fn(&T) -> Result<Option<V>, Refusal> + Send + Sync>;
 
-pub(super) fn selector<T, V, S: Selected<V>>(
+pub(crate) fn selector<T, V, S: Selected<V>>(
     select: impl Fn(&T) -> S + Send + Sync + 'static,
 ) -> Option<Selector<T, V>> {
     Some(Box::new(move |item| select(item).selected()))
@@ -112,7 +112,7 @@ pub(super) fn selector<T, V, S: Selected<V>>(
 
 /// What the option selects from the item; none if the option is not set.
 #[inline]
-pub(super) fn select<T, V>(
+pub(crate) fn select<T, V>(
     option: &Option<Selector<T, V>>,
     item: &T,
 ) -> Result<Option<V>, Refusal> {

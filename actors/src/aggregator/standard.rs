@@ -115,14 +115,19 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
             .filter(|facts| facts.ends)
             .map(|facts| facts.index);
 
+        let addition = Addition(part, facts);
+
         if let Some((collection, size)) = fresh {
-            displaced.into_iter().for_each(|reason| group.close(reason));
+            if let Some(reason) = displaced {
+                group.check_storable(&collection, &addition)?;
+                group.close(reason);
+            }
             let limit = collection.limit;
             group.open(collection)?;
             group.set_size(size);
             group.set_deadline(limit);
         }
-        group.add(Addition(part, facts))?;
+        group.add(addition)?;
         if let Some(index) = last.flatten().filter(|_| self.options.closes_once) {
             group.set_size(Some(index.saturating_add(1)));
         }

@@ -3,7 +3,7 @@
 use super::Site;
 use super::stage::{Epoch, Refuser, Stage, Stamped, Work, number_parts};
 use crate::refusal::guarded;
-use crate::{Data, Listener, Refusal};
+use crate::{Data, Listener, Refusal, Refused, Time};
 
 pub(super) struct Identity;
 
@@ -53,7 +53,7 @@ pub(super) struct Expand<F> {
 
 impl<In: Data, Out: 'static, Many, F> Stage<In, Out> for Expand<F>
 where
-    F: Fn(&In) -> Result<Many, Refusal> + Send,
+    F: Fn(&In, Time) -> Result<Many, Refusal> + Send,
     Many: IntoIterator<Item = Out>,
 {
     fn run<'a>(
@@ -67,7 +67,7 @@ where
             let before = results.len();
             let expanded = guarded(|| {
                 results.extend(
-                    (self.expand)(&item)?
+                    (self.expand)(&item, stamp.time)?
                         .into_iter()
                         .map(|result| (stamp, result)),
                 );
@@ -82,6 +82,26 @@ where
             number_parts(&mut results);
         }
         Box::pin(async { Ok(results) })
+    }
+}
+
+/// Turns away what the stage before it refused, and passes on the rest.
+pub(crate) struct Refuse(pub Refuser);
+
+impl<T: Data> Stage<Result<T, Refused<T>>, T> for Refuse {
+    fn run<'a>(
+        &'a mut self,
+        verdicts: Vec<Stamped<Result<T, Refused<T>>>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<T>>> {
+        let mut passed = Vec::with_capacity(verdicts.len());
+        for (stamp, verdict) in verdicts {
+            match verdict {
+                Ok(item) => passed.push((stamp, item)),
+                Err(Refused { item, refusal }) => self.0.refuse(stamp, &item, refusal, epoch),
+            }
+        }
+        Box::pin(async { Ok(passed) })
     }
 }
 

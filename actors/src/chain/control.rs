@@ -1,5 +1,6 @@
 //! Steering a running chain, whatever its types.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::sync::oneshot;
 
+use super::Action;
 use super::entrance::Order;
 use super::request::{Control, Finding};
 use crate::Error;
@@ -33,6 +35,8 @@ pub struct StepStats {
     pub open_groups: usize,
     /// Items in those groups.
     pub open_items: u64,
+    /// Events on its queue, with those that are being read.
+    pub queued: u64,
     /// Closed or seen ids that are held. Expired ones are dropped a thousand or so at a time.
     pub remembered_ids: usize,
     /// Group actors that were replaced after a panic, since the step was loaded.
@@ -56,14 +60,41 @@ pub struct ListenerStats {
 #[derive(Clone)]
 pub(crate) struct Controller {
     pub(super) entrance: Recipient<Order>,
-    pub(super) core: Arc<Core>,
+    pub core: Arc<Core>,
 }
 
 impl Controller {
-    pub(super) async fn ask(&self, control: Control) -> Result<Finding, Error> {
+    pub(super) fn ask(
+        &self,
+        control: Control,
+    ) -> impl Future<Output = Result<Finding, Error>> + use<> {
         let (reply, finding) = oneshot::channel();
-        self.entrance.do_send(Order(control, reply));
-        finding.await.unwrap_or(Err(Error::Stopped))
+        if !self.core.is_stopped() {
+            self.entrance.do_send(Order(control, reply));
+        }
+        async { finding.await.unwrap_or(Err(Error::Stopped)) }
+    }
+
+    /// Hands `request` to a step, and returns its answer after the commit.
+    /// The request is on its way when this returns, whether or not the answer is awaited.
+    pub fn request<A: 'static, R: Any + Send>(
+        &self,
+        step: &str,
+        request: R,
+    ) -> impl Future<Output = Result<A, Error>> + use<A, R> {
+        let finding = self.ask(Control::Act(Action::Request {
+            step: step.into(),
+            request: Box::new(request),
+        }));
+        async {
+            let answer = finding
+                .await?
+                .answer
+                .and_then(|answer| answer.downcast().ok());
+            answer
+                .map(|answer| *answer)
+                .ok_or_else(|| Error::lost("step that was asked"))
+        }
     }
 
     /// Works through the dead letters in `ids`, and counts those that it dealt with.

@@ -9,7 +9,7 @@ use super::Receipt;
 use super::request::{Control, ControlReply, Inbox, Request, Submission};
 use crate::engine::Core;
 use crate::refusal::guarded;
-use crate::{Data, Error, Refusal, Refused};
+use crate::{Data, Refusal, Refused};
 
 /// The actor behind [`Handle::address`](crate::Handle::address). It takes [`Add`] messages, stamps
 /// them with the time, and lines them up for the next commit.
@@ -88,12 +88,8 @@ impl<T: Data> Handler<Order> for Entrance<T> {
     type Result = ();
 
     fn handle(&mut self, Order(control, reply): Order, _: &mut Context<Self>) {
-        if self.closed {
-            let _ = reply.send(Err(Error::Stopped));
-        } else {
-            self.closed = matches!(control, Control::Close);
-            self.inbox.push(Request::Control(control, reply));
-        }
+        self.closed |= matches!(control, Control::Close);
+        self.inbox.push(Request::Control(control, reply));
     }
 }
 

@@ -124,7 +124,10 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             .chain_threads
             .run(|| drop(spawn_local(launch().instrument(span))))
             .await?;
-        started.await.unwrap_or(Err(Error::Stopped))
+        let handle: Self = started.await.unwrap_or(Err(Error::Stopped))?;
+        // The first epoch stores the subscriptions. If it fails, the chain recovers as from any other.
+        let _ = handle.ask(Control::Tick).await;
+        Ok(handle)
     }
 
     fn of(driver: &Driver<In, Out>, last_step: String, engine: &Engine) -> Self {
@@ -141,6 +144,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             positions: driver.positions,
             dead_letters: site.dead_letters.clone(),
         };
+        site.controller.get_or_init(|| shared.controller.clone());
         let in_flight = driver.settings.in_flight;
         let door = Door {
             entrance,
@@ -220,8 +224,9 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     /// waited for it, and one of the same name is replaced.
     pub async fn listen(&self, listener: Listener<Out>) -> Result<(), Error> {
         listener.check()?;
-        let (step, listener) = (self.shared.last_step.clone(), Box::new(listener));
-        self.ask(Control::Act(Action::Subscribe { step, listener }))
+        self.shared
+            .controller
+            .request(&self.shared.last_step, listener)
             .await
     }
 
@@ -309,6 +314,10 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             Bound::Unbounded => u64::MAX,
         };
         start..end.min(self.shared.dead_letters.next_id())
+    }
+
+    pub(crate) fn controller(&self) -> &Controller {
+        &self.shared.controller
     }
 
     async fn ask(&self, control: Control) -> Result<(), Error> {

@@ -13,6 +13,7 @@ mod stage;
 
 use std::sync::Arc;
 
+pub(crate) use self::combinators::Refuse;
 use self::combinators::{Branch, Expand, Identity, Then};
 pub(crate) use self::control::Controller;
 pub use self::control::{ListenerStats, Stats, StepStats};
@@ -20,7 +21,8 @@ pub use self::entrance::{Add, Entrance};
 pub use self::feed::{Feed, Report};
 pub use self::handle::{Handle, Receipt};
 pub(crate) use self::site::{Bell, Site};
-pub(crate) use self::stage::{Action, Epoch, Refuser, Stage, Stamp, Stamped, Work};
+pub(crate) use self::stage::{Action, Epoch, Refuser, Stage, Stamp, Stamped, Work, number_parts};
+use crate::error::{Rule, broken};
 use crate::listener::{Kind, Topic};
 use crate::{Codec, Data, Engine, Error, Listener, Refusal, Time};
 
@@ -37,6 +39,8 @@ pub(crate) struct Settings {
     pub in_flight: usize,
     pub keep_at_shutdown: bool,
     pub abandoned: Vec<String>,
+    /// Two steps share state, so items must cross the chain one at a time to meet it in order.
+    pub one_at_a_time: bool,
 }
 
 impl Default for Settings {
@@ -47,6 +51,7 @@ impl Default for Settings {
             in_flight: 65_536,
             keep_at_shutdown: false,
             abandoned: Vec::new(),
+            one_at_a_time: false,
         }
     }
 }
@@ -62,6 +67,10 @@ pub(crate) struct Draft {
     /// A step has kept or multiplied the items, so a refusal no longer goes back to the sender.
     past_first_step: bool,
     pub problems: Vec<String>,
+    /// The named id stores that its validators use.
+    pub id_stores: Vec<String>,
+    /// The sender has the results already, so it is no loss if nobody listens.
+    pub results_optional: bool,
 }
 
 impl Draft {
@@ -89,6 +98,11 @@ impl Draft {
         );
     }
 
+    /// Notes each rule whose condition holds.
+    pub fn report_broken(&mut self, step: &str, rules: impl IntoIterator<Item = Rule>) {
+        self.report(step, broken(rules));
+    }
+
     fn take_name(&mut self, step: &str) {
         if step.is_empty() {
             self.problems.push("a step has an empty name".into());
@@ -101,7 +115,7 @@ impl Draft {
 
     fn unnamed_step(&mut self) -> Refuser {
         self.unnamed += 1;
-        let after = self.steps.last().unwrap_or(&self.name);
+        let after = self.steps.last().map_or("", String::as_str);
         Refuser {
             step: format!("{after}+{}", self.unnamed),
             to_sender: !self.past_first_step,
@@ -170,17 +184,25 @@ impl<In: 'static, Out: Data> Chain<In, Out> {
         self.try_map(move |item| Ok(map(item)))
     }
 
+    /// Like [`map`](Self::map), with the time on the chain's clock at which the item got here.
+    pub fn map_at<Next: 'static>(
+        self,
+        map: impl Fn(&Out, Time) -> Next + Send + 'static,
+    ) -> Chain<In, Next> {
+        self.expand(false, move |item, now| Ok(Some(map(item, now))))
+    }
+
     /// Turns each item into another, or refuses it.
     pub fn try_map<Next: 'static>(
         self,
         map: impl Fn(&Out) -> Result<Next, Refusal> + Send + 'static,
     ) -> Chain<In, Next> {
-        self.expand(false, move |item| map(item).map(Some))
+        self.expand(false, move |item, _| map(item).map(Some))
     }
 
     /// Drops the items for which `keep` is false.
     pub fn filter(self, keep: impl Fn(&Out) -> bool + Send + 'static) -> Self {
-        self.expand(false, move |item| Ok(keep(item).then(|| item.clone())))
+        self.expand(false, move |item, _| Ok(keep(item).then(|| item.clone())))
     }
 
     /// Turns each item into any number of others.
@@ -191,7 +213,7 @@ impl<In: 'static, Out: Data> Chain<In, Out> {
     where
         Many: IntoIterator<Item: 'static> + 'static,
     {
-        self.expand(true, move |item| Ok(map(item)))
+        self.expand(true, move |item, _| Ok(map(item)))
     }
 
     /// Where `select` gives a value, sends that through the steps that `side` adds, in place of the
@@ -219,15 +241,22 @@ impl<In: 'static, Out: Data> Chain<In, Out> {
     /// Takes the items for which `select` is true out of the chain, and delivers them to this
     /// listener alone. The listener's name is the step's.
     pub fn deliver_if(
-        mut self,
+        self,
         select: impl Fn(&Out) -> bool + Send + 'static,
         listener: Listener<Out>,
+    ) -> Self {
+        self.deliver_to(move |item| select(item).then(|| item.clone()), listener)
+    }
+
+    pub(crate) fn deliver_to<Side: Data>(
+        mut self,
+        select: impl Fn(&Out) -> Option<Side> + Send + 'static,
+        listener: Listener<Side>,
     ) -> Self {
         let refuser = self.draft.unnamed_step();
         self.draft.take_name(listener.name());
         let mut topic = Topic::new(listener.name(), |_| Kind::Complete);
         topic.declare(listener);
-        let select = move |item: &Out| select(item).then(|| item.clone());
         self.then(Branch {
             select,
             side: Box::new(topic),
@@ -245,7 +274,7 @@ impl<In: 'static, Out: Data> Chain<In, Out> {
     pub(crate) fn expand<Many>(
         mut self,
         multiplies: bool,
-        expand: impl Fn(&Out) -> Result<Many, Refusal> + Send + 'static,
+        expand: impl Fn(&Out, Time) -> Result<Many, Refusal> + Send + 'static,
     ) -> Chain<In, Many::Item>
     where
         Many: IntoIterator<Item: 'static> + 'static,
@@ -299,7 +328,7 @@ impl<In: Data, Out: Data> Chain<In, Out> {
         self
     }
 
-    /// Does not flush the chain at shutdown when it is in memory, so its open groups are lost.
+    /// Does not flush the steps in memory at shutdown, so their open groups are lost.
     pub fn keep_at_shutdown(mut self) -> Self {
         self.draft.settings.keep_at_shutdown = true;
         self
@@ -327,10 +356,11 @@ impl<In: Data, Out: Data> Chain<In, Out> {
             Some(step) => step,
             None => {
                 let mut topic = Topic::new(END, |_| Kind::Complete);
+                topic.optional = self.draft.results_optional;
                 self.listeners
                     .drain(..)
                     .for_each(|listener| topic.declare(listener));
-                self = self.then(topic);
+                self = self.then::<Out>(topic);
                 END.into()
             }
         };

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -118,7 +119,7 @@ pub(super) enum Control {
     Stats,
     Replay(Range<u64>),
     Discard(Range<u64>),
-    /// The last epoch.
+    /// The epoch after the last submission. Controls still work, for listeners that are finishing.
     Close,
 }
 
@@ -127,6 +128,7 @@ pub(super) enum Control {
 pub(super) struct Finding {
     pub next_deadline: Option<Time>,
     pub stats: Option<Stats>,
+    pub answer: Option<Box<dyn std::any::Any + Send>>,
     /// How many dead letters it replayed or discarded, and the id to go on from.
     pub letters: (u64, Option<u64>),
     pub outboxes: Vec<crate::listener::OutboxControl>,
@@ -143,10 +145,27 @@ pub(super) enum Request<T> {
 pub(super) struct Inbox<T> {
     pub requests: Mutex<VecDeque<Request<T>>>,
     pub bell: Arc<Bell>,
+    /// A shutdown does not wait for a slow listener: what was sent before it is still taken.
+    pub closing: AtomicBool,
 }
 
 impl<T> Inbox<T> {
+    /// When the first submission that waits was sent.
+    pub fn oldest_sending(&self) -> Time {
+        let sent = |request: &Request<T>| match request {
+            Request::Submit(submission) => Some(submission.at),
+            Request::Control(..) => None,
+        };
+        lock(&self.requests)
+            .iter()
+            .find_map(sent)
+            .unwrap_or(Time::NEVER)
+    }
+
     pub fn push(&self, request: Request<T>) {
+        if matches!(request, Request::Control(Control::Close, _)) {
+            self.closing.store(true, Ordering::Relaxed);
+        }
         lock(&self.requests).push_back(request);
         self.bell.ring();
     }

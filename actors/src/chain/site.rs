@@ -1,11 +1,12 @@
 //! What a running chain offers its stages.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
 
+use super::Controller;
 use crate::clock::Clock;
 use crate::dead_letter::DeadLetters;
 use crate::engine::Core;
@@ -19,6 +20,7 @@ use crate::{Codec, Error};
 pub(crate) struct Bell {
     notify: Notify,
     tick: AtomicBool,
+    tick_when_drained: AtomicBool,
 }
 
 impl Bell {
@@ -30,6 +32,19 @@ impl Bell {
     pub fn ask_for_tick(&self) {
         self.tick.store(true, Ordering::Release);
         self.ring();
+    }
+
+    /// Asks for an epoch once a listener has emptied its backlog.
+    pub fn ask_for_tick_when_drained(&self) {
+        self.tick_when_drained.store(true, Ordering::SeqCst);
+    }
+
+    pub fn drained(&self) {
+        if self.tick_when_drained.load(Ordering::SeqCst)
+            && self.tick_when_drained.swap(false, Ordering::SeqCst)
+        {
+            self.ask_for_tick();
+        }
     }
 
     pub fn take_tick(&self) -> bool {
@@ -53,6 +68,8 @@ pub(crate) struct Site {
     /// What timers wait on. There is none when the items drive the clock.
     pub timers: Option<Clock>,
     pub outboxes: RefCell<Vec<OutboxControl>>,
+    /// Set once the chain has loaded, for actors of its own that send it requests.
+    pub controller: Arc<OnceLock<Controller>>,
     claimed: RefCell<Vec<SpaceName>>,
 }
 
@@ -85,6 +102,7 @@ impl Site {
             timers: (!replay).then(|| core.clock.clone()),
             core,
             outboxes: RefCell::default(),
+            controller: Arc::default(),
             claimed: RefCell::default(),
         })
     }
@@ -139,14 +157,19 @@ impl Site {
                 Role::Outbox { listener } => {
                     format!("releases that `{listener}` has not acknowledged")
                 }
-                Role::ClosedIds => {
+                Role::Queue => format!("{entries} queued events"),
+                Role::ClosedIds | Role::SeenIds => {
                     tracing::warn!(
                         step,
                         "the store holds ids that this step remembered, and the step is gone"
                     );
                     continue;
                 }
-                Role::Clock | Role::Positions | Role::DeadLetters | Role::Subscriptions => continue,
+                Role::Clock
+                | Role::Positions
+                | Role::DeadLetters
+                | Role::Subscriptions
+                | Role::QueueIndex => continue,
             };
             let cause = format!(
                 "step `{step}` has {held} in the store, and is now renamed, removed or in memory. \

@@ -27,11 +27,28 @@ impl Stamp {
     /// A flush or an operator's action follows every input.
     pub const ACTION: u32 = u32::MAX;
 
+    pub fn deadline(time: Time) -> Self {
+        Self {
+            time,
+            cause: Self::DEADLINE,
+            part: 0,
+        }
+    }
+
     pub fn action(time: Time) -> Self {
         Self {
             time,
             cause: Self::ACTION,
             part: 0,
+        }
+    }
+
+    /// This stamp as the next result after `last`, if the two have one cause.
+    pub fn after(self, last: Self) -> Self {
+        let same = (self.time, self.cause) == (last.time, last.cause);
+        Self {
+            part: if same { last.part.saturating_add(1) } else { 0 },
+            ..self
         }
     }
 
@@ -67,10 +84,10 @@ pub(crate) trait Stage<In, Out>: Send {
 
 /// A request that rides through the chain until the stage that it names takes it.
 pub(crate) enum Action {
-    /// `listener` is a `Listener` of the step's results.
-    Subscribe {
+    /// Each step knows the types of its own requests.
+    Request {
         step: String,
-        listener: Box<dyn Any + Send>,
+        request: Box<dyn Any + Send>,
     },
     Unsubscribe {
         listener: String,
@@ -83,7 +100,14 @@ pub(crate) struct Epoch {
     /// Every deadline up to this time fires.
     pub now: Time,
     pub flush: bool,
+    /// The engine is shutting down, so steps in memory release what they hold.
+    pub last: bool,
+    /// No stage has run in this epoch before, so all of a stage's changes have gone to the store.
+    pub first_pass: bool,
+    /// The right to use state that other chains share, held until the commit has returned.
+    pub turn: Option<tokio::sync::OwnedMutexGuard<()>>,
     pub action: Option<Action>,
+    pub answer: Option<Box<dyn Any + Send>>,
     /// Dead letters that no stage has taken back yet.
     pub replays: Vec<DeadLetter>,
     pub record: Record,
@@ -112,7 +136,11 @@ impl Epoch {
             site,
             now,
             flush: false,
+            last: false,
+            first_pass: true,
+            turn: None,
             action: None,
+            answer: None,
             replays: Vec::new(),
             record: Record::default(),
             after_commit: Vec::new(),
@@ -122,6 +150,24 @@ impl Epoch {
             next_deadline: Time::NEVER,
             next_expiry: Time::NEVER,
         }
+    }
+
+    /// Whether a step releases all that it holds, given whether that is stored.
+    pub fn flushes(&self, stored: bool) -> bool {
+        self.flush || (self.last && !stored)
+    }
+
+    /// Takes the request, if it is an `R` for this step.
+    pub fn take_request<R: 'static>(&mut self, name: &str) -> Option<R> {
+        let for_step = |action: &mut Action| matches!(action, Action::Request { step, request } if step == name && request.is::<R>());
+        match self.action.take_if(for_step)? {
+            Action::Request { request, .. } => request.downcast().ok().map(|request| *request),
+            Action::Unsubscribe { .. } => None,
+        }
+    }
+
+    pub fn answer(&mut self, answer: impl Any + Send) {
+        self.answer = Some(Box::new(answer));
     }
 
     pub fn watcher(&mut self, stamp: Stamp) -> Option<&mut Watcher> {

@@ -1,6 +1,7 @@
 //! An aggregator's own actor: it finds each item's key, has the supervisor work the groups, and
 //! puts what happened in order.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
@@ -48,7 +49,12 @@ impl<P: Policy> Handler<Aggregate<P>> for AggregatorActor<P> {
     ) -> Self::Result {
         let mut keyless = Vec::new();
         let key_of = |(place, (stamp, item)): (usize, &Stamped<P::Item>)| {
-            let key = guarded(|| self.rules.policy.key(item));
+            let key = guarded(|| {
+                let key = self.rules.policy.key(item)?;
+                // A `Hash` that panics must do so here, where it fails only this item.
+                key.hash(&mut Unhashed);
+                Ok(key)
+            });
             key.map_err(|refusal| {
                 keyless.push((stamp.time, Cause::Item(place), Event::Refused(refusal)))
             })
@@ -73,5 +79,15 @@ impl<P: Policy> Handler<Aggregate<P>> for AggregatorActor<P> {
             done.events.sort_by_key(|(time, cause, _)| (*time, *cause));
             Ok(done)
         })
+    }
+}
+
+struct Unhashed;
+
+impl Hasher for Unhashed {
+    fn write(&mut self, _: &[u8]) {}
+
+    fn finish(&self) -> u64 {
+        0
     }
 }

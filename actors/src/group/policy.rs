@@ -14,7 +14,7 @@ use crate::{Data, Key, Missing, Reason, Refusal};
 ///
 /// The engine supplies the actors, timers, storage and delivery. A policy does all that can fail
 /// in [`receive`](Self::receive), and describes the result as a `Change`. After a restart the
-/// engine applies the stored changes again, and calls nothing else.
+/// engine applies the stored changes again, and decides nothing again.
 ///
 /// ```
 /// use gatherer_actors::{Aggregator, Policy, Reason, Refusal, Slot};
@@ -82,6 +82,9 @@ pub trait Policy: Sized + Send + Sync + 'static {
 
     /// Applies a change. It must not panic, and must give the same result every time.
     fn apply(&self, state: &mut Self::State, change: Self::Change);
+
+    /// Sees each open group once it has been loaded, to rebuild what is not stored.
+    fn restored(&self, _state: &mut Self::State) {}
 
     /// What it means that a group with this state and size closes for `reason`.
     fn closing(&self, _state: &Self::State, _size: Option<u64>, reason: Reason) -> Closing {

@@ -59,14 +59,8 @@ impl<P: Policy> Slot<'_, P> {
             ));
         };
         self.bench.frames.clear();
-        if self.rules.space.is_some() {
-            self.rules
-                .codec
-                .frame(stored::KEY, self.key, &mut self.bench.frames)?;
-            self.rules
-                .codec
-                .frame(stored::STATE, &state, &mut self.bench.frames)?;
-        }
+        self.encode_opening(&state)
+            .inspect_err(|_| self.bench.frames.clear())?;
         let (id, now) = (Uuid::new_v4(), self.now);
         *self.group = Some(Group {
             number: self.bench.first_number + place as u64,
@@ -101,18 +95,15 @@ impl<P: Policy> Slot<'_, P> {
 
     /// Stores and applies a change to the open group that does not count as an item.
     pub fn note(&mut self, change: P::Change) -> Result<(), Refusal> {
+        let before = self.bench.frames.len();
+        self.encode_change(&change)?;
         let Some(group) = self.group else {
+            self.bench.frames.truncate(before);
             return Err(Refusal::new(
                 Code::AggregatorConfig,
                 "the policy changed a group that is not open",
             ));
         };
-        let before = self.bench.frames.len();
-        if self.rules.space.is_some() {
-            self.rules
-                .codec
-                .frame(stored::CHANGE, &change, &mut self.bench.frames)?;
-        }
         group.changed = true;
         guarded(|| {
             self.rules.policy.apply(&mut group.state, change);
@@ -155,7 +146,10 @@ impl<P: Policy> Slot<'_, P> {
             partial,
             missing,
             remember,
-        } = closing.unwrap_or_else(|_| Closing::usual(reason));
+        } = closing.unwrap_or_else(|cause| {
+            tracing::error!(aggregator = self.rules.name, %cause, "the policy cannot say how a group ends");
+            Closing::usual(reason)
+        });
         if !remember.is_zero() {
             let Workbench {
                 closed,
@@ -179,6 +173,48 @@ impl<P: Policy> Slot<'_, P> {
         };
         self.closed = self.bench.receipts.then(|| Box::new(aggregation.clone()));
         self.release(state, partial, aggregation);
+    }
+
+    /// Tells, before the open group is closed to make way, whether the next one could be stored.
+    pub(crate) fn check_storable(
+        &mut self,
+        state: &P::State,
+        change: &P::Change,
+    ) -> Result<(), Refusal> {
+        let before = self.bench.frames.len();
+        let encoded = self
+            .encode_opening(state)
+            .and_then(|()| self.encode_change(change));
+        self.bench.frames.truncate(before);
+        encoded
+    }
+
+    fn encode_opening(&mut self, state: &P::State) -> Result<(), Refusal> {
+        let (
+            codec,
+            Workbench {
+                frames, spot_check, ..
+            },
+        ) = (self.rules.codec, &mut *self.bench);
+        if self.rules.space.is_some() {
+            codec.checked_frame(stored::KEY, self.key, spot_check, frames)?;
+            codec.checked_frame(stored::STATE, state, spot_check, frames)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn encode_change(&mut self, change: &P::Change) -> Result<(), Refusal> {
+        let Workbench {
+            frames, spot_check, ..
+        } = self.bench;
+        match self.rules.space {
+            Some(_) => self
+                .rules
+                .codec
+                .checked_frame(stored::CHANGE, change, spot_check, frames),
+            None => Ok(()),
+        }
     }
 
     /// Takes the group away, with whatever is stored or about to be stored of it.

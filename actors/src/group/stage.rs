@@ -11,7 +11,7 @@ use super::{Policy, Rules, slot};
 use crate::chain::{Epoch, Refuser, Site, Stage, Stamp, Stamped, Work};
 use crate::marks::Marks;
 use crate::persistence::Role;
-use crate::{Codec, DeadLetter, Error, Origin, Refusal, StepStats};
+use crate::{Codec, DeadLetter, Error, Origin, Refusal, StepStats, Time};
 
 /// What an aggregator did, for the next stage to route.
 pub(crate) enum Happening<P: Policy> {
@@ -77,7 +77,7 @@ impl<P: Policy> GroupStage<P> {
         let request = Aggregate {
             items,
             now: epoch.now,
-            flush: epoch.flush,
+            flush: epoch.flushes(self.rules.space.is_some()),
             receipts,
         };
         let done = self
@@ -110,16 +110,14 @@ impl<P: Policy> GroupStage<P> {
             .map(|(stamp, item)| (stamp, Some(item)))
             .collect();
         let mut happenings = Vec::with_capacity(events.len());
-        for (part, (time, cause, event)) in (0..).zip(events) {
+        let mut last = Stamp::action(Time::NEVER);
+        for (time, cause, event) in events {
             let (stamp, item) = match cause {
                 Cause::Item(place) => (items[place].0, &mut items[place].1),
-                _ => (
-                    Stamp {
-                        part,
-                        ..cause.stamp(time)
-                    },
-                    &mut None,
-                ),
+                _ => {
+                    last = cause.stamp(time).after(last);
+                    (last, &mut None)
+                }
             };
             happenings.extend(
                 self.happening(stamp, item, event, epoch)

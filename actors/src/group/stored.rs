@@ -90,10 +90,15 @@ pub(super) fn read<P: Policy>(
             }
         }
     }
-    let (Some(key), Some(state), Some(progress)) = (key, state, progress) else {
+    let (Some(key), Some(mut state), Some(progress)) = (key, state, progress) else {
         return Err(StoreError::Damaged("an open group lacks a part".into()).into());
     };
     let progress = codec::decode_own(progress)?;
+    guarded(|| {
+        policy.restored(&mut state);
+        Ok(())
+    })
+    .map_err(|cause| Error::undecodable(name, "open groups", cause))?;
     Ok((
         key,
         Group {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Policy;
 use crate::chain::Stamp;
+use crate::codec::SpotCheck;
 use crate::marks::Marks;
 use crate::persistence::Space;
 use crate::store::Record;
@@ -35,11 +36,7 @@ impl Cause {
     /// The stamp of an event that no item caused.
     pub fn stamp(self, time: Time) -> Stamp {
         match self {
-            Self::Deadline(_) => Stamp {
-                time,
-                cause: Stamp::DEADLINE,
-                part: 0,
-            },
+            Self::Deadline(_) => Stamp::deadline(time),
             Self::Item(_) | Self::Flush(_) => Stamp::action(time),
         }
     }
@@ -65,6 +62,7 @@ pub(super) struct Workbench<P: Policy> {
     pub frames: Vec<u8>,
     /// A group's number is this plus the place of its opening item, so numbers follow opening order.
     pub first_number: u64,
+    pub spot_check: SpotCheck,
     pub receipts: bool,
     pub open_items: u64,
     /// Something could not be stored, so the epoch must not be committed.
@@ -79,6 +77,7 @@ impl<P: Policy> Workbench<P> {
             closed,
             frames: Vec::new(),
             first_number: 0,
+            spot_check: SpotCheck::default(),
             receipts: false,
             open_items: 0,
             failure: None,

@@ -3,22 +3,36 @@
 use std::any::Any;
 use std::fmt::Display;
 use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Recipient;
-use futures_util::future::LocalBoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{Either, LocalBoxFuture, select};
 use tokio::sync::oneshot;
 
+use crate::clock::Clock;
+use crate::refusal::guarded;
 use crate::{Code, Data, Refusal};
 
 /// A result on its way to a listener or a route. It dereferences to the result.
 #[derive(Clone, Debug)]
 pub struct Delivery<T> {
-    pub(super) item: Arc<T>,
-    pub(super) attempt: u32,
+    pub(crate) item: Arc<T>,
+    pub(crate) attempt: u32,
 }
 
 impl<T> Delivery<T> {
+    /// A first delivery of `item`, to test a listener of yours with.
+    pub fn new(item: T) -> Self {
+        Self {
+            item: Arc::new(item),
+            attempt: 1,
+        }
+    }
+
     /// 1, plus the number of earlier attempts that are known to have failed.
     pub fn attempt(&self) -> u32 {
         self.attempt
@@ -139,6 +153,47 @@ impl From<Nack> for Failure {
             Self::Reject(refusal)
         }
     }
+}
+
+/// Runs the handler once. Its panic, or its passing the time limit, is a failure to be retried.
+pub(crate) fn attempt<T>(
+    handler: &Handler<T>,
+    delivery: Delivery<T>,
+    limit: Option<Duration>,
+    clock: &Clock,
+) -> impl Future<Output = Result<Returned, Failure>> + use<T> {
+    let attempt = guarded(|| Ok(handler(delivery))).map(|attempt| match limit {
+        Some(limit) => within(limit, clock, attempt),
+        None => attempt,
+    });
+    async {
+        let answer = AssertUnwindSafe(attempt.map_err(Failure::Retry)?)
+            .catch_unwind()
+            .await;
+        answer.unwrap_or_else(|panic| Err(Failure::Retry(Refusal::panic(&*panic))))
+    }
+}
+
+/// Runs work of the user's that is not retried, with its error or panic as a refusal.
+pub(crate) async fn run_guarded<H: Handled>(
+    work: impl Future<Output = H>,
+) -> Result<H::Value, Refusal> {
+    let answer = AssertUnwindSafe(async { work.await.into_result() })
+        .catch_unwind()
+        .await;
+    answer
+        .map_err(|panic| Refusal::panic(&*panic))?
+        .map_err(|nack| Refusal::new(Code::DeliveryFailed, nack.cause))
+}
+
+fn within(limit: Duration, clock: &Clock, attempt: Attempt) -> Attempt {
+    let timeout = clock.clone().sleep_until(clock.now() + limit);
+    Box::pin(async move {
+        match select(attempt, pin!(timeout)).await {
+            Either::Left((answer, _)) => answer,
+            Either::Right(_) => Err(Nack::retry(format!("no answer within {limit:?}")).into()),
+        }
+    })
 }
 
 pub(crate) fn handler_of<T, Handling>(

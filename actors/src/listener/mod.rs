@@ -3,6 +3,7 @@
 mod actor;
 mod backlog;
 mod delivery;
+mod gauge;
 mod outbox;
 mod segment;
 mod sink;
@@ -13,9 +14,12 @@ use std::time::Duration;
 
 use actix::Recipient;
 
+pub(crate) use self::actor::Signal;
 pub use self::delivery::{Delivery, Handled, Nack, RouteError};
-pub(crate) use self::delivery::{Failure, Handler, RouteAnswer, RouteReply, handler_of};
-pub(crate) use self::outbox::{OutboxControl, Room};
+pub(crate) use self::delivery::{
+    Failure, Handler, RouteAnswer, RouteReply, attempt, handler_of, run_guarded,
+};
+pub(crate) use self::gauge::{Gauge, OutboxControl, Room};
 pub use self::sink::{Sink, Written};
 pub(crate) use self::topic::{Kind, Kinds, Topic};
 use crate::{Data, Error};
@@ -24,7 +28,7 @@ use crate::{Data, Error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Retry {
-    attempts: u32,
+    pub(crate) attempts: u32,
     first_pause: Duration,
     longest_pause: Duration,
 }
@@ -63,7 +67,7 @@ impl Retry {
         }
     }
 
-    fn pause_after(self, failures: u32) -> Duration {
+    pub(crate) fn pause_after(self, failures: u32) -> Duration {
         let factor = 2u32.saturating_pow(failures.saturating_sub(1));
         self.first_pause
             .saturating_mul(factor)
@@ -78,10 +82,10 @@ pub(crate) enum Target<T> {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
-    retry: Retry,
-    concurrency: usize,
+    pub retry: Retry,
+    pub concurrency: usize,
     backlog: usize,
-    time_limit: Option<Duration>,
+    pub time_limit: Option<Duration>,
 }
 
 impl Default for Options {
@@ -112,11 +116,11 @@ impl Default for Options {
 #[must_use]
 pub struct Listener<T> {
     name: String,
-    target: Target<T>,
+    pub(crate) target: Target<T>,
     kinds: Kinds,
     /// An aggregator's routes are not subscribed in a run that does not declare them.
     stored: bool,
-    options: Options,
+    pub(crate) options: Options,
 }
 
 impl<T: Data> Listener<T> {
@@ -215,19 +219,7 @@ impl<T: Data> Listener<T> {
                 "`time_limit` must be positive",
             ),
         ];
-        let problems: Vec<String> = rules
-            .iter()
-            .filter(|rule| rule.0)
-            .map(|rule| rule.1.into())
-            .collect();
-        if problems.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::Config {
-                name: self.name.clone(),
-                problems,
-            })
-        }
+        Error::unless_broken(&self.name, rules)
     }
 }
 

@@ -2,52 +2,19 @@
 //! them to the listener's actor after the commit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
-use actix::{Actor, Addr, Recipient};
-use tokio::sync::oneshot;
+use actix::{Actor, Addr};
 
 use super::actor::{Attach, Committed, ListenerActor, Post, Signal};
 use super::backlog::Backlog;
-use super::{Kinds, Listener, Options, RouteReply, segment};
-use crate::chain::{Bell, Epoch, Site};
+use super::{Gauge, Kinds, Listener, OutboxControl, RouteReply, segment};
+use crate::chain::{Epoch, Site};
 use crate::persistence::{Role, Space};
-use crate::{Code, Codec, Data, Error, ListenerStats, Origin, Refusal};
+use crate::{Codec, Data, Error, Origin};
 
 /// A segment is closed at this many bytes or results, so that reading one back is cheap.
 const SEGMENT_BYTES: usize = 256 << 10;
 const SEGMENT_RESULTS: usize = 1024;
-
-/// How full a subscription is. The chain fills it and the listener's actor empties it.
-pub(super) struct Gauge {
-    step: String,
-    listener: String,
-    backlog: AtomicUsize,
-    limit: AtomicUsize,
-    away: AtomicBool,
-    /// If not, nothing more is added, so it holds nobody back.
-    subscribed: AtomicBool,
-    bell: Arc<Bell>,
-}
-
-impl Gauge {
-    pub fn backlog(&self) -> usize {
-        self.backlog.load(SeqCst)
-    }
-
-    pub fn lower(&self, by: usize) {
-        let (before, limit) = (self.backlog.fetch_sub(by, SeqCst), self.limit.load(SeqCst));
-        if before >= limit && before - by < limit {
-            self.bell.ring();
-        }
-    }
-
-    pub fn set_away(&self, away: bool) {
-        self.away.store(away, SeqCst);
-        self.bell.ring();
-    }
-}
 
 /// Results that count against the backlog from the moment they are made, unless their commit fails.
 struct Reserved {
@@ -61,83 +28,6 @@ impl Drop for Reserved {
     }
 }
 
-/// What the listeners' backlogs mean for senders.
-pub(crate) enum Room {
-    /// This many more results fit. At 0, senders wait.
-    For(usize),
-    Refuse(Refusal),
-}
-
-impl Room {
-    pub fn of(outboxes: &[OutboxControl]) -> Self {
-        let mut least = usize::MAX;
-        for gauge in outboxes
-            .iter()
-            .map(|outbox| &outbox.gauge)
-            .filter(|gauge| gauge.subscribed.load(SeqCst))
-        {
-            let room = gauge.limit.load(SeqCst).saturating_sub(gauge.backlog());
-            if room == 0 && gauge.away.load(SeqCst) {
-                let (listener, backlog) = (&gauge.listener, gauge.backlog());
-                let message = format!(
-                    "listener `{listener}` is away and {backlog} releases wait for it; start it, or unsubscribe it"
-                );
-                return Self::Refuse(Refusal::new(Code::BacklogFull, message));
-            }
-            least = least.min(room);
-        }
-        Self::For(least)
-    }
-}
-
-/// A subscription, whatever the type of its results.
-#[derive(Clone)]
-pub(crate) struct OutboxControl {
-    actor: Recipient<Signal>,
-    gauge: Arc<Gauge>,
-}
-
-impl OutboxControl {
-    pub fn begin(&self) {
-        self.actor.do_send(Signal::Begin);
-    }
-
-    pub async fn idle(&self) -> Result<(), Error> {
-        self.ask(Signal::WhenIdle).await
-    }
-
-    pub async fn stop(&self, grace: Duration) -> Result<(), Error> {
-        self.ask(|reply| Signal::Stop(grace, reply)).await
-    }
-
-    /// None once it is unsubscribed and empty.
-    pub fn stats(&self) -> Option<ListenerStats> {
-        let Gauge {
-            step,
-            listener,
-            away,
-            subscribed,
-            ..
-        } = &*self.gauge;
-        let stats = ListenerStats {
-            step: step.clone(),
-            name: listener.clone(),
-            backlog: self.gauge.backlog(),
-            away: away.load(SeqCst),
-        };
-        (subscribed.load(SeqCst) || stats.backlog > 0).then_some(stats)
-    }
-
-    async fn ask(
-        &self,
-        signal: impl FnOnce(oneshot::Sender<Result<(), Error>>) -> Signal,
-    ) -> Result<(), Error> {
-        let (reply, answer) = oneshot::channel();
-        self.actor.do_send(signal(reply));
-        answer.await.unwrap_or(Err(Error::Stopped))
-    }
-}
-
 pub(super) struct Outbox<T: Data> {
     /// What it is subscribed to.
     pub kinds: Kinds,
@@ -146,7 +36,6 @@ pub(super) struct Outbox<T: Data> {
     actor: Addr<ListenerActor<T>>,
     gauge: Arc<Gauge>,
     space: Option<Space>,
-    codec: Codec,
     filling: Committed<T>,
     bytes: Vec<u8>,
 }
@@ -182,15 +71,7 @@ impl<T: Data> Outbox<T> {
                 Ok(true)
             })?;
         }
-        let gauge = Arc::new(Gauge {
-            step: step.into(),
-            listener: listener.into(),
-            backlog: waiting.into(),
-            limit: Options::default().backlog.into(),
-            away: true.into(),
-            subscribed: false.into(),
-            bell: site.bell.clone(),
-        });
+        let gauge = Gauge::new(site, step, listener, waiting);
         let post = Post {
             origin: Origin::Listener {
                 step: step.into(),
@@ -211,10 +92,9 @@ impl<T: Data> Outbox<T> {
             .listener_threads
             .run(|| ListenerActor::new(post, backlog, cursor).start())
             .await?;
-        site.outboxes.borrow_mut().push(OutboxControl {
-            actor: actor.clone().recipient(),
-            gauge: gauge.clone(),
-        });
+        site.outboxes
+            .borrow_mut()
+            .push(OutboxControl::new(actor.clone().recipient(), gauge.clone()));
         let filling = Committed::new(next);
         Ok(Self {
             kinds: Kinds::NONE,
@@ -222,7 +102,6 @@ impl<T: Data> Outbox<T> {
             actor,
             gauge,
             space,
-            codec,
             filling,
             bytes: Vec::new(),
         })
@@ -238,7 +117,7 @@ impl<T: Data> Outbox<T> {
     }
 
     pub fn limit(&self) -> usize {
-        self.gauge.limit.load(SeqCst)
+        self.gauge.limit()
     }
 
     pub fn backlog(&self) -> usize {
@@ -247,8 +126,7 @@ impl<T: Data> Outbox<T> {
 
     pub fn subscribe(&mut self, kinds: Kinds, limit: usize, stored: bool) {
         (self.kinds, self.stored) = (kinds, stored);
-        self.gauge.limit.store(limit, SeqCst);
-        self.gauge.subscribed.store(kinds != Kinds::NONE, SeqCst);
+        self.gauge.subscribe(kinds != Kinds::NONE, limit);
     }
 
     pub fn attach(&mut self, listener: Listener<T>) {
@@ -273,15 +151,15 @@ impl<T: Data> Outbox<T> {
         });
     }
 
+    /// `frame` is the item as it is stored, or empty in memory.
     pub fn push(
         &mut self,
         item: Arc<T>,
+        frame: &[u8],
         route: Option<RouteReply>,
         epoch: &mut Epoch,
-    ) -> Result<(), Refusal> {
-        if self.space.is_some() {
-            self.codec.frame(segment::RESULT, &item, &mut self.bytes)?;
-        }
+    ) {
+        self.bytes.extend_from_slice(frame);
         self.filling
             .routes
             .extend(route.map(|route| (self.filling.items.len() as u32, route)));
@@ -289,7 +167,6 @@ impl<T: Data> Outbox<T> {
         if self.bytes.len() >= SEGMENT_BYTES || self.filling.items.len() >= SEGMENT_RESULTS {
             self.seal(epoch);
         }
-        Ok(())
     }
 
     /// Puts what was pushed into the epoch.
@@ -303,7 +180,7 @@ impl<T: Data> Outbox<T> {
                 .put(space.key(self.filling.segment), &self.bytes);
         }
         let segment = self.take();
-        self.gauge.backlog.fetch_add(segment.items.len(), SeqCst);
+        self.gauge.raise(segment.items.len());
         let mut reserved = Reserved {
             gauge: self.gauge.clone(),
             results: segment.items.len(),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::outbox::Outbox;
-use super::{Listener, RouteReply};
+use super::{Listener, RouteReply, segment};
 use crate::chain::{Action, Epoch, Site, Stage, Stamped, Work};
+use crate::codec::SpotCheck;
 use crate::persistence::{Role, Space};
 use crate::store::Record;
 use crate::{Code, Codec, Data, Error, Origin, Refusal, Time, codec};
@@ -41,10 +42,17 @@ pub(crate) struct Topic<T: Data> {
     kind_of: fn(&T) -> Kind,
     /// The chain's, if none is chosen.
     pub codec: Option<Codec>,
+    /// As a stage, it drops what nobody wants.
+    pub optional: bool,
     /// Listeners from before the start; none once the topic is loaded.
     declared: Option<Vec<Listener<T>>>,
     outboxes: Vec<Outbox<T>>,
     space: Option<Space>,
+    /// Whether the subscriptions have yet to be stored.
+    changed: bool,
+    /// The result being published, encoded once for every outbox.
+    frame: Vec<u8>,
+    spot_check: SpotCheck,
 }
 
 impl<T: Data> Topic<T> {
@@ -53,9 +61,13 @@ impl<T: Data> Topic<T> {
             step: step.into(),
             kind_of,
             codec: None,
+            optional: false,
             declared: Some(Vec::new()),
             outboxes: Vec::new(),
             space: None,
+            changed: false,
+            frame: Vec::new(),
+            spot_check: SpotCheck::default(),
         }
     }
 
@@ -69,7 +81,8 @@ impl<T: Data> Topic<T> {
             self.outboxes
                 .iter_mut()
                 .for_each(|outbox| drop(outbox.take()));
-            return self.save(site).await;
+            self.changed = true;
+            return Ok(());
         };
         for (place, listener) in declared.iter().enumerate() {
             listener.check()?;
@@ -117,7 +130,9 @@ impl<T: Data> Topic<T> {
         for listener in declared {
             self.outbox(&listener.name, site).await?.attach(listener);
         }
-        self.save(site).await
+        // Stored with the first epoch, so a start that is refused subscribes nobody.
+        self.changed = true;
+        Ok(())
     }
 
     async fn outbox(&mut self, listener: &str, site: &Site) -> Result<&mut Outbox<T>, Error> {
@@ -135,9 +150,9 @@ impl<T: Data> Topic<T> {
     }
 
     /// Stores the subscriptions, if they have changed.
-    async fn save(&self, site: &Site) -> Result<(), Error> {
-        let Some(space) = self.space else {
-            return Ok(());
+    fn save(&mut self, record: &mut Record) {
+        let Some(space) = self.space.filter(|_| std::mem::take(&mut self.changed)) else {
+            return;
         };
         let mut stored: Vec<_> = self
             .outboxes
@@ -153,16 +168,7 @@ impl<T: Data> Topic<T> {
                 &mut entry,
             );
         }
-        site.persistence.catch_up().await?;
-        if site.persistence.get(space, 0)?.unwrap_or_default() != entry {
-            let mut record = Record::default();
-            record.put(space.key(0u8), &entry);
-            site.persistence
-                .commit(record, &Default::default())
-                .done()
-                .await?;
-        }
-        Ok(())
+        record.put(space.key(0u8), &entry);
     }
 
     pub fn wants(&self, kind: Kind) -> bool {
@@ -176,26 +182,21 @@ impl<T: Data> Topic<T> {
     }
 
     /// Gives the result to everyone who wants its kind, or makes it a dead letter if nobody does.
-    pub fn publish(
-        &mut self,
-        item: T,
-        at: Time,
-        mut route: Option<RouteReply>,
-        epoch: &mut Epoch,
-    ) -> Result<(), Refusal> {
+    pub fn publish(&mut self, item: T, at: Time, mut route: Option<RouteReply>, epoch: &mut Epoch) {
         let kind = (self.kind_of)(&item);
-        if !self.wants(kind) {
-            let message = match kind {
-                Kind::Partial => "the group is partial, and no route or listener takes those",
-                _ => "no route or listener takes the result",
-            };
-            epoch.dead_letter(
-                Origin::Unclaimed(self.step.clone()),
-                Refusal::new(Code::NoListener, message),
-                at,
-                &item,
-            );
-            return Ok(());
+        let ready = match kind {
+            _ if self.wants(kind) => self.encode(&item, epoch),
+            Kind::Partial => Err(Refusal::new(
+                Code::NoListener,
+                "the group is partial, and no route or listener takes those",
+            )),
+            _ => Err(Refusal::new(
+                Code::NoListener,
+                "no route or listener takes the result",
+            )),
+        };
+        if let Err(refusal) = ready {
+            return epoch.dead_letter(Origin::Unclaimed(self.step.clone()), refusal, at, &item);
         }
         let item = Arc::new(item);
         for outbox in self
@@ -204,45 +205,63 @@ impl<T: Data> Topic<T> {
             .filter(|outbox| outbox.kinds.has(kind))
         {
             // The one subscription that is not stored is the routes'.
-            outbox.push(item.clone(), route.take_if(|_| !outbox.stored), epoch)?;
+            outbox.push(
+                item.clone(),
+                &self.frame,
+                route.take_if(|_| !outbox.stored),
+                epoch,
+            );
         }
-        Ok(())
+    }
+
+    fn encode(&mut self, item: &T, epoch: &Epoch) -> Result<(), Refusal> {
+        self.frame.clear();
+        if self.space.is_none() {
+            return Ok(());
+        }
+        let codec = self.codec.unwrap_or(epoch.site.codec);
+        codec.checked_frame(segment::RESULT, item, &mut self.spot_check, &mut self.frame)
     }
 
     /// Ends the epoch: stores what was published, and carries out what is asked of this step.
     pub async fn finish(&mut self, epoch: &mut Epoch) -> Result<(), Error> {
-        self.replay(epoch)?;
+        self.replay(epoch);
         self.outboxes
             .iter_mut()
             .for_each(|outbox| outbox.seal(epoch));
         let site = epoch.site.clone();
-        match epoch.action.take() {
-            Some(Action::Subscribe { step, listener })
-                if step == self.step && listener.is::<Listener<T>>() =>
-            {
-                if let Ok(listener) = listener.downcast::<Listener<T>>() {
-                    let outbox = self.outbox(&listener.name, &site).await?;
-                    outbox.attach(*listener);
-                    outbox.begin();
-                }
-            }
-            Some(Action::Unsubscribe { listener })
-                if self
-                    .outboxes
-                    .iter()
-                    .any(|outbox| outbox.is_named(&listener)) =>
-            {
-                self.outbox(&listener, &site).await?.retire();
-            }
-            other => {
-                epoch.action = other;
-                return Ok(());
-            }
+        // A listener that comes back belongs to the step that it was subscribed to.
+        if let Some(Action::Request { step, request }) = &mut epoch.action
+            && let Some(listener) = request.downcast_ref::<Listener<T>>()
+            && self
+                .outboxes
+                .iter()
+                .any(|outbox| outbox.is_named(&listener.name))
+        {
+            step.clone_from(&self.step);
         }
-        self.save(&site).await
+        if let Some(listener) = epoch.take_request::<Listener<T>>(&self.step) {
+            let outbox = self.outbox(&listener.name, &site).await?;
+            outbox.attach(listener);
+            outbox.begin();
+            self.changed = true;
+            epoch.answer(());
+        }
+        if let Some(Action::Unsubscribe { listener }) = &epoch.action
+            && let Some(outbox) = self
+                .outboxes
+                .iter_mut()
+                .find(|outbox| outbox.is_named(listener))
+        {
+            outbox.retire();
+            self.changed = true;
+            epoch.action = None;
+        }
+        self.save(&mut epoch.record);
+        Ok(())
     }
 
-    fn replay(&mut self, epoch: &mut Epoch) -> Result<(), Refusal> {
+    fn replay(&mut self, epoch: &mut Epoch) {
         let subscribed = |name: &str| {
             self.outboxes
                 .iter()
@@ -262,17 +281,16 @@ impl<T: Data> Topic<T> {
             _ => None,
         });
         for (outbox, item) in replays {
-            match outbox {
-                Some(place) => self.outboxes[place].push(Arc::new(item), None, epoch)?,
-                None => self.publish(item, epoch.now, None, epoch)?,
+            match outbox.filter(|_| self.encode(&item, epoch).is_ok()) {
+                Some(place) => self.outboxes[place].push(Arc::new(item), &self.frame, None, epoch),
+                None => self.publish(item, epoch.now, None, epoch),
             }
         }
-        Ok(())
     }
 }
 
 /// As a stage of its own, it delivers everything and passes nothing on.
-impl<T: Data> Stage<T, T> for Topic<T> {
+impl<T: Data, Out: 'static> Stage<T, Out> for Topic<T> {
     fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
         Box::pin(self.open(site))
     }
@@ -281,10 +299,12 @@ impl<T: Data> Stage<T, T> for Topic<T> {
         &'a mut self,
         items: Vec<Stamped<T>>,
         epoch: &'a mut Epoch,
-    ) -> Work<'a, Vec<Stamped<T>>> {
+    ) -> Work<'a, Vec<Stamped<Out>>> {
         Box::pin(async move {
             for (stamp, item) in items {
-                self.publish(item, stamp.time, None, epoch)?;
+                if !self.optional || self.wants(Kind::Complete) {
+                    self.publish(item, stamp.time, None, epoch);
+                }
             }
             self.finish(epoch).await.map(|()| Vec::new())
         })

@@ -27,6 +27,7 @@ impl Space {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct SpaceName {
+    /// Empty for what several chains share.
     pub chain: String,
     /// Empty for what belongs to the whole chain.
     pub step: String,
@@ -43,6 +44,9 @@ pub(crate) enum Role {
     ClosedIds,
     Subscriptions,
     Outbox { listener: String },
+    SeenIds,
+    Queue,
+    QueueIndex,
 }
 
 pub(super) type Catalog = BTreeMap<SpaceName, Space>;
@@ -75,11 +79,20 @@ impl Persistence {
         Ok(space)
     }
 
-    pub async fn spaces_of(&self, chain: &str) -> Vec<(SpaceName, Space)> {
-        let catalog = self.catalog.lock().await;
-        let of_chain = catalog.iter().filter(|(name, _)| name.chain == chain);
-        of_chain
+    pub async fn spaces(&self) -> Vec<(SpaceName, Space)> {
+        self.catalog
+            .lock()
+            .await
+            .iter()
             .map(|(name, space)| (name.clone(), *space))
+            .collect()
+    }
+
+    pub async fn spaces_of(&self, chain: &str) -> Vec<(SpaceName, Space)> {
+        self.spaces()
+            .await
+            .into_iter()
+            .filter(|(name, _)| name.chain == chain)
             .collect()
     }
 }

@@ -4,7 +4,7 @@ use crate::chain::{Site, TimeOf};
 use crate::persistence::{Role, Space};
 use crate::refusal::guarded;
 use crate::store::Record;
-use crate::{Error, Time, codec};
+use crate::{Error, Refusal, Time, codec};
 
 /// The one frame of the one entry: the time under replay, and none on the engine's clock.
 const REPLAY_TIME: u8 = 1;
@@ -73,16 +73,13 @@ impl<T> ChainClock<T> {
 
     /// The time at which an item that was sent at `sent` arrives.
     #[inline]
-    pub fn stamp(&mut self, item: &T, sent: Time) -> Time {
+    pub fn stamp(&mut self, item: &T, sent: Time) -> Result<Time, Refusal> {
         let time = match &self.time_of {
-            Some(time_of) => guarded(|| Ok(time_of(item)))
-                .ok()
-                .flatten()
-                .unwrap_or(self.now),
+            Some(time_of) => guarded(|| Ok(time_of(item)))?.unwrap_or(self.now),
             None => sent,
         };
         self.advance_to(time);
-        self.now
+        Ok(self.now)
     }
 
     pub fn save(&mut self, record: &mut Record) {

@@ -39,17 +39,22 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                 }
                 continue;
             }
-            let first = items.len();
-            for item in submission.items {
-                let time = self.clock.stamp(&item, submission.at);
-                items.push((
-                    Stamp {
-                        time,
-                        cause: items.len() as u32 + 1,
-                        part: 0,
-                    },
-                    item,
-                ));
+            let first = inputs
+                .last()
+                .map_or(0, |earlier: &Range<usize>| earlier.end);
+            inputs.push(first..first + submission.items.len());
+            for (input, item) in (first..).zip(submission.items) {
+                match self.clock.stamp(&item, submission.at) {
+                    Ok(time) => items.push((
+                        Stamp {
+                            time,
+                            cause: input as u32 + 1,
+                            part: 0,
+                        },
+                        item,
+                    )),
+                    Err(refusal) => epoch.refusals.push((input, refusal)),
+                }
             }
             if let (Some(space), Some((id, position))) = (self.positions, submission.position) {
                 epoch.record.put(space.key(id), &position);
@@ -66,7 +71,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                     route,
                 }
             });
-            inputs.push(first..items.len());
+
             crossed.push(Crossed {
                 ticket: submission.ticket,
                 refusals: Vec::new(),
@@ -76,6 +81,14 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         epoch.now = self.clock.now();
         let result = self.cross(items, &mut epoch).await;
         share_out(&mut epoch, &mut crossed, &inputs);
+        if self
+            .site
+            .timers
+            .as_ref()
+            .is_some_and(|clock| epoch.next_deadline <= clock.now())
+        {
+            self.site.bell.ask_for_tick();
+        }
         Cut {
             submissions: crossed,
             ..self.seal(epoch, result)
@@ -88,7 +101,9 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         reply: Option<ControlReply>,
     ) -> Cut<In> {
         if let Some(clock) = &self.site.timers {
-            self.clock.advance_to(clock.now());
+            // An item that waits its turn came when it was sent, so no deadline may pass it.
+            self.clock
+                .advance_to(clock.now().min(self.inbox.oldest_sending()));
         }
         let mut epoch = Epoch::new(self.site.clone(), self.clock.now());
         let mut finding = self.prepare(control, &mut epoch).await;
@@ -111,7 +126,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         }
 
         match (epoch.action.take(), &mut finding) {
-            (Some(Action::Subscribe { step, .. }), _) => {
+            (Some(Action::Request { step, .. }), _) => {
                 finding = Err(Error::NotFound(format!("step `{step}`")))
             }
             (Some(Action::Unsubscribe { listener }), _) => {
@@ -122,6 +137,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                 finding.next_deadline =
                     Some(epoch.next_deadline).filter(|time| *time != Time::NEVER);
                 finding.stats = epoch.stats.take();
+                finding.answer = epoch.answer.take();
                 finding.outboxes = self.site.outboxes.borrow().clone();
             }
             (None, Err(_)) => {}
@@ -138,7 +154,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         match control {
             Control::Tick => {}
             Control::Flush => epoch.flush = true,
-            Control::Close => epoch.flush = !self.site.durable && !self.settings.keep_at_shutdown,
+            Control::Close => epoch.last = !self.settings.keep_at_shutdown,
             Control::AdvanceTo(time) if self.clock.is_replay() => {
                 self.clock.advance_to(time);
                 epoch.now = self.clock.now();
@@ -178,17 +194,39 @@ impl<In: Data, Out: Data> Driver<In, Out> {
 
     async fn cross(&mut self, items: Vec<Stamped<In>>, epoch: &mut Epoch) -> Result<(), Error> {
         let span = tracing::debug_span!("epoch", items = items.len(), now = %epoch.now);
-        let crossing =
-            AssertUnwindSafe(async { self.stage.run(items, epoch).await }).catch_unwind();
+        let crossing = AssertUnwindSafe(self.run_stages(items, epoch)).catch_unwind();
         match crossing.instrument(span).await {
-            Ok(result) => result.map(drop),
+            Ok(result) => result,
             Err(panic) => Err(Refusal::panic(&*panic).into()),
         }
+    }
+
+    async fn run_stages(
+        &mut self,
+        mut items: Vec<Stamped<In>>,
+        epoch: &mut Epoch,
+    ) -> Result<(), Error> {
+        if self.settings.one_at_a_time && !items.is_empty() {
+            let (end, mut reached) = (epoch.now, None);
+            for item in items.drain(..) {
+                epoch.now = item.0.time;
+                if reached.replace(epoch.now) != Some(epoch.now) {
+                    self.stage.run(Vec::new(), epoch).await?;
+                    epoch.first_pass = false;
+                }
+                self.stage.run(vec![item], epoch).await?;
+            }
+            (epoch.now, epoch.next_deadline) = (end, Time::NEVER);
+        }
+        self.stage.run(items, epoch).await.map(drop)
     }
 
     fn seal(&mut self, mut epoch: Epoch, crossed: Result<(), Error>) -> Cut<In> {
         self.next_due = epoch.next_deadline.min(epoch.next_expiry);
         self.clock.save(&mut epoch.record);
+        if let Some(turn) = epoch.turn.take() {
+            epoch.after_commit.push(Box::new(|| drop(turn)));
+        }
         let record = Some(epoch.record).filter(|record| !record.is_empty());
         let commit = crossed
             .inspect_err(|error| tracing::error!(%error, "an epoch failed, and is discarded"));

@@ -5,6 +5,7 @@ mod epoch;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -72,12 +73,10 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         let positions = site.claim("", Role::Positions).await?;
         stage.load(&site).await?;
         site.account_for_leftovers(&settings.abandoned).await?;
-        site.outboxes
-            .borrow()
-            .iter()
-            .for_each(|outbox| outbox.begin());
+
         let inbox = Arc::new(Inbox {
             requests: Default::default(),
+            closing: false.into(),
             bell: site.bell.clone(),
         });
         Ok(Self {
@@ -92,49 +91,45 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         })
     }
 
+    /// Runs until the engine's threads end.
     pub async fn run(mut self) {
+        self.site
+            .outboxes
+            .borrow()
+            .iter()
+            .for_each(|outbox| outbox.begin());
         loop {
             let (cuts, waiting) = mpsc::unbounded_channel();
             let committer =
                 spawn_local(commit::run(waiting, self.lane.clone(), self.inbox.clone()));
-            let closed = self.serve(&cuts).await;
-            drop(cuts);
+            self.serve(cuts).await;
             let _ = committer.await;
-            if closed || !self.recover().await {
-                let dropped = lock(&self.inbox.requests).len();
-                if dropped > 0 {
-                    tracing::error!(
-                        dropped,
-                        "items sent with do_send could not be stored before the shutdown"
-                    );
-                }
-                return;
-            }
+            self.recover().await;
         }
     }
 
-    /// Cuts epochs until a commit fails or, returning true, the chain is closed.
-    async fn serve(&mut self, cuts: &mpsc::UnboundedSender<Cut<In>>) -> bool {
+    /// Cuts epochs until one fails.
+    async fn serve(&mut self, cuts: mpsc::UnboundedSender<Cut<In>>) {
         self.site.bell.ask_for_tick();
         while !self.lane.is_broken() {
             let Some(turn) = self.next_turn() else {
                 self.wait().await;
                 continue;
             };
-            let last = matches!(turn, Turn::Control(Control::Close, _));
             let cut = match turn {
                 Turn::Items { submissions, room } => self.cut_items(submissions, &room).await,
                 Turn::Control(control, reply) => self.cut_control(control, Some(reply)).await,
                 Turn::Tick => self.cut_control(Control::Tick, None).await,
             };
-            // The stages are ahead of the store now, so nothing more may run on them.
+            // If so, the stages are ahead of the store, and nothing more may run on them.
             let failed = cut.commit.is_err();
             let _ = cuts.send(cut);
-            if last || failed {
-                return last;
+            if failed {
+                return;
             }
+            // An epoch may never have to wait, and the committer and other chains share this thread.
+            tokio::task::yield_now().await;
         }
-        false
     }
 
     async fn wait(&self) {
@@ -152,8 +147,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
 
     fn next_turn(&self) -> Option<Turn<In>> {
         let mut requests = lock(&self.inbox.requests);
-        // A shutdown does not wait for a slow listener: what was sent before it is still taken.
-        let closing = matches!(requests.back(), Some(Request::Control(Control::Close, _)));
+        let closing = self.inbox.closing.load(Ordering::Relaxed);
         let room = if closing {
             Room::For(usize::MAX)
         } else {
@@ -189,20 +183,16 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         }
     }
 
-    /// Goes back to what the store holds. Returns false if the chain is closed meanwhile.
-    async fn recover(&mut self) -> bool {
-        loop {
-            sleep(RELOAD_PAUSE).await;
-            let Err(error) = self.reload().await else {
-                tracing::warn!("reloaded the last commit; steps in memory start empty");
-                self.lane = Lane::default();
-                return true;
-            };
+    /// Goes back to what the store holds.
+    async fn recover(&mut self) {
+        sleep(RELOAD_PAUSE).await;
+        while let Err(error) = self.reload().await {
             tracing::error!(%error, "cannot reload the last commit");
-            if !self.refuse_waiting(&error) {
-                return false;
-            }
+            self.refuse_waiting(&error);
+            sleep(RELOAD_PAUSE).await;
         }
+        tracing::warn!("reloaded the last commit; steps in memory start empty");
+        self.lane = Lane::default();
     }
 
     async fn reload(&mut self) -> Result<(), Error> {
@@ -211,9 +201,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         self.stage.load(&self.site).await
     }
 
-    /// Returns false if one of the requests was to close.
-    fn refuse_waiting(&self, error: &Error) -> bool {
-        let mut open = true;
+    fn refuse_waiting(&self, error: &Error) {
         let mut requests = lock(&self.inbox.requests);
         for request in std::mem::take(&mut *requests) {
             match request {
@@ -223,19 +211,22 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                     submission.ticket.reply.fail(error.clone().into());
                 }
                 Request::Submit(_) => requests.push_back(request),
-                Request::Control(control, reply) => {
-                    open &= !matches!(control, Control::Close);
-                    let _ = reply.send(Err(error.clone()));
-                }
+                Request::Control(_, reply) => drop(reply.send(Err(error.clone()))),
             }
         }
-        open
     }
 }
 
 impl<In, Out> Drop for Driver<In, Out> {
     fn drop(&mut self) {
-        // The entrance outlives the driver, and nobody may be left waiting on it.
-        lock(&self.inbox.requests).clear();
+        let requests = std::mem::take(&mut *lock(&self.inbox.requests));
+        let unanswerable = |request: &&Request<In>| matches!(request, Request::Submit(submission) if matches!(submission.ticket.reply, Reply::Nobody(_)));
+        let dropped = requests.iter().filter(unanswerable).count();
+        if dropped > 0 {
+            tracing::error!(
+                dropped,
+                "items sent with do_send were not stored before the engine stopped"
+            );
+        }
     }
 }

@@ -1,20 +1,17 @@
 //! Attempts, and what follows from their answers.
 
 use std::io;
-use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
-use futures_util::FutureExt;
-use futures_util::future::{Either, select};
+
 use tracing::Instrument;
 
 use super::{ListenerActor, Taker};
-use crate::listener::delivery::{Attempt, Returned};
+use crate::listener::delivery::{Returned, attempt};
 use crate::listener::segment::Undelivered;
 use crate::listener::{Delivery, Failure, Sink, Written};
 use crate::refusal::guarded;
-use crate::{Data, DeadLetter, Nack, Refusal};
+use crate::{Data, DeadLetter, Refusal};
 
 /// The most results that a sink is offered at once.
 const SINK_BATCH: usize = 16_384;
@@ -65,14 +62,12 @@ impl<T: Data> ListenerActor<T> {
             item: result.item.clone(),
             attempt: result.failures.saturating_add(1),
         };
-        let attempt =
-            guarded(|| Ok(handler(delivery))).map(|attempt| self.within_time_limit(attempt));
-        let answer = async {
-            let answer = AssertUnwindSafe(attempt.map_err(Failure::Retry)?)
-                .catch_unwind()
-                .await;
-            answer.unwrap_or_else(|panic| Err(Failure::Retry(Refusal::panic(&*panic))))
-        };
+        let answer = attempt(
+            handler,
+            delivery,
+            self.options.time_limit,
+            &self.post.core.clock,
+        );
         self.under_way += 1;
         let generation = self.generation;
         context.spawn(
@@ -85,20 +80,6 @@ impl<T: Data> ListenerActor<T> {
                     actor.proceed(context);
                 }),
         );
-    }
-
-    fn within_time_limit(&self, attempt: Attempt) -> Attempt {
-        let Some(limit) = self.options.time_limit else {
-            return attempt;
-        };
-        let clock = &self.post.core.clock;
-        let timeout = clock.clone().sleep_until(clock.now() + limit);
-        Box::pin(async move {
-            match select(attempt, pin!(timeout)).await {
-                Either::Left((answer, _)) => answer,
-                Either::Right(_) => Err(Nack::retry(format!("no answer within {limit:?}")).into()),
-            }
-        })
     }
 
     fn conclude(
@@ -199,7 +180,12 @@ impl<T: Data> ListenerActor<T> {
                 0 => Ok(sink
                     .open(cursor.as_deref())
                     .map(|cursor| Written::new(0, cursor))),
-                _ => Ok(sink.write(&items)),
+                _ => Ok(sink.write(&items).and_then(|written| {
+                    match written.count == 0 && cursor.as_ref() == Some(&written.cursor) {
+                        true => Err(io::ErrorKind::WriteZero.into()),
+                        false => Ok(written),
+                    }
+                })),
             });
             (
                 sink,

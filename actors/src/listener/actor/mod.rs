@@ -10,8 +10,8 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Message, SpawnHandle, WrapFuture};
 use tokio::sync::oneshot;
 
+use super::Gauge;
 use super::backlog::Backlog;
-use super::outbox::Gauge;
 use super::segment::{Place, Undelivered};
 use super::{Handler, Options, RouteReply, Sink, Target};
 use crate::clock::Clock;
@@ -33,7 +33,7 @@ pub(super) struct Committed<T> {
 
 pub(super) struct Attach<T>(pub Target<T>, pub Options);
 
-pub(super) enum Signal {
+pub(crate) enum Signal {
     /// The whole chain has loaded, so deliveries may start.
     Begin,
     WhenIdle(Waiter),

@@ -1,0 +1,222 @@
+//! A queue's events in the order of reading, and the index that finds them by correlation id.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::CorrelationId;
+use super::table::Table;
+use crate::chain::Site;
+use crate::persistence::{Role, Space};
+use crate::store::Record;
+use crate::{Error, StoreError, Time, codec};
+
+/// An event's place is its priority, highest first, and then its number. In the index, the start of
+/// a hash of its correlation id comes before those.
+const NUMBER_BITS: u32 = 48;
+const PLACE_BITS: u32 = 32 + NUMBER_BITS;
+const PLACES: u128 = 1 << PLACE_BITS;
+
+/// The index's entry for `(next number, depth)`. No event gets its number.
+const COUNTERS: u128 = u128::MAX;
+
+const LABEL: u8 = 1;
+const BODY: u8 = 2;
+
+/// Changes are dropped from memory, and read from the store, once they weigh this much.
+const MOST_WEIGHT: usize = 8 << 20;
+
+/// What the queue knows of an event, whatever its type.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Label {
+    pub id: Uuid,
+    pub correlation: CorrelationId,
+    pub count: u64,
+    pub threshold: u64,
+    pub arrival: Time,
+    pub backouts: u32,
+    /// It was in a merged event that failed, so it is merged no more.
+    pub alone: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Shelved {
+    pub place: u128,
+    pub label: Label,
+    pub body: Vec<u8>,
+}
+
+impl Shelved {
+    fn read(place: u128, entry: &[u8]) -> Result<Self, StoreError> {
+        let label = codec::decode_own(codec::find_frame(entry, LABEL)?)?;
+        Ok(Self {
+            place,
+            label,
+            body: codec::find_frame(entry, BODY)?.to_vec(),
+        })
+    }
+
+    /// The places of the later events of the same priority.
+    pub fn later_places(&self) -> Range<u128> {
+        self.place + 1..((self.place >> NUMBER_BITS) + 1) << NUMBER_BITS
+    }
+
+    fn index_id(&self) -> Option<u128> {
+        (self.label.correlation != CorrelationId::NONE)
+            .then(|| index_prefix(self.label.correlation) | self.place)
+    }
+}
+
+/// Users' own ids may share a prefix or be mostly zeros, so they are hashed.
+fn index_prefix(correlation: CorrelationId) -> u128 {
+    let hash = CorrelationId::hash(correlation.0).0;
+    // The top bit stays clear, so that no range of the index overflows or reaches the counters.
+    u128::from_be_bytes(std::array::from_fn(|place| hash[place])) >> (PLACE_BITS + 1) << PLACE_BITS
+}
+
+pub(super) struct Shelf {
+    events: Table,
+    index: Table,
+    counters_space: Option<Space>,
+    next: u64,
+    depth: u64,
+    saved: (u64, u64),
+}
+
+impl Shelf {
+    pub const EVERYWHERE: Range<u128> = 0..PLACES;
+
+    pub fn in_memory() -> Self {
+        Self {
+            events: Table::new(None),
+            index: Table::new(None),
+            counters_space: None,
+            next: 0,
+            depth: 0,
+            saved: (0, 0),
+        }
+    }
+
+    pub async fn load(site: &Site, step: &str) -> Result<Self, Error> {
+        let (Some(events), Some(index)) = (
+            site.claim(step, Role::Queue).await?,
+            site.claim(step, Role::QueueIndex).await?,
+        ) else {
+            return Ok(Self::in_memory());
+        };
+        let counters = site.persistence.get(index, COUNTERS)?;
+        let saved = counters
+            .map(|entry| codec::decode_own(codec::find_frame(&entry, LABEL)?))
+            .transpose()?
+            .unwrap_or((0, 0));
+        let table = |space| Table::new(Some((site.persistence.clone(), space)));
+        Ok(Self {
+            events: table(events),
+            index: table(index),
+            counters_space: Some(index),
+            next: saved.0,
+            depth: saved.1,
+            saved,
+        })
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.counters_space.is_some()
+    }
+
+    /// How many events it holds, with those that are taken and not yet removed.
+    pub fn depth(&self) -> u64 {
+        self.depth
+    }
+
+    pub fn is_heavy(&self) -> bool {
+        self.events.weight() + self.index.weight() > MOST_WEIGHT
+    }
+
+    /// Frees memory once the store has caught up. The events that readers hold stay out of sight.
+    pub fn rely_on_store<'a>(&mut self, held: impl Iterator<Item = &'a Shelved>) {
+        self.events.rely_on_store();
+        self.index.rely_on_store();
+        held.for_each(|event| self.take(event));
+    }
+
+    pub fn add(&mut self, priority: i32, label: Label, body: Vec<u8>, record: &mut Record) {
+        let place = u128::from(i32::MAX.abs_diff(priority)) << NUMBER_BITS | u128::from(self.next);
+        self.next += 1;
+        self.depth += 1;
+        self.put_back(&Shelved { place, label, body }, record);
+    }
+
+    /// Returns a taken event to its place, with its label as it is now.
+    pub fn put_back(&mut self, event: &Shelved, record: &mut Record) {
+        let mut entry = Vec::with_capacity(event.body.len() + 80);
+        codec::own_frame(LABEL, &event.label, &mut entry);
+        codec::raw_frame(BODY, &event.body, &mut entry);
+        self.events.put(event.place, entry, record);
+        if let Some(id) = event.index_id() {
+            self.index.put(id, Vec::new(), record);
+        }
+    }
+
+    /// Hides the event from other readers. A restart brings it back.
+    pub fn take(&mut self, event: &Shelved) {
+        self.events.hide(event.place);
+        event
+            .index_id()
+            .into_iter()
+            .for_each(|id| self.index.hide(id));
+    }
+
+    /// Removes a taken event for good.
+    pub fn remove(&mut self, event: &Shelved, record: &mut Record) {
+        self.events.delete(event.place, record);
+        event
+            .index_id()
+            .into_iter()
+            .for_each(|id| self.index.delete(id, record));
+        self.depth = self.depth.saturating_sub(1);
+    }
+
+    /// The first event at one of these places.
+    pub fn first(&mut self, places: Range<u128>) -> Result<Option<Shelved>, Error> {
+        Ok(self
+            .events
+            .first(places)?
+            .map(|(place, entry)| Shelved::read(place, &entry))
+            .transpose()?)
+    }
+
+    /// The first event with this correlation id at one of these places.
+    pub fn first_with(
+        &mut self,
+        correlation: CorrelationId,
+        places: Range<u128>,
+    ) -> Result<Option<Shelved>, Error> {
+        let prefix = index_prefix(correlation);
+        let mut ids = prefix + places.start..prefix + places.end;
+        while let Some((id, _)) = self.index.first(ids.clone())? {
+            let place = id % PLACES;
+            if let Some(event) = self
+                .first(place..place + 1)?
+                .filter(|event| event.label.correlation == correlation)
+            {
+                return Ok(Some(event));
+            }
+            ids.start = id + 1;
+        }
+        Ok(None)
+    }
+
+    pub fn save(&mut self, record: &mut Record) {
+        if let Some(space) = self
+            .counters_space
+            .filter(|_| self.saved != (self.next, self.depth))
+        {
+            self.saved = (self.next, self.depth);
+            let mut entry = Vec::new();
+            codec::own_frame(LABEL, &self.saved, &mut entry);
+            record.put(space.key(COUNTERS), &entry);
+        }
+    }
+}

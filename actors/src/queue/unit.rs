@@ -1,0 +1,284 @@
+//! Units of work: reads and writes that take effect together, or not at all.
+
+use std::fmt;
+use std::ops::Deref;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use uuid::Uuid;
+
+use super::merge::MergeRules;
+use super::shelf::Shelved;
+use super::stage::{Arrivals, BackOut, Changes, Request};
+use super::{CorrelationId, Mergeable};
+use crate::chain::Controller;
+use crate::refusal::guarded;
+use crate::{Code, Data, Error, Handle, Refusal, Time};
+
+/// A number that no other unit of work has.
+pub(super) fn new_unit() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// What a unit of work needs of its queue.
+pub(super) struct Counter<E> {
+    pub controller: Controller,
+    pub step: String,
+    pub rules: MergeRules<E>,
+    pub arrivals: Arrivals,
+}
+
+/// A running [`Queue`](crate::Queue) of `E`. It dereferences to the [`Handle`] of the chain that
+/// feeds it `In`; what is sent there is written as it is, without merging.
+pub struct QueueHandle<E, In: Data = E> {
+    pub(super) handle: Handle<In, ()>,
+    pub(super) counter: Arc<Counter<E>>,
+}
+
+impl<E: Mergeable, In: Data> QueueHandle<E, In> {
+    /// Begins a unit of work. Any number can be open, and no two ever hold the same event.
+    pub fn begin(&self) -> UnitOfWork<E> {
+        UnitOfWork {
+            counter: self.counter.clone(),
+            unit: new_unit(),
+            reading: false,
+            seen: Vec::new(),
+            written: Vec::new(),
+        }
+    }
+
+    /// How many events are on the queue, with those that units of work hold.
+    pub async fn depth(&self) -> Result<u64, Error> {
+        Ok(self
+            .handle
+            .stats()
+            .await?
+            .steps
+            .last()
+            .map_or(0, |queue| queue.queued))
+    }
+}
+
+impl<E, In: Data> Deref for QueueHandle<E, In> {
+    type Target = Handle<In, ()>;
+
+    fn deref(&self) -> &Handle<In, ()> {
+        &self.handle
+    }
+}
+
+impl<E, In: Data> Clone for QueueHandle<E, In> {
+    fn clone(&self) -> Self {
+        Self {
+            handle: self.handle.clone(),
+            counter: self.counter.clone(),
+        }
+    }
+}
+
+impl<E, In: Data> fmt::Debug for QueueHandle<E, In> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueueHandle")
+            .field("name", &self.counter.step)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An event that a unit of work has read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Received<E> {
+    /// The event.
+    pub event: E,
+    /// Generated when it was written.
+    pub id: Uuid,
+    /// Its tag, the id that it was put with, or [`CorrelationId::NONE`].
+    pub correlation_id: CorrelationId,
+    /// How many units of work that read it were backed out.
+    pub backouts: u32,
+    /// When it was written.
+    pub arrival: Time,
+    place: u128,
+}
+
+impl<E> Received<E> {
+    pub(super) fn new(event: E, Shelved { place, label, .. }: &Shelved) -> Self {
+        Self {
+            event,
+            id: label.id,
+            correlation_id: label.correlation,
+            backouts: label.backouts,
+            arrival: label.arrival,
+            place: *place,
+        }
+    }
+}
+
+enum Write<E> {
+    Raised(E),
+    Put(E, CorrelationId),
+}
+
+/// Reads from a queue and writes to it, which take effect together at the commit.
+///
+/// Dropping it backs it out. After a crash its events are back in their places, uncounted.
+#[must_use = "a unit of work is backed out when it is dropped"]
+pub struct UnitOfWork<E: Mergeable> {
+    counter: Arc<Counter<E>>,
+    unit: u64,
+    /// Whether the queue may hold events for it.
+    reading: bool,
+    seen: Vec<u128>,
+    written: Vec<Write<E>>,
+}
+
+impl<E: Mergeable> UnitOfWork<E> {
+    /// Reads the oldest event of the highest priority, without waiting for one.
+    pub async fn get(&mut self) -> Result<Option<Received<E>>, Error> {
+        self.read(None).await
+    }
+
+    /// Like [`get`](Self::get), and waits for an event for up to `patience` on the engine's clock.
+    pub async fn get_within(&mut self, patience: Duration) -> Result<Option<Received<E>>, Error> {
+        let core = self.counter.controller.core.clone();
+        let mut timeout = pin!(core.clock.clone().sleep_until(core.clock.now() + patience));
+        let mut arrivals = self.counter.arrivals.subscribe();
+        loop {
+            if let Some(received) = self.get().await? {
+                return Ok(Some(received));
+            }
+            if let Either::Right(_) = select(
+                select(pin!(arrivals.changed()), pin!(core.stopped())),
+                &mut timeout,
+            )
+            .await
+            {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Reads the first event with this correlation id, through an index and without waiting.
+    pub async fn get_by(
+        &mut self,
+        correlation_id: CorrelationId,
+    ) -> Result<Option<Received<E>>, Error> {
+        self.read(Some(correlation_id)).await
+    }
+
+    /// Raises an event. At the commit, those raised are merged up to their threshold, and the ones
+    /// that still have room are tagged.
+    pub fn raise(&mut self, event: E) {
+        self.written.push(Write::Raised(event));
+    }
+
+    /// Writes an event as it is, under a correlation id of your own.
+    pub fn put(&mut self, event: E, correlation_id: CorrelationId) {
+        self.written.push(Write::Put(event, correlation_id));
+    }
+
+    /// Removes what was read and adds what was written, in one commit. After an error, neither
+    /// has happened.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        let written = guarded(|| {
+            Ok(merge_writes(
+                &self.counter.rules,
+                std::mem::take(&mut self.written),
+            ))
+        })?;
+        self.reading = false;
+        let changes = Changes {
+            seen: std::mem::take(&mut self.seen),
+            written,
+        };
+        Ok(self
+            .request::<Result<(), Refusal>>(Request::Commit(self.unit, changes))
+            .await??)
+    }
+
+    /// Returns what was read to its place, with its backout count raised, and drops what was
+    /// written. An event at the queue's backout limit becomes a dead letter with this cause.
+    pub async fn back_out(mut self, cause: impl fmt::Display) -> Result<(), Error> {
+        self.fail(cause.to_string()).await
+    }
+
+    fn fail(&mut self, cause: String) -> impl Future<Output = Result<(), Error>> + use<E> {
+        self.reading = false;
+        let failed = BackOut::Failed {
+            cause: Refusal::new(Code::DeliveryFailed, cause),
+            limit: None,
+        };
+        self.request(Request::BackOut(
+            self.unit,
+            if self.seen.is_empty() {
+                BackOut::Untouched
+            } else {
+                failed
+            },
+        ))
+    }
+
+    async fn read(
+        &mut self,
+        correlation: Option<CorrelationId>,
+    ) -> Result<Option<Received<E>>, Error> {
+        self.reading = true;
+        let received: Option<Received<E>> =
+            self.request(Request::Get(self.unit, correlation)).await?;
+        self.seen
+            .extend(received.as_ref().map(|received| received.place));
+        Ok(received)
+    }
+
+    fn request<A: 'static>(
+        &self,
+        request: Request<E>,
+    ) -> impl Future<Output = Result<A, Error>> + use<A, E> {
+        self.counter.controller.request(&self.counter.step, request)
+    }
+}
+
+/// Raised events do not merge across a put, so that the order of writing holds.
+fn merge_writes<E: Mergeable>(
+    rules: &MergeRules<E>,
+    writes: Vec<Write<E>>,
+) -> Vec<(E, Option<CorrelationId>)> {
+    let merged = |raised| {
+        rules
+            .merge_raised(raised)
+            .into_iter()
+            .map(|event| (event, None))
+    };
+    let (mut written, mut raised) = (Vec::new(), Vec::new());
+    for write in writes {
+        match write {
+            Write::Raised(event) => raised.push(event),
+            Write::Put(event, id) => {
+                written.extend(merged(std::mem::take(&mut raised)).chain([(event, Some(id))]))
+            }
+        }
+    }
+    written.extend(merged(raised));
+    written
+}
+
+impl<E: Mergeable> Drop for UnitOfWork<E> {
+    fn drop(&mut self) {
+        if self.reading {
+            drop(self.fail("the unit of work was dropped".into()));
+        }
+    }
+}
+
+impl<E: Mergeable> fmt::Debug for UnitOfWork<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UnitOfWork")
+            .field("read", &self.seen.len())
+            .field("written", &self.written.len())
+            .finish()
+    }
+}

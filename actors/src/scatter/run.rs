@@ -1,0 +1,262 @@
+//! Running gathers: the work goes on a thread of the engine's, so that it can outlast its caller.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use actix::{Message, Recipient};
+use futures_util::future::{LocalBoxFuture, select};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
+use uuid::Uuid;
+
+use super::policy::{Answers, Event, Step};
+use super::{Gathered, LateReply, ScatterGather};
+use crate::clock::Clock;
+use crate::listener::run_guarded;
+use crate::{
+    Aggregator, Chain, Code, Data, Delivery, Engine, Error, Handle, Handled, Listener, Nack,
+    Outcome, Reason, Refused, Release, Time, lock,
+};
+
+type Job = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
+type Waiting<R> = Arc<Mutex<HashMap<Uuid, Caller<R>>>>;
+
+struct Caller<R> {
+    result: oneshot::Sender<Gathered<R>>,
+    ended: watch::Sender<Option<Time>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Exit<R> {
+    Ended(Arc<Release<Uuid, Answers<R>>>),
+    Late(LateReply<R>),
+}
+
+/// A running [`ScatterGather`]. It is cheap to clone, and runs any number of gathers at once.
+#[derive(Clone)]
+pub struct ScatterHandle<R: Data> {
+    chain: Handle<Step<R>, Exit<R>>,
+    waiting: Waiting<R>,
+    jobs: mpsc::UnboundedSender<Job>,
+    clock: Clock,
+    concurrency: usize,
+    eviction: Duration,
+}
+
+impl<R: Data> ScatterHandle<R> {
+    pub(super) async fn start(settings: ScatterGather<R>, engine: &Engine) -> Result<Self, Error> {
+        let ScatterGather {
+            name,
+            policy,
+            concurrency,
+            invalidate,
+        } = settings;
+        let eviction = policy.eviction;
+        let waiting = Waiting::default();
+        let callers = waiting.clone();
+        let answer_caller = move |exit: Delivery<Exit<R>>| {
+            if let Exit::Ended(release) = &*exit {
+                end(&callers, release);
+            }
+            std::future::ready(())
+        };
+        let log = |late: Delivery<LateReply<R>>| async move {
+            tracing::info!(gather = %late.gather, late.index, "a reply came late")
+        };
+        let invalidate = invalidate.unwrap_or_else(|| Listener::from_fn("invalidate", log));
+        let chain = Chain::new(&name)
+            .outcomes(Aggregator::new(&name, policy))
+            .flat_map(exit_of)
+            .deliver_to(
+                |exit| {
+                    if let Exit::Late(late) = exit {
+                        Some(late.clone())
+                    } else {
+                        None
+                    }
+                },
+                invalidate,
+            )
+            .listener(Listener::from_fn("callers", answer_caller))
+            .in_memory()
+            .start(engine)
+            .await?;
+
+        let (jobs, mut inbox) = mpsc::unbounded_channel::<Job>();
+        let spawn_jobs = move || async move {
+            while let Some(job) = inbox.recv().await {
+                tokio::task::spawn_local(job());
+            }
+        };
+        engine
+            .core()
+            .listener_threads
+            .run(|| drop(tokio::task::spawn_local(spawn_jobs())))
+            .await?;
+        Ok(Self {
+            chain,
+            waiting,
+            jobs,
+            clock: engine.core().clock.clone(),
+            concurrency,
+            eviction,
+        })
+    }
+
+    /// Calls `work` for each part, and returns when the gather ends. `Err` means that the engine
+    /// has stopped.
+    pub async fn run<P: Send + 'static, Working>(
+        &self,
+        parts: impl IntoIterator<Item = P>,
+        work: impl Fn(P) -> Working + Send + 'static,
+    ) -> Result<Gathered<R>, Error>
+    where
+        Working: Future<Output: Handled<Value = R>> + 'static,
+    {
+        let parts: Vec<P> = parts.into_iter().collect();
+        let (result, gathered) = oneshot::channel();
+        let this = self.clone();
+        let job: Job =
+            Box::new(move || Box::pin(async move { this.gather(parts, work, result).await }));
+        self.jobs.send(job).map_err(|_| Error::Stopped)?;
+        gathered.await.map_err(|_| Error::Stopped)
+    }
+
+    /// Sends each message to its actor. An actor that has stopped is a part that failed.
+    pub async fn ask<M>(
+        &self,
+        requests: impl IntoIterator<Item = (Recipient<M>, M)>,
+    ) -> Result<Gathered<R>, Error>
+    where
+        M: Message<Result: Handled<Value = R> + Send> + Send + 'static,
+    {
+        let ask = |(actor, message): (Recipient<M>, M)| async move {
+            actor
+                .send(message)
+                .await
+                .map_err(Nack::retry)?
+                .into_result()
+        };
+        self.run(requests, ask).await
+    }
+
+    async fn gather<P, Working>(
+        &self,
+        parts: Vec<P>,
+        work: impl Fn(P) -> Working,
+        result: oneshot::Sender<Gathered<R>>,
+    ) where
+        Working: Future<Output: Handled<Value = R>>,
+    {
+        let gather = Uuid::new_v4();
+        let (ended, end) = watch::channel(None);
+        let (stop_sending, mut end_of_gather) = (ended.clone(), end.clone());
+        lock(&self.waiting).insert(gather, Caller { result, ended });
+        if self
+            .chain
+            .send(Step {
+                gather,
+                event: Event::Scattered { parts: parts.len() },
+            })
+            .await
+            .is_err()
+        {
+            lock(&self.waiting).remove(&gather);
+            return;
+        }
+        let work_on = async |(index, part)| {
+            let answer = run_guarded(async { work(part).await }).await;
+            let receipt = self
+                .chain
+                .send(Step {
+                    gather,
+                    event: Event::Answered((index, answer)),
+                })
+                .await;
+            // The caller's listener says so too, but perhaps only after the next part has been sent.
+            let closed_at = receipt.map_or(Some(self.clock.now()), |receipt| {
+                receipt.aggregation?.closed_at
+            });
+            stop_sending.send_modify(|end| *end = end.or(closed_at));
+        };
+        let unsent = stream::iter(parts.into_iter().enumerate())
+            .take_while(|_| std::future::ready(end.borrow().is_none()));
+        let evicted = async {
+            let end = end_of_gather
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|end| *end);
+            self.clock
+                .clone()
+                .sleep_until(end.unwrap_or(Time::EPOCH) + self.eviction)
+                .await;
+        };
+        select(
+            pin!(unsent.for_each_concurrent(self.concurrency, work_on)),
+            pin!(evicted),
+        )
+        .await;
+    }
+}
+
+fn exit_of<R: Data>(outcome: &Outcome<Step<R>, Uuid, Answers<R>>) -> Option<Exit<R>> {
+    match outcome {
+        Outcome::Released(release) => Some(Exit::Ended(release.clone())),
+        Outcome::Refused(
+            refused @ Refused {
+                item:
+                    Step {
+                        gather,
+                        event: Event::Answered((index, answer)),
+                    },
+                ..
+            },
+        ) if matches!(refused.code(), Code::GroupCompleted | Code::GroupTimedOut) => {
+            Some(Exit::Late(LateReply {
+                gather: *gather,
+                index: *index,
+                answer: answer.clone(),
+            }))
+        }
+        _ => None,
+    }
+}
+
+fn end<R: Data>(waiting: &Waiting<R>, release: &Release<Uuid, Answers<R>>) {
+    let Some(caller) = lock(waiting).remove(&release.key) else {
+        return;
+    };
+    let aggregation = &release.aggregation;
+    caller.ended.send_replace(aggregation.closed_at);
+    let mut answers = vec![None; release.body.parts];
+    for (index, answer) in &release.body.answers {
+        answers[*index] = Some(answer.clone());
+    }
+    let mut gathered = Gathered {
+        id: release.key,
+        replies: Vec::new(),
+        failed: Vec::new(),
+        missing: Vec::new(),
+        reason: aggregation.reason.unwrap_or(Reason::Flush),
+        complete: aggregation.complete,
+    };
+    for (index, answer) in answers.into_iter().enumerate() {
+        match answer {
+            Some(Ok(reply)) => gathered.replies.push((index, reply)),
+            Some(Err(refusal)) => gathered.failed.push((index, refusal)),
+            None => gathered.missing.push(index),
+        }
+    }
+    let _ = caller.result.send(gathered);
+}
+
+impl<R: Data> fmt::Debug for ScatterHandle<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ScatterHandle").field(&self.chain).finish()
+    }
+}

@@ -1,0 +1,208 @@
+//! A validator as a stage of a chain.
+
+use super::ids::{Hold, Id, IdStore, Identify, Ids};
+use super::{Settings, Verdict};
+use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work};
+use crate::marks::Marks;
+use crate::persistence::{Role, Space, SpaceName};
+use crate::refusal::guarded;
+use crate::store::Record;
+use crate::{Codec, Data, Error, Refusal, Refused, StepStats, Time, lock};
+
+pub(super) enum Request {
+    /// Answered with a `Result<Hold, Refusal>`.
+    Claim(Id),
+    Confirm(Hold),
+    /// Answered with whether it had been seen.
+    Forget(Id),
+}
+
+pub(super) struct ValidatorStage<T> {
+    refuser: Refuser,
+    identify: Identify<T>,
+    settings: Settings,
+    store: IdStore,
+    space: Option<Space>,
+}
+
+/// Throws the marks away, to be loaded again, unless the epoch that changed them is committed. So
+/// a failed commit never turns the retry into a duplicate.
+struct Uncommitted(Option<IdStore>);
+
+impl Drop for Uncommitted {
+    fn drop(&mut self) {
+        if let Some(store) = &self.0 {
+            lock(store).seen = None;
+        }
+    }
+}
+
+impl<T: Data> ValidatorStage<T> {
+    pub fn new(refuser: Refuser, identify: Identify<T>, settings: Settings) -> Self {
+        Self {
+            refuser,
+            identify,
+            settings,
+            store: IdStore::default(),
+            space: None,
+        }
+    }
+
+    async fn find_store(&mut self, site: &Site) -> Result<(), Error> {
+        let durable = site.durable && !self.settings.in_memory;
+        let Some(name) = &self.settings.store else {
+            if durable {
+                self.space = site.claim(&self.refuser.step, Role::SeenIds).await?;
+            }
+            return Ok(());
+        };
+        if durable {
+            let name = SpaceName {
+                chain: String::new(),
+                step: name.clone(),
+                role: Role::SeenIds,
+            };
+            self.space = Some(site.persistence.space(name).await?);
+        }
+        let mut stores = lock(&site.core.id_stores.by_name);
+        let (store, on_disk) = stores
+            .entry(name.clone())
+            .or_insert_with(|| (IdStore::default(), durable));
+        self.store = store.clone();
+        if *on_disk != durable {
+            let problem = format!(
+                "the validators that share the store `{name}` must all be on disk, or all in memory"
+            );
+            return Err(Error::config(&self.refuser.step, problem));
+        }
+        Ok(())
+    }
+
+    /// Waits for the right to change the marks in this epoch, and loads them if need be.
+    async fn enter(&self, epoch: &mut Epoch) -> Result<(), Error> {
+        let site = epoch.site.clone();
+        if self.settings.store.is_some() && epoch.turn.is_none() {
+            epoch.turn = Some(site.core.id_stores.turn.clone().lock_owned().await);
+        }
+        if lock(&self.store).seen.is_none() {
+            let seen = match self.space {
+                Some(space) => {
+                    site.persistence.catch_up().await?;
+                    Marks::load(&self.refuser.step, &site.persistence, space, Codec::Bincode)?
+                }
+                None => Marks::in_memory(),
+            };
+            lock(&self.store).seen = Some(seen);
+        }
+        let mut uncommitted = Uncommitted(Some(self.store.clone()));
+        epoch.after_commit.push(Box::new(move || {
+            uncommitted.0 = None;
+            drop(uncommitted);
+        }));
+        Ok(())
+    }
+
+    async fn validate(
+        &self,
+        mut items: Vec<Stamped<T>>,
+        epoch: &mut Epoch,
+    ) -> Result<Vec<Stamped<Verdict<T>>>, Error> {
+        self.refuser.readmit(&mut items, epoch);
+        let request = epoch.take_request(&self.refuser.step);
+        let due = lock(&self.store)
+            .seen
+            .as_ref()
+            .is_none_or(|seen| seen.next_expiry() <= epoch.now);
+        let mut verdicts = Vec::with_capacity(items.len());
+        if due || request.is_some() || !items.is_empty() {
+            self.enter(epoch).await?;
+            let ids = &mut *lock(&self.store);
+            // Not later than the first item's time, at which an id may still be remembered.
+            let earliest = items.first().map_or(epoch.now, |(stamp, _)| stamp.time);
+            seen(ids)?.expire(earliest, &mut epoch.record);
+            for (stamp, item) in items {
+                let verdict = guarded(|| (self.identify)(&item))
+                    .and_then(|id| ids.check(&id, stamp.time).map(|()| id));
+                verdicts.push(match verdict {
+                    Ok(id) => self
+                        .mark(ids, id, stamp.time, &mut epoch.record)
+                        .map(|()| (stamp, Ok(item)))?,
+                    Err(refusal) => (stamp, Err(Refused { item, refusal })),
+                });
+            }
+            request
+                .map(|request| self.serve(request, ids, epoch))
+                .transpose()?;
+            seen(ids)?.save(&mut epoch.record);
+        }
+        if let Some(seen) = &lock(&self.store).seen {
+            epoch.next_expiry = epoch.next_expiry.min(seen.next_expiry());
+            if let Some(stats) = &mut epoch.stats {
+                let name = self.refuser.step.clone();
+                stats.steps.push(StepStats {
+                    name,
+                    remembered_ids: seen.len(),
+                    ..StepStats::default()
+                });
+            }
+        }
+        Ok(verdicts)
+    }
+
+    fn mark(&self, ids: &mut Ids, id: Id, now: Time, record: &mut Record) -> Result<(), Error> {
+        let seen = seen(ids)?;
+        seen.insert(&id, false, now, self.settings.ttl, record)?;
+        seen.keep_newest(self.settings.max_entries, record);
+        Ok(())
+    }
+
+    fn serve(&self, request: Request, ids: &mut Ids, epoch: &mut Epoch) -> Result<(), Error> {
+        match request {
+            Request::Claim(id) => {
+                let hold: Result<Hold, Refusal> = ids.check(&id, epoch.now).map(|()| {
+                    ids.claimed.insert(id);
+                    Hold {
+                        store: self.store.clone(),
+                        id,
+                    }
+                });
+                epoch.answer(hold);
+            }
+            Request::Confirm(hold) => {
+                let id = hold.id;
+                // Dropping it locks the store, so that waits; and until the commit it keeps others out.
+                epoch.after_commit.push(Box::new(|| drop(hold)));
+                self.mark(ids, id, epoch.now, &mut epoch.record)?;
+                epoch.answer(());
+            }
+            Request::Forget(id) => {
+                let seen = seen(ids)?;
+                let was_seen = seen.get(&id, epoch.now).is_some();
+                seen.forget(&id, &mut epoch.record);
+                epoch.answer(was_seen);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// They are gone only if an earlier epoch has just failed, and then this one is discarded too.
+fn seen(ids: &mut Ids) -> Result<&mut Marks<Id>, Error> {
+    ids.seen
+        .as_mut()
+        .ok_or_else(|| Error::lost("store of a validator"))
+}
+
+impl<T: Data> Stage<T, Verdict<T>> for ValidatorStage<T> {
+    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
+        Box::pin(self.find_store(site))
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        items: Vec<Stamped<T>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<Verdict<T>>>> {
+        Box::pin(self.validate(items, epoch))
+    }
+}
