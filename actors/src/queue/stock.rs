@@ -18,6 +18,9 @@ pub(super) struct Stock<E> {
     pub spot_check: SpotCheck,
 }
 
+/// A merged event, and its members.
+type Taken<E> = (super::Merged<E>, Vec<Shelved>);
+
 /// An event that is ready for the shelf, so that putting it there cannot fail.
 pub(super) struct Prepared {
     priority: i32,
@@ -111,11 +114,7 @@ impl<E: Mergeable> Stock<E> {
     }
 
     /// Takes the oldest event with those that merge into it. One that cannot be read is set aside.
-    pub fn take_merged(
-        &mut self,
-        now: Time,
-        epoch: &mut Epoch,
-    ) -> Result<Option<(super::Merged<E>, Vec<Shelved>)>, Error> {
+    pub fn take_merged(&mut self, now: Time, epoch: &mut Epoch) -> Result<Option<Taken<E>>, Error> {
         while let Some(Reading { members, merged }) = self.rules.read(&mut self.shelf, now)? {
             members.iter().for_each(|member| self.shelf.take(member));
             match merged {

@@ -21,7 +21,7 @@ type Read<T, V> = Box<dyn Fn(&T) -> V + Send>;
 /// To keep the document around each part, return it with each: `(order.header.clone(), line)`.
 ///
 /// ```
-/// # use gatherer_actors::{Aggregator, Chain, Engine, Listener, Splitter};
+/// # use gatherer_actors::{Aggregator, Chain, Delivery, Engine, Listener, Splitter};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let engine = Engine::in_memory();
 /// let (results, mut received) = tokio::sync::mpsc::unbounded_channel();
@@ -32,7 +32,7 @@ type Read<T, V> = Box<dyn Fn(&T) -> V + Send>;
 ///         Aggregator::parts("join").content(|part| part.body),
 ///     )
 ///     .map(|joined| joined.body.clone())
-///     .listener(Listener::from_fn("results", move |list| std::future::ready(results.send(list.into_owned()))))
+///     .listener(Listener::from_fn("results", move |list: Delivery<Vec<u32>>| std::future::ready(results.send(list.into_owned()))))
 ///     .start(&engine)
 ///     .await?;
 ///

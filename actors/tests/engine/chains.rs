@@ -141,7 +141,6 @@ async fn under_replay_the_items_drive_a_stored_clock_that_never_runs_backward() 
 }
 
 #[tokio::test]
-#[ignore = "BUG: a deadline's part is its place in the epoch"]
 async fn equal_deadlines_across_a_branch_keep_their_order_whatever_the_batches() {
     let mut results = Vec::new();
     for batch in [1, 9] {

@@ -173,7 +173,6 @@ async fn many_letters_are_listed_discarded_and_replayed_by_range() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: ids go on from the newest letter that is left"]
 async fn an_id_is_not_used_again_after_a_restart() {
     let mut rig = Rig::memory_store();
     let mut ids = Vec::new();
@@ -191,7 +190,6 @@ async fn an_id_is_not_used_again_after_a_restart() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: two unnamed steps get the same name"]
 async fn a_letter_returns_to_its_own_step_when_a_step_has_the_chains_name() {
     let (rig, mended) = (Rig::in_memory(), Arc::new(AtomicBool::new(false)));
     let is_mended = mended.clone();

@@ -188,7 +188,6 @@ async fn awkward_types_come_back_as_they_went_in() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: it is accepted, though bincode cannot decode it"]
 async fn a_value_that_could_not_be_read_back_is_refused() {
     let rig = Rig::memory_store();
     let values = rig

@@ -177,7 +177,6 @@ async fn an_item_that_cannot_be_serialized_is_refused_alone() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: the batch closes before the item is encoded"]
 async fn an_item_that_cannot_be_serialized_does_not_close_the_batch_before_it() {
     let rig = Rig::memory_store();
     let (handle, seen) = rig
@@ -192,7 +191,6 @@ async fn an_item_that_cannot_be_serialized_does_not_close_the_batch_before_it() 
 }
 
 #[tokio::test]
-#[ignore = "BUG: the whole epoch fails"]
 async fn a_result_that_cannot_be_serialized_costs_no_other() {
     let rig = Rig::memory_store();
     let (handle, seen) = rig
@@ -204,7 +202,6 @@ async fn a_result_that_cannot_be_serialized_costs_no_other() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: the epoch fails again after each reload"]
 async fn a_timed_result_that_cannot_be_serialized_does_not_stop_the_chain() {
     let rig = Rig::memory_store();
     let (handle, _) = rig
@@ -222,7 +219,6 @@ async fn a_timed_result_that_cannot_be_serialized_does_not_stop_the_chain() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: the epoch fails, and the reload empties steps in memory"]
 async fn a_panic_in_a_keys_hash_costs_no_other_group() {
     for rig in Rig::both() {
         let (handle, seen) = rig
@@ -236,7 +232,6 @@ async fn a_panic_in_a_keys_hash_costs_no_other_group() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: decoding is not guarded"]
 async fn a_panic_in_deserialize_refuses_the_start_with_its_cause() {
     let mut rig = Rig::memory_store();
     let handle = rig.start(numbers().max_size(2)).await;
@@ -258,7 +253,6 @@ async fn a_panic_in_deserialize_refuses_the_start_with_its_cause() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: the panic is swallowed"]
 async fn a_panic_in_a_replay_clock_refuses_that_item() {
     let rig = Rig::in_memory();
     let (handle, seen) = rig

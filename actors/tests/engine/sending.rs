@@ -109,7 +109,6 @@ async fn a_shutdown_flushes_what_is_in_memory_unless_told_not_to() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: only a chain that is wholly in memory is flushed"]
 async fn a_shutdown_flushes_a_step_in_memory_of_a_stored_chain() {
     let rig = Rig::memory_store();
     let (handle, seen) = rig

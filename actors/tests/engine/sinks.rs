@@ -96,7 +96,6 @@ impl Sink<u32> for Stuck {
 }
 
 #[tokio::test]
-#[ignore = "BUG: it is called again at once"]
 async fn a_sink_that_gets_nowhere_is_given_a_pause() {
     let (rig, writes) = (Rig::in_memory(), Seen::default());
     let handle = start(&rig, Stuck(writes.clone(), 0)).await;

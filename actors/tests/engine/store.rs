@@ -239,7 +239,6 @@ async fn undelivered_releases_also_refuse_a_changed_type_or_step() {
 }
 
 #[tokio::test]
-#[ignore = "BUG: subscriptions are stored before the chain has loaded"]
 async fn a_refused_start_subscribes_nobody() {
     for rig in restarted(|| {
         shop("first")
