@@ -2,6 +2,8 @@
 
 pub use gatherer_actors::*;
 
+#[cfg(feature = "flow")]
+pub mod connectors;
 #[cfg(feature = "cron")]
 pub mod cron;
 #[cfg(feature = "flow")]

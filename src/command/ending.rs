@@ -1,0 +1,61 @@
+//! What becomes of open groups once the input has ended.
+
+use std::time::Duration;
+
+use gatherer::Engine;
+
+use super::arguments::{AtEnd, Run};
+use super::run::Running;
+use super::signals::Signals;
+use super::{Failure, Terminal};
+
+/// The system's clock can be set while we sleep.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+pub struct Ending<'a> {
+    pub arguments: &'a Run,
+    pub engine: &'a Engine,
+    pub running: &'a Running,
+    pub signals: &'a Signals,
+    pub terminal: &'a Terminal,
+}
+
+impl Ending<'_> {
+    pub async fn as_asked(&self) -> Result<(), Failure> {
+        if self.signals.have_come() {
+            return self.by_default().await;
+        }
+        if let Some(until) = self.arguments.until {
+            self.running.advance_to(until).await?;
+        }
+        match self.arguments.at_end {
+            Some(AtEnd::Keep) => return Ok(()),
+            Some(AtEnd::Flush) => return Ok(self.running.flush().await?),
+            Some(AtEnd::Wait) => tokio::select! {
+                waited = self.wait_for_timers() => waited?,
+                () = self.signals.first() => {}
+            },
+            None => {}
+        }
+        self.by_default().await
+    }
+
+    pub async fn by_default(&self) -> Result<(), Failure> {
+        if self.arguments.state.is_none() {
+            self.running.flush().await?;
+        }
+        Ok(())
+    }
+
+    async fn wait_for_timers(&self) -> Result<(), Failure> {
+        while let Some(deadline) = self.running.next_deadline().await? {
+            if self.arguments.replay {
+                self.running.advance_to(deadline).await?;
+            } else {
+                (self.terminal).show_status(format!("waiting for a timer at {deadline}"));
+                tokio::time::sleep(deadline.since(self.engine.now()).min(LONGEST_SLEEP)).await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! Takes what is read to the engine, no faster than the outputs take the results.
+
+use gatherer::flow::Intake;
+use gatherer::{Feed, Report};
+
+use super::outputs::Outputs;
+use super::reading::{Arrival, Reading};
+use super::run::Running;
+use super::signals::Signals;
+use super::terminal::counted;
+use super::{Failure, Terminal};
+
+/// After this much input, its commits and its records are awaited. The engine's own bounds count
+/// messages, which says little about memory.
+const WINDOW_BYTES: usize = 32 << 20;
+/// What a message takes besides its text.
+const MESSAGE_BYTES: usize = 256;
+/// More than a window holds, so that a push never waits and is never cancelled.
+pub const IN_FLIGHT: usize = 1 << 24;
+
+pub struct Pump {
+    reading: Reading,
+    feed: Feed<Intake>,
+    terminal: Terminal,
+    window: usize,
+    awaits_answers: bool,
+    pub messages: u64,
+    refused: u64,
+    first_refusal: Option<String>,
+}
+
+impl Pump {
+    pub fn new(reading: Reading, running: &Running, terminal: &Terminal) -> Self {
+        Self {
+            reading,
+            feed: running.feed(),
+            terminal: terminal.clone(),
+            window: 0,
+            awaits_answers: false,
+            messages: 0,
+            refused: 0,
+            first_refusal: None,
+        }
+    }
+
+    /// Runs until all that was read is answered. Cancelling this loses nothing.
+    pub async fn run(
+        &mut self,
+        running: &Running,
+        outputs: &Outputs,
+        signals: &Signals,
+    ) -> Result<(), Failure> {
+        loop {
+            tokio::select! {
+                biased;
+                () = signals.first(), if !self.reading.is_stopped() => self.reading.stop(),
+                report = self.feed.wait(), if self.awaits_answers => self.note(report),
+                arrival = self.reading.next() => match arrival {
+                    Some(arrival) => self.push(arrival).await,
+                    None => break,
+                },
+            }
+            if self.window >= WINDOW_BYTES {
+                self.await_answers().await;
+                outputs.catch_up(running).await?;
+                self.window = 0;
+            }
+        }
+        self.await_answers().await;
+        Ok(())
+    }
+
+    /// Reads no further, and sends what has been read, which a pipe cannot give again.
+    pub async fn stop(&mut self) {
+        self.reading.stop();
+        while let Some(arrival) = self.reading.next().await {
+            self.push(arrival).await;
+        }
+    }
+
+    pub async fn await_answers(&mut self) {
+        let report = self.feed.wait().await;
+        self.note(report);
+    }
+
+    /// Whether everything could be read, and was taken.
+    pub fn outcome(&mut self) -> Result<(), Failure> {
+        let Some(cause) = &self.first_refusal else {
+            return self.reading.outcome();
+        };
+        let refused = counted(self.refused, "message");
+        Err(Failure::Running(format!(
+            "{refused} could not be taken: {cause}"
+        )))
+    }
+
+    async fn push(&mut self, arrival: Arrival) {
+        let batch = arrival.batch;
+        self.window += batch.bytes + MESSAGE_BYTES * batch.messages.len().max(1);
+        self.messages += batch.messages.len() as u64;
+        (self.terminal).show_progress(arrival.bytes_read, self.messages);
+        self.awaits_answers = true;
+        let pushed = match &arrival.key {
+            Some(key) => (self.feed.push_at(batch.messages, key, &batch.position)).await,
+            None => self.feed.push(batch.messages).await,
+        };
+        if pushed.is_err() {
+            self.reading.stop();
+        }
+    }
+
+    fn note(&mut self, report: Report<Intake>) {
+        self.awaits_answers = false;
+        self.refused += report.refused.len() as u64;
+        let first = report.refused.first().map(|refused| &refused.refusal);
+        if let Some(cause) = first.or(self.feed.failure()) {
+            self.first_refusal.get_or_insert_with(|| cause.to_string());
+            self.reading.stop();
+        }
+    }
+}

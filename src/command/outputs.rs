@@ -1,0 +1,147 @@
+//! A flow's outputs as listeners of its chain, watched for failure and for falling behind.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gatherer::connectors::{FileSink, Progress, Source};
+use gatherer::flow::{Addressed, Flow, Intake, Output};
+use gatherer::{Chain, Listener, Sink, Written};
+use tokio::sync::watch;
+
+use super::arguments::Run;
+use super::files::Claims;
+use super::run::Running;
+use super::{Failure, Terminal};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+pub struct Outputs {
+    /// Until they are attached.
+    sinks: Vec<(String, Watched)>,
+    /// By listener.
+    progress: Vec<(String, Progress)>,
+    failure: watch::Sender<Option<String>>,
+}
+
+/// The engine would retry a failed sink for ever; the command ends instead.
+struct Watched {
+    sink: FileSink,
+    failure: watch::Sender<Option<String>>,
+    /// Set if the records go to the screen that the bar is on.
+    screen: Option<Terminal>,
+}
+
+impl Outputs {
+    pub fn open(
+        flow: &Flow,
+        arguments: &Run,
+        sources: &[Source],
+        terminal: &Terminal,
+    ) -> Result<Self, Failure> {
+        let failure = watch::Sender::new(None);
+        let default = (arguments.output.as_deref()).filter(|path| *path != Path::new("-"));
+        let (mut sinks, mut progress, mut claims) = (Vec::new(), Vec::new(), Claims::default());
+        for output in flow.outputs() {
+            let path = output.file().or(default);
+            let sink = path.map_or_else(FileSink::stdout, FileSink::append);
+            let sink = sink.map_err(Failure::call)?.sync(arguments.state.is_some());
+            claims.add_output(path, output.name())?;
+            progress.push((listener_name(output.name()), sink.progress()));
+            let on_screen = path.is_none() && io::stdout().is_terminal();
+            let watched = Watched {
+                sink,
+                failure: failure.clone(),
+                screen: on_screen.then(|| terminal.clone()),
+            };
+            sinks.push((output.name().to_owned(), watched));
+        }
+        claims.check_inputs(&arguments.flow, sources)?;
+        Ok(Self {
+            sinks,
+            progress,
+            failure,
+        })
+    }
+
+    pub fn attach(&mut self, mut chain: Chain<Intake, Addressed>) -> Chain<Intake, Addressed> {
+        // The default output is first in the flow, and takes what is left at the end of the chain.
+        for (name, sink) in self.sinks.drain(..).rev() {
+            let listener = Listener::sink(listener_name(&name), sink);
+            chain = if name == Output::DEFAULT {
+                chain.listener(listener)
+            } else {
+                chain.deliver_if(move |record| *record.output == *name, listener)
+            };
+        }
+        chain
+    }
+
+    /// Waits for the records that are committed by now.
+    ///
+    /// `Engine::settle` would also wait for those that timers keep adding meanwhile.
+    pub async fn catch_up(&self, running: &Running) -> Result<(), Failure> {
+        for (listener, progress) in &self.progress {
+            let backlog = async || {
+                let listeners = running.stats().await?.listeners;
+                let own = listeners.iter().find(|stats| stats.name == *listener);
+                Ok::<_, Failure>(own.map_or(0, |stats| stats.backlog as u64))
+            };
+            let mut waiting = backlog().await?;
+            let (goal, mut pause) = (progress.delivered() + waiting, Duration::from_millis(1));
+            while waiting > 0 && progress.delivered() < goal {
+                tokio::time::sleep(pause).await;
+                pause = (pause + pause / 4).min(LONGEST_PAUSE);
+                waiting = backlog().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Delivers what earlier runs left.
+    pub async fn recover(&self, running: &Running) -> Result<(), Failure> {
+        self.catch_up(running).await?;
+        for (_, progress) in &self.progress {
+            progress.finish_recovery();
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        let failure = self.failure.borrow().clone();
+        failure.map_or(Ok(()), |cause| Err(Failure::Running(cause)))
+    }
+
+    /// Waits until an output fails.
+    pub async fn failure(&self) {
+        let _ = self.failure.subscribe().wait_for(Option::is_some).await;
+    }
+}
+
+/// Also what `--abandon` calls an output that is gone.
+fn listener_name(output: &str) -> String {
+    format!("output.{output}")
+}
+
+impl Watched {
+    fn note(&self, cause: &io::Error) {
+        self.failure.send_modify(|first| {
+            first.get_or_insert_with(|| cause.to_string());
+        });
+    }
+}
+
+impl Sink<Addressed> for Watched {
+    fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
+        self.sink.open(cursor).inspect_err(|cause| self.note(cause))
+    }
+
+    fn write(&mut self, records: &[Arc<Addressed>]) -> io::Result<Written> {
+        let written = match &self.screen {
+            Some(terminal) => terminal.without_bar(|| self.sink.write(records)),
+            None => self.sink.write(records),
+        };
+        written.inspect_err(|cause| self.note(cause))
+    }
+}

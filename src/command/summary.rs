@@ -1,0 +1,106 @@
+//! What a run has to say at its end.
+
+use std::fmt::Write;
+
+use gatherer::flow::{Flow, Tally};
+use gatherer::{DeadLetter, Stats};
+use indicatif::HumanCount;
+
+use super::Failure;
+use super::run::Running;
+use super::terminal::counted;
+
+const LETTERS_AT_ONCE: usize = 256;
+
+/// The closing tally: a row for each outlet that was used, and for each step with open groups.
+pub fn tally(messages: u64, tally: &Tally, stats: &Stats, durable: bool) -> String {
+    let mut rows: Vec<_> = (tally.counts())
+        .map(|row| {
+            let remark = if row.dropped { " (dropped)" } else { "" };
+            (row.step, row.outlet, row.count, remark.to_owned())
+        })
+        .collect();
+    for step in stats.steps.iter().filter(|step| step.open_groups > 0) {
+        let items = counted(step.open_items, "message");
+        let fate = if durable {
+            ""
+        } else {
+            ", lost without --state"
+        };
+        let remark = format!(" (holding {items}{fate})");
+        rows.push((&step.name, "still open", step.open_groups as u64, remark));
+    }
+    let cells: Vec<_> = (rows.iter())
+        .map(|(step, outlet, count, _)| {
+            [
+                (*step).into(),
+                (*outlet).into(),
+                HumanCount(*count).to_string(),
+            ]
+        })
+        .collect();
+    let width = |column: usize| cells.iter().map(|row| row[column].chars().count()).max();
+    let [steps, outlets, counts] = [0, 1, 2].map(|column| width(column).unwrap_or(0));
+    let mut text = format!("{} read", counted(messages, "message"));
+    for ([step, outlet, count], (.., remark)) in cells.iter().zip(&rows) {
+        let _ = write!(
+            text,
+            "\n  {step:steps$}  {outlet:outlets$}  {count:>counts$}{remark}"
+        );
+    }
+    text
+}
+
+/// A misspelt outlet would never fail the run.
+pub fn check_fail_on(outlets: &[String], flow: &Flow) -> Result<(), Failure> {
+    let mut known = flow.outlets();
+    known.insert("failure");
+    let Some(unknown) = outlets.iter().find(|outlet| !known.contains(&***outlet)) else {
+        return Ok(());
+    };
+    let known = Vec::from_iter(known).join(", ");
+    Err(Failure::Call(format!(
+        "--fail-on: this flow has no outlet `{unknown}`; it has {known}"
+    )))
+}
+
+pub fn fail_on(outlets: &[String], tally: &Tally) -> Result<(), Failure> {
+    let used: Vec<_> = (outlets.iter())
+        .map(|outlet| (outlet, tally.left_by(outlet)))
+        .filter(|(_, count)| *count > 0)
+        .map(|(outlet, count)| format!("{} left by `{outlet}`", counted(count, "record")))
+        .collect();
+    if used.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::Outlets(format!("--fail-on: {}", used.join(", "))))
+}
+
+/// Messages that stopped inside the engine. A flow routes its failures, so there should be none.
+#[derive(Default)]
+pub struct DeadLetters {
+    /// Those below this id have been reported.
+    next: u64,
+}
+
+impl DeadLetters {
+    /// Describes the ones that are new since the last call.
+    pub async fn news(&mut self, running: &Running) -> Result<Option<String>, Failure> {
+        let (mut count, mut first) = (0, None::<DeadLetter>);
+        loop {
+            let letters = running.dead_letters(self.next.., LETTERS_AT_ONCE).await?;
+            let Some(last) = letters.last() else { break };
+            self.next = last.id + 1;
+            count += letters.len() as u64;
+            first = first.or(letters.into_iter().next());
+        }
+        Ok(first.map(
+            |DeadLetter {
+                 origin, refusal, ..
+             }| {
+                let letters = counted(count, "dead letter");
+                format!("{letters} reached no output, the first at {origin:?}: {refusal}")
+            },
+        ))
+    }
+}

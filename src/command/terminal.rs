@@ -1,0 +1,104 @@
+//! Standard error: logs, messages, and a progress bar that makes way for them.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use gatherer::flow::Report;
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+const KNOWN_LENGTH: &str = "{wide_bar} {bytes}/{total_bytes}, {eta} left · {msg}";
+const UNKNOWN_LENGTH: &str = "{spinner} {bytes} in {elapsed} · {msg}";
+
+#[derive(Clone)]
+pub struct Terminal {
+    bar: ProgressBar,
+    colored: bool,
+}
+
+impl Terminal {
+    /// Sends the logs here.
+    pub fn start() -> Self {
+        let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let terminal = Self {
+            bar: ProgressBar::hidden(),
+            colored: io::stderr().is_terminal() && !no_color,
+        };
+        let filter = EnvFilter::builder()
+            .with_default_directive(LevelFilter::WARN.into())
+            .with_env_var("GATHERER_LOG")
+            .from_env_lossy();
+        let writer = terminal.clone();
+        tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_target(false)
+            .with_ansi(terminal.colored)
+            .with_writer(move || writer.clone())
+            .log_internal_errors(false)
+            .init();
+        terminal
+    }
+
+    pub fn say(&self, line: impl Display) {
+        // There is nowhere to report that standard error is closed, and it must not stop the run.
+        let _ = self.clone().write_all(format!("{line}\n").as_bytes());
+    }
+
+    pub fn report(&self, report: &Report) {
+        if self.colored {
+            self.say(report.colored());
+        } else {
+            self.say(report);
+        }
+    }
+
+    /// Runs something that writes to the screen.
+    pub fn without_bar<R>(&self, write: impl FnOnce() -> R) -> R {
+        self.bar.suspend(write)
+    }
+
+    pub fn show_bar(&self, length: Option<u64>) {
+        let template = length.map_or(UNKNOWN_LENGTH, |_| KNOWN_LENGTH);
+        if io::stderr().is_terminal()
+            && let Ok(style) = ProgressStyle::with_template(template)
+        {
+            self.bar.set_style(style);
+            self.bar.set_length(length.unwrap_or_default());
+            self.show_progress(0, 0);
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            self.bar.enable_steady_tick(Duration::from_millis(100));
+        }
+    }
+
+    pub fn show_progress(&self, bytes: u64, messages: u64) {
+        self.bar.set_position(bytes);
+        self.show_status(counted(messages, "message"));
+    }
+
+    pub fn show_status(&self, status: String) {
+        self.bar.set_message(status);
+    }
+
+    pub fn hide_bar(&self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+impl Write for Terminal {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.without_bar(|| io::stderr().write_all(bytes))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// As in `1 message` and `2,000 messages`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", HumanCount(count))
+}

@@ -1,0 +1,227 @@
+//! Appends records to a file or to standard output.
+
+mod tail;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use gatherer_actors::{Sink, Written};
+use same_file::Handle;
+
+use self::tail::{Cursor, Tail};
+use super::explain;
+use crate::flow::Addressed;
+use crate::message::Record;
+
+/// One write takes no further record once it has this many bytes.
+const WRITE_BYTES: usize = 8 << 20;
+
+/// A [`Sink`] that appends each record as a line of JSON.
+///
+/// On an engine with a store, a regular file gets each record exactly once: after a crash, the
+/// records that already follow the stored cursor are recognised, and a torn one is completed.
+/// Nothing in the file is ever removed or overwritten. A pipe may get records again after a crash.
+#[derive(Debug)]
+pub struct FileSink {
+    name: String,
+    target: Target,
+    sync: bool,
+    cursor: Cursor,
+    /// What follows the stored cursor. Until it is dealt with, nothing new is written.
+    tail: Option<Tail>,
+    /// Whether the cursor has been moved to the end of the target since the sink was opened.
+    placed: bool,
+    progress: Progress,
+    buffer: Vec<u8>,
+}
+
+#[derive(Debug)]
+enum Target {
+    File(File, PathBuf),
+    Stdout(Handle),
+    /// A named pipe or a device. Opening one can wait, so that is left to the sink's thread.
+    Special(Option<File>, PathBuf),
+}
+
+/// A link to a [`FileSink`] that the engine has taken over.
+#[derive(Clone, Debug, Default)]
+pub struct Progress(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    delivered: AtomicU64,
+    recovered: AtomicBool,
+}
+
+impl Progress {
+    /// How many records the sink has written, or found already written.
+    pub fn delivered(&self) -> u64 {
+        self.0.delivered.load(Ordering::SeqCst)
+    }
+
+    /// Says that the records of earlier runs are all delivered. From then on, a line that somebody
+    /// else appended between runs is not mistaken for a new record with the same bytes.
+    pub fn finish_recovery(&self) {
+        self.0.recovered.store(true, Ordering::SeqCst);
+    }
+}
+
+impl FileSink {
+    /// Appends to the file at `path`, which is created if need be.
+    pub fn append(path: &Path) -> io::Result<Self> {
+        let name = path.display().to_string();
+        let is_special = (path.metadata()).is_ok_and(|found| !found.is_file() && !found.is_dir());
+        let open = || {
+            if is_special {
+                return Ok(Target::Special(None, path.to_owned()));
+            }
+            let mut options = OpenOptions::new();
+            let file = options.read(true).append(true).create(true).open(path)?;
+            Ok(Target::File(file, path.canonicalize()?))
+        };
+        let target = open().map_err(|cause| explain("write to", &name, cause))?;
+        Ok(Self::of(name, target))
+    }
+
+    /// Writes to standard output.
+    pub fn stdout() -> io::Result<Self> {
+        let target = Target::Stdout(Handle::stdout()?);
+        Ok(Self::of("standard output".into(), target))
+    }
+
+    fn of(name: String, target: Target) -> Self {
+        Self {
+            name,
+            target,
+            sync: true,
+            cursor: Cursor::default(),
+            tail: None,
+            placed: false,
+            progress: Progress::default(),
+            buffer: Vec::new(),
+        }
+    }
+
+    /// Whether each write is synced to the disk, as by default. Without a store that gains nothing.
+    #[must_use]
+    pub fn sync(mut self, sync: bool) -> Self {
+        self.sync = sync;
+        self
+    }
+
+    /// A link that outlasts handing the sink to the engine.
+    pub fn progress(&self) -> Progress {
+        self.progress.clone()
+    }
+
+    fn start(&mut self, stored: Option<&[u8]>) -> io::Result<Vec<u8>> {
+        self.cursor = stored.and_then(Cursor::read).unwrap_or_default();
+        self.placed = false;
+        let present = match &mut self.target {
+            Target::File(_, path) => Some(path.as_path()),
+            Target::Special(file @ None, path) => {
+                *file = Some(OpenOptions::new().append(true).open(path)?);
+                None
+            }
+            _ => None,
+        };
+        self.tail = Tail::after(&self.cursor, present)?;
+        if self.tail.is_none() {
+            self.move_to_end()?;
+        }
+        Ok(self.cursor.to_bytes())
+    }
+
+    fn take<'a>(&mut self, records: impl Iterator<Item = &'a Record>) -> io::Result<usize> {
+        let recovering = !self.progress.0.recovered.load(Ordering::SeqCst);
+        if let Some(mut tail) = self.tail.take().filter(|_| recovering) {
+            let found = tail.find(records, &mut self.cursor)?;
+            self.tail = Some(tail).filter(|_| found > 0);
+            Ok(found)
+        } else if self.placed && !self.has_shrunk()? {
+            self.write_lines(records)
+        } else {
+            // The place of a write must be stored before it, or a restart could not find it.
+            self.move_to_end().map(|()| 0)
+        }
+    }
+
+    fn has_shrunk(&self) -> io::Result<bool> {
+        let Target::File(file, _) = &self.target else {
+            return Ok(false);
+        };
+        Ok(file.metadata()?.len() < self.cursor.offset)
+    }
+
+    /// Ends a last line that has no line feed, so that the next record has a line of its own.
+    fn move_to_end(&mut self) -> io::Result<()> {
+        self.placed = true;
+        let Target::File(file, path) = &mut self.target else {
+            self.cursor = Cursor::default();
+            return Ok(());
+        };
+        if file.seek(SeekFrom::End(0))? > 0 {
+            let mut last = [0];
+            file.seek(SeekFrom::End(-1))?;
+            file.read_exact(&mut last)?;
+            if last != *b"\n" {
+                file.write_all(b"\n")?;
+            }
+        }
+        let end = Cursor::new(path, file.stream_position()?);
+        if self.sync && end != self.cursor {
+            file.sync_data()?;
+            // A new file outlives a power cut only if its folder is synced, which not all allow.
+            let _ = (path.parent()).map(|folder| File::open(folder)?.sync_all());
+        }
+        self.cursor = end;
+        Ok(())
+    }
+
+    fn write_lines<'a>(&mut self, records: impl Iterator<Item = &'a Record>) -> io::Result<usize> {
+        self.buffer.clear();
+        let mut count = 0;
+        for record in records {
+            record.write_line(&mut self.buffer);
+            count += 1;
+            if self.buffer.len() >= WRITE_BYTES {
+                break;
+            }
+        }
+        let mut file = match &self.target {
+            Target::File(file, _) | Target::Special(Some(file), _) => file,
+            Target::Stdout(handle) => handle.as_file(),
+            Target::Special(None, _) => return Err(io::ErrorKind::NotConnected.into()),
+        };
+        file.write_all(&self.buffer)?;
+        if self.sync && file.metadata()?.is_file() {
+            file.sync_data()?;
+        }
+        if let Target::File(..) = self.target {
+            self.cursor.offset = file.stream_position()?;
+        }
+        Ok(count)
+    }
+}
+
+impl Sink<Addressed> for FileSink {
+    fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
+        (self.start(cursor)).map_err(|cause| explain("write to", &self.name, cause))
+    }
+
+    fn write(&mut self, results: &[Arc<Addressed>]) -> io::Result<Written> {
+        let records = results.iter().map(|result| &result.record);
+        let count = self.take(records).map_err(|cause| {
+            // Part of the write may have reached the file, as in a crash.
+            self.progress.0.recovered.store(false, Ordering::SeqCst);
+            explain("write to", &self.name, cause)
+        })?;
+        (self.progress.0.delivered).fetch_add(count as u64, Ordering::SeqCst);
+        Ok(Written::new(count, self.cursor.to_bytes()))
+    }
+}

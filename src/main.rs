@@ -1,0 +1,10 @@
+//! The `gatherer` command.
+
+mod command;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    command::main()
+}

@@ -1,0 +1,12 @@
+//! The real binary, as people call it.
+
+#![cfg(unix)]
+
+mod calls;
+mod cases;
+mod crash;
+mod inputs;
+mod outputs;
+mod shape;
+mod signals;
+mod support;

@@ -1,0 +1,57 @@
+//! SIGINT and SIGTERM.
+
+use std::io::{BufRead, BufReader};
+
+use crate::support::{Folder, PAIRS, SINGLES, members, numbers, singles};
+
+#[test]
+fn a_signal_ends_a_wait_for_input_and_does_the_default() {
+    let folder = Folder::with(PAIRS);
+    for (signal, flags, bodies) in [
+        ("INT", "", "[3]"),
+        ("TERM", "--at-end keep", "[3]"),
+        ("TERM", "--state state --at-end flush", ""),
+    ] {
+        let mut live = folder.start(flags);
+        live.send("1\n2\n3\n");
+        assert_eq!(live.body(), "[1,2]");
+        live.signal(signal);
+        assert_eq!(live.finish().expect(0, "3 messages").bodies(), bodies);
+    }
+    assert_eq!(folder.run("--state state", "4\n").bodies(), "[3,4]");
+}
+
+#[test]
+fn a_signal_ends_a_wait_for_timers() {
+    let folder = Folder::with(&format!("{PAIRS}timeout = '7d'"));
+    folder.write("in", "1\n2\n3\n");
+    let mut live = folder.start("in --at-end wait");
+    assert_eq!(live.body(), "[1,2]");
+    live.signal("INT");
+    assert_eq!(live.finish().at("/aggregation/reason"), r#""flush""#);
+}
+
+#[test]
+fn a_pipe_gets_nothing_twice_across_a_signal() {
+    let folder = Folder::with(SINGLES);
+    folder.write("in", numbers(20_000));
+    let mut live = folder.start("in --state state");
+    let first = live.body();
+    live.signal("TERM");
+    let stopped = live.finish().expect(0, "").stdout.clone();
+    let rest = stopped + &folder.run("in --state state", "").expect(0, "").stdout;
+    assert_eq!(first + " " + &members(&rest, "/body"), singles(20_000));
+}
+
+#[test]
+fn a_second_signal_gives_up_on_a_reader_that_is_stuck() {
+    let folder = Folder::with(SINGLES);
+    let mut live = folder.start("");
+    live.send(&numbers(4000));
+    assert_eq!(live.body(), "[0]");
+    live.signal("INT");
+    let mut notices = BufReader::new(live.child.stderr.take().unwrap()).lines();
+    assert!(notices.next().unwrap().unwrap().contains("second signal"));
+    live.signal("TERM");
+    assert_eq!(live.child.wait().unwrap().code(), Some(143));
+}
