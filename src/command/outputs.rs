@@ -28,6 +28,7 @@ pub struct Outputs {
 /// The engine would retry a failed sink for ever; the command ends instead.
 struct Watched {
     sink: FileSink,
+    has_failed: bool,
     failure: watch::Sender<Option<String>>,
     /// Set if the records go to the screen that the bar is on.
     screen: Option<Terminal>,
@@ -52,6 +53,7 @@ impl Outputs {
             let on_screen = path.is_none() && io::stdout().is_terminal();
             let watched = Watched {
                 sink,
+                has_failed: false,
                 failure: failure.clone(),
                 screen: on_screen.then(|| terminal.clone()),
             };
@@ -125,23 +127,30 @@ fn listener_name(output: &str) -> String {
 }
 
 impl Watched {
-    fn note(&self, cause: &io::Error) {
-        self.failure.send_modify(|first| {
-            first.get_or_insert_with(|| cause.to_string());
-        });
+    /// A failure is final: a second try on a stream could repeat part of the first.
+    fn attempt<R>(&mut self, work: impl FnOnce(&mut FileSink) -> io::Result<R>) -> io::Result<R> {
+        if self.has_failed {
+            return Err(io::Error::other("the output has already failed"));
+        }
+        let outcome = match &self.screen {
+            Some(terminal) => terminal.without_bar(|| work(&mut self.sink)),
+            None => work(&mut self.sink),
+        };
+        outcome.inspect_err(|cause| {
+            self.has_failed = true;
+            self.failure.send_modify(|first| {
+                first.get_or_insert_with(|| cause.to_string());
+            });
+        })
     }
 }
 
 impl Sink<Addressed> for Watched {
     fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
-        self.sink.open(cursor).inspect_err(|cause| self.note(cause))
+        self.attempt(|sink| sink.open(cursor))
     }
 
     fn write(&mut self, records: &[Arc<Addressed>]) -> io::Result<Written> {
-        let written = match &self.screen {
-            Some(terminal) => terminal.without_bar(|| self.sink.write(records)),
-            None => self.sink.write(records),
-        };
-        written.inspect_err(|cause| self.note(cause))
+        self.attempt(|sink| sink.write(records))
     }
 }

@@ -100,6 +100,8 @@ async fn work(
             return Err(failure);
         }
         ending.as_asked().await?;
+        // A shutdown would leave them in the store if their sink were pausing to retry.
+        outputs.catch_up(running).await?;
         stats = running.stats().await?;
         let letters = letters.news(running).await?;
         letters.map_or(Ok(()), |letters| Err(Failure::Running(letters)))

@@ -20,15 +20,20 @@ pub fn tally(messages: u64, tally: &Tally, stats: &Stats, durable: bool) -> Stri
             (row.step, row.outlet, row.count, remark.to_owned())
         })
         .collect();
-    for step in stats.steps.iter().filter(|step| step.open_groups > 0) {
-        let items = counted(step.open_items, "message");
-        let fate = if durable {
-            ""
-        } else {
-            ", lost without --state"
-        };
-        let remark = format!(" (holding {items}{fate})");
-        rows.push((&step.name, "still open", step.open_groups as u64, remark));
+    let fate = if durable {
+        ""
+    } else {
+        ", lost without --state"
+    };
+    for step in &stats.steps {
+        let kinds = [
+            ("still open", step.open_groups as u64, step.open_items),
+            ("still queued", step.queued, step.queued),
+        ];
+        for (kind, count, items) in kinds.into_iter().filter(|(_, count, _)| *count > 0) {
+            let remark = format!(" (holding {}{fate})", counted(items, "message"));
+            rows.push((&step.name, kind, count, remark));
+        }
     }
     let cells: Vec<_> = (rows.iter())
         .map(|(step, outlet, count, _)| {

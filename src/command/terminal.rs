@@ -7,8 +7,9 @@ use std::time::Duration;
 use gatherer::flow::Report;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
+/// Without a warning for each retry of a failed output, whose cause ends the run anyway.
+const DEFAULT_LOG: &str = "warn,gatherer_actors::listener=error";
 const KNOWN_LENGTH: &str = "{wide_bar} {bytes}/{total_bytes}, {eta} left · {msg}";
 const UNKNOWN_LENGTH: &str = "{spinner} {bytes} in {elapsed} · {msg}";
 
@@ -26,10 +27,7 @@ impl Terminal {
             bar: ProgressBar::hidden(),
             colored: io::stderr().is_terminal() && !no_color,
         };
-        let filter = EnvFilter::builder()
-            .with_default_directive(LevelFilter::WARN.into())
-            .with_env_var("GATHERER_LOG")
-            .from_env_lossy();
+        let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
         let writer = terminal.clone();
         tracing_subscriber::fmt()
             .with_env_filter(filter)

@@ -65,7 +65,7 @@ fn each_record_is_written_exactly_once() {
     assert!(wanted.iter().all(|records| records.len() > 500));
 
     let mut kills = 0;
-    while kills < setting("GATHERER_KILLS", 2 * KILLS_A_ROUND) {
+    while kills < setting("GATHERER_KILLS", 4 * KILLS_A_ROUND) {
         let folder = Folder::with(FLOW);
         folder.write("in", "");
         // The file grows between runs, so that each has work to be killed in.
@@ -90,9 +90,11 @@ fn each_record_is_written_exactly_once() {
             kills += u64::from(ended.status.code().is_none());
         }
         folder.run(FLAGS, "").expect(0, "");
-        assert!(
-            records(&folder) == wanted,
-            "they differ after {kills} kills"
-        );
+        for (got, wanted) in records(&folder).iter().zip(&wanted) {
+            for (line, (got, wanted)) in (1..).zip(got.iter().zip(wanted)) {
+                assert!(got == wanted, "line {line}: got\n{got}\nfor\n{wanted}");
+            }
+            assert_eq!(got.len(), wanted.len());
+        }
     }
 }

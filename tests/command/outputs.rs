@@ -111,6 +111,7 @@ fn a_full_disk_ends_the_run_and_the_next_one_writes_everything() {
     for flags in ["", "--state state"] {
         let run = folder.run(&format!("in --output /dev/full {flags}"), "");
         run.expect(1, "error: cannot write to /dev/full: No space");
+        assert_eq!(run.stderr.matches("No space").count(), 1);
     }
     assert_eq!(folder.run("in --state state", "").bodies(), singles(6000));
 }

@@ -137,18 +137,25 @@ impl FileSink {
         Ok(self.cursor.to_bytes())
     }
 
-    fn take<'a>(&mut self, records: impl Iterator<Item = &'a Record>) -> io::Result<usize> {
+    /// Takes some records or moves the cursor. To the engine, doing neither is a failure.
+    fn take<'a>(&mut self, records: impl Iterator<Item = &'a Record> + Clone) -> io::Result<usize> {
         let recovering = !self.progress.0.recovered.load(Ordering::SeqCst);
         if let Some(mut tail) = self.tail.take().filter(|_| recovering) {
-            let found = tail.find(records, &mut self.cursor)?;
-            self.tail = Some(tail).filter(|_| found > 0);
-            Ok(found)
-        } else if self.placed && !self.has_shrunk()? {
-            self.write_lines(records)
-        } else {
-            // The place of a write must be stored before it, or a restart could not find it.
-            self.move_to_end().map(|()| 0)
+            let found = tail.find(records.clone(), &mut self.cursor)?;
+            if found > 0 {
+                self.tail = Some(tail);
+                return Ok(found);
+            }
         }
+        if !self.placed || self.has_shrunk()? {
+            let stored = self.cursor.clone();
+            self.move_to_end()?;
+            // The place of a write must be stored before it, or a restart could not find it.
+            if self.cursor != stored {
+                return Ok(0);
+            }
+        }
+        self.write_lines(records)
     }
 
     fn has_shrunk(&self) -> io::Result<bool> {

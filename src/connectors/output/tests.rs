@@ -29,7 +29,9 @@ fn opened(path: &Path, cursor: Option<&[u8]>) -> FileSink {
 fn deliver(mut sink: FileSink, ids: &str) -> Vec<u8> {
     let mut pending: Vec<_> = ids.chars().map(record).collect();
     while !pending.is_empty() {
+        let before = sink.cursor.clone();
         let count = sink.take(pending.iter().take(2)).unwrap();
+        assert!(count > 0 || sink.cursor != before, "no progress");
         pending.drain(..count);
     }
     sink.cursor.to_bytes()
