@@ -41,7 +41,6 @@ pub use scope::Scope;
 pub struct Expression {
     source: Arc<str>,
     plan: Arc<Plan>,
-    reads_now: bool,
     /// The folds that it is known not to read.
     unread_fields: Arc<[String]>,
 }
@@ -105,7 +104,6 @@ impl Expression {
         Ok(Self {
             source: source.into(),
             plan: Arc::new(Plan::new(&tokens, names, namespaces)?),
-            reads_now: tokens::variables(&tokens).contains(Name::Now.as_str()),
             unread_fields: Arc::default(),
         })
     }
@@ -115,7 +113,6 @@ impl Expression {
         Self {
             source: value.as_str().into(),
             plan: Arc::new(Plan::Constant(value)),
-            reads_now: false,
             unread_fields: Arc::default(),
         }
     }
@@ -123,11 +120,6 @@ impl Expression {
     /// The value, if it does not depend on the message.
     pub fn as_constant(&self) -> Option<&Json> {
         self.plan.as_constant()
-    }
-
-    /// Whether its value depends on the time in the [`Scope`].
-    pub fn reads_now(&self) -> bool {
-        self.reads_now
     }
 
     /// The value. None is `null`.

@@ -50,9 +50,7 @@ fn add_step(
 ) -> Chain<Intake, Transit> {
     let number = node.number;
     let select = move |transit: &Transit| match transit {
-        Transit::Step(to, message) if *to == number => {
-            Some(Arrival::new(message.clone(), gatherer_actors::Time::EPOCH))
-        }
+        Transit::Step(to, message) if *to == number => Some(message.clone()),
         _ => None,
     };
     let routed = node
@@ -69,11 +67,9 @@ fn add_step(
         (counter, targets.clone())
     });
     let routes: Vec<_> = routes.collect();
-    chain.branch(select, |mut side| {
-        if node.reads_now {
-            side = Arrival::timed(side, &node.name);
-        }
-        (node.step.attach(side, &placement)).flat_map(move |leaving| route(leaving, &routes))
+    chain.branch(select, |messages| {
+        let arrivals = messages.map_at(|message, now| Arrival::new(message.clone(), now));
+        (node.step.attach(arrivals, &placement)).flat_map(move |leaving| route(leaving, &routes))
     })
 }
 

@@ -100,6 +100,8 @@ impl Input {
             id: table.read("id", Setting::expression),
             correlation_id: table.read("correlation_id", Setting::expression),
         };
+        let has_ids = table.has("id") || table.has("correlation_id");
+        (table.reading.is_correlated).set(has_ids || input.format == Format::Envelope);
         table.finish("[input]");
         input
     }

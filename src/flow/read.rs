@@ -30,7 +30,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let input = root.read("input", Setting::table).map(Input::from_table);
     let output_tables = root.read("output", Setting::entries).unwrap_or_default();
     let outputs = Output::read_all(&output_tables, path);
-    let declared = read_steps(&mut root, &reading);
+    let declared = read_steps(&mut root);
     root.finish("a flow");
     check_names(&declared, &output_tables);
     let nodes = routes::connect(declared, &output_tables);
@@ -70,7 +70,7 @@ fn warnings(file: Arc<Source>, mut problems: Vec<Problem>) -> Result<Report, Flo
     Ok(report)
 }
 
-fn read_steps<'a>(root: &mut Table<'a>, reading: &Reading) -> Vec<Declared<'a>> {
+fn read_steps<'a>(root: &mut Table<'a>) -> Vec<Declared<'a>> {
     let tables = root.get("step").map_or(Some(Vec::new()), |steps| {
         (steps.as_list()).or_else(|| steps.must_be("a list of tables, each headed [[step]]"))
     });
@@ -78,11 +78,10 @@ fn read_steps<'a>(root: &mut Table<'a>, reading: &Reading) -> Vec<Declared<'a>> 
         root.error("a flow needs at least one [[step]]", None);
     }
     let tables = tables.into_iter().flatten().filter_map(Setting::table);
-    tables.map(|table| read_step(table, reading)).collect()
+    tables.map(read_step).collect()
 }
 
-fn read_step<'a>(mut table: Table<'a>, reading: &Reading) -> Declared<'a> {
-    reading.reads_now.set(false);
+fn read_step<'a>(mut table: Table<'a>) -> Declared<'a> {
     let name = table.require("name", |name| Some((name.text()?, name)));
     let kind = table.require("type", |kind| {
         Some((kind.choice(steps::TYPES)?, kind.text()?))
@@ -99,7 +98,6 @@ fn read_step<'a>(mut table: Table<'a>, reading: &Reading) -> Declared<'a> {
         name,
         route,
         durable,
-        reads_now: reading.reads_now.get(),
         step,
     }
 }

@@ -16,7 +16,6 @@ pub(super) struct Declared<'a> {
     pub name: Option<(&'a str, Setting<'a>)>,
     pub route: Vec<Setting<'a>>,
     pub durable: bool,
-    pub reads_now: bool,
     pub step: Option<Box<dyn Step>>,
 }
 
@@ -26,7 +25,6 @@ pub(super) struct Node {
     pub number: usize,
     pub name: Arc<str>,
     pub durable: bool,
-    pub reads_now: bool,
     pub step: Box<dyn Step>,
     /// Every outlet. One that is dropped or off has no targets.
     pub routes: Vec<(Outlet, Vec<Target>)>,
@@ -40,7 +38,6 @@ impl Node {
             number: 0,
             name,
             durable: true,
-            reads_now: false,
             routes: step.outlets().into_iter().map(route).collect(),
             step,
         }
@@ -115,7 +112,6 @@ impl<'a> Declared<'a> {
             number,
             name: self.name().into(),
             durable: self.durable,
-            reads_now: self.reads_now,
             routes: routes.collect(),
             step: self.step?,
         })

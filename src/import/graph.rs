@@ -65,9 +65,12 @@ pub(super) struct Graph {
 impl Graph {
     /// Adds a step under a name like `name` that nothing else has.
     pub fn add(&mut self, name: &str, kind: &'static str, from: &[End]) -> usize {
-        let name = Some(one_line(name))
-            .filter(|name| !name.is_empty())
-            .unwrap_or(kind.to_owned());
+        let name = match one_line(name) {
+            name if name.trim().is_empty() => kind.to_owned(),
+            // A flow reserves the names that start so.
+            name if name.starts_with('(') => format!("{kind} {name}"),
+            name => name,
+        };
         let mut unique = name.clone();
         let mut copy = 1;
         while ["input", OUTPUT, DROP, TIMED_OUT].contains(&unique.as_str())

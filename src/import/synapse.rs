@@ -13,6 +13,8 @@ pub(super) struct Parts {
     split: usize,
     /// Empty while the split's own targets are being followed.
     pub ends: Vec<End>,
+    /// How many targets pass each part on.
+    copies: usize,
     /// Whether they come from another proxy or sequence than the one being followed.
     pub elsewhere: bool,
 }
@@ -37,17 +39,21 @@ impl<'a> Importer<'a> {
             self.splits.push(Parts {
                 split: step,
                 ends: Vec::new(),
+                copies: 0,
                 elsewhere: false,
             });
             let mut ends = Vec::new();
             if iterate.take_child("target").is_none() {
                 ends.push(End::done(step));
             }
+            let mut copies = 0;
             for target in iterate.take_children("target") {
-                ends.extend(self.target(target, step)?);
+                let onward = self.target(target, step)?;
+                copies += usize::from(!onward.is_empty());
+                ends.extend(onward);
             }
             match self.splits.iter_mut().rfind(|parts| parts.split == step) {
-                Some(parts) => parts.ends = ends,
+                Some(parts) => (parts.ends, parts.copies) = (ends, copies),
                 None => rejoined.extend(ends),
             }
             from = vec![End::new(step, "parent", Demand::Route)];
@@ -95,6 +101,7 @@ impl<'a> Importer<'a> {
         let parts = self
             .splits
             .pop_if(|parts| correlation.is_none() || !parts.elsewhere);
+        let copies = parts.as_ref().map_or(0, |parts| parts.copies);
         let split = parts.map(|parts| {
             if !parts.ends.is_empty() {
                 self.graph.finish(std::mem::replace(&mut from, parts.ends));
@@ -106,6 +113,10 @@ impl<'a> Importer<'a> {
         if let Some(correlation) = correlation {
             let key = self.xpath_call(correlation);
             self.graph.set(step, "group_by", key);
+        }
+        if copies > 1 {
+            self.graph
+                .set(step, "size", format!("sequence.size * {copies}"));
         }
         if !self.completion(element, step) && correlation.is_some() && split.is_none() {
             self.note(

@@ -30,7 +30,27 @@ pub struct Aggregation<'a> {
     pub closed_at: Option<Time>,
 }
 
-impl Aggregation<'_> {
+impl<'a> Aggregation<'a> {
+    /// The engine's attributes, but for what is missing, under an id and a key as records show them.
+    pub(crate) fn of(
+        gathered: &gatherer_actors::Aggregation,
+        id: &'a str,
+        key: Option<&'a Json>,
+    ) -> Self {
+        Self {
+            id,
+            key,
+            count: gathered.count,
+            size: gathered.size,
+            complete: gathered.complete,
+            reason: gathered.reason.map(|reason| reason.as_str()),
+            missing: None,
+            first_arrival: gathered.first_arrival,
+            last_arrival: gathered.last_arrival,
+            closed_at: gathered.closed_at,
+        }
+    }
+
     /// The object that a record shows.
     pub fn to_json(&self) -> Json {
         Json::written(|out| {

@@ -1,9 +1,7 @@
 //! The `filter` step: passes what meets a condition.
 
-use gatherer_actors::Chain;
-
 use super::options::{Setting, Table};
-use super::{Arrival, Leaving, Outlet, Placement, Step};
+use super::{Arrivals, Departures, Leaving, Outlet, Placement, Step};
 use crate::expression::Expression;
 
 const REJECTED: Outlet = Outlet::off("rejected");
@@ -20,7 +18,7 @@ impl Step for Filter {
         vec![Outlet::DONE, REJECTED, Outlet::FAILURE]
     }
 
-    fn attach(&self, chain: Chain<Arrival>, _: &Placement<'_>) -> Chain<Arrival, Leaving> {
+    fn attach(&self, chain: Arrivals, _: &Placement<'_>) -> Departures {
         let when = self.0.clone();
         chain.map(move |arrival| {
             let message = arrival.message.clone();

@@ -4,12 +4,15 @@
 //! [`TYPES`]. Names, routes, unknown keys and the tally are the flow's business.
 
 mod arrival;
+mod coalesce;
 mod collect;
+mod dedupe;
 mod filter;
 mod merge;
 mod number;
 pub(crate) mod options;
 mod outlet;
+mod refusal;
 mod rules;
 mod set;
 mod split;
@@ -21,7 +24,7 @@ use options::Table;
 pub(crate) use outlet::{Leaving, Outlet};
 pub(crate) use rules::load_node;
 
-use crate::message::Json;
+use crate::message::{Json, Message};
 use crate::xml::Document;
 
 /// Asks the table for each of its options. After an error it carries on, with any stand-in value.
@@ -31,10 +34,15 @@ pub(crate) const TYPES: &[(&str, Reader)] = &[
     ("batch", collect::read_batch),
     ("group", collect::read_group),
     ("split", split::read),
+    ("dedupe", dedupe::read),
     ("rules", rules::read),
+    ("coalesce", coalesce::read),
     ("set", set::read),
     ("filter", filter::read),
 ];
+
+type Arrivals = Chain<Message, Arrival>;
+type Departures = Chain<Message, Leaving>;
 
 /// A step whose options have been read.
 pub(crate) trait Step: Send + Sync {
@@ -42,7 +50,7 @@ pub(crate) trait Step: Send + Sync {
     fn outlets(&self) -> Vec<Outlet>;
 
     /// Adds what the step does to `chain`, which carries only the messages addressed to it.
-    fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving>;
+    fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures;
 }
 
 /// Stands in for a step that has errors, so that its routes can be checked against these outlets.
@@ -53,7 +61,7 @@ impl Step for Unread {
         self.0.clone()
     }
 
-    fn attach(&self, _: Chain<Arrival>, _: &Placement<'_>) -> Chain<Arrival, Leaving> {
+    fn attach(&self, _: Arrivals, _: &Placement<'_>) -> Departures {
         unreachable!("a flow with an error is refused")
     }
 }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use gatherer_actors::{Code, Refusal};
+use gatherer_actors::{Code, Refusal, Refused};
 use serde::{Deserialize, Serialize};
 
-use crate::expression::EvalError;
+use super::Arrival;
 use crate::message::Message;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,7 @@ pub(crate) struct Outlet {
 impl Outlet {
     pub const DONE: Self = Self::on("done");
     pub const FAILURE: Self = Self::on("failure");
+    pub const LATE: Self = Self::on("late");
     pub const DUPLICATE: Self = Self::on("duplicate");
 
     pub const fn on(name: &'static str) -> Self {
@@ -40,20 +41,24 @@ pub(crate) struct Leaving(pub Outlet, pub Message);
 
 impl Leaving {
     /// `message` as it came, with the reason.
-    pub fn refused(outlet: Outlet, message: Message, refusal: &Refusal) -> Self {
+    fn refused(outlet: Outlet, message: Message, refusal: &Refusal) -> Self {
         Self(
             outlet,
             message.failed(refusal.code().as_str(), refusal.message()),
         )
     }
 
+    /// What one of the engine's stages refused, by the outlet for its code.
+    pub fn turned_away(refused: &Refused<Arrival>) -> Self {
+        let outlet = match refused.code() {
+            Code::GroupCompleted | Code::GroupTimedOut => Outlet::LATE,
+            Code::DuplicateMessage => Outlet::DUPLICATE,
+            _ => Outlet::FAILURE,
+        };
+        Self::refused(outlet, refused.item.message.clone(), &refused.refusal)
+    }
+
     pub fn failed(message: Message, refusal: impl Into<Refusal>) -> Self {
         Self::refused(Outlet::FAILURE, message, &refusal.into())
-    }
-}
-
-impl From<EvalError> for Refusal {
-    fn from(error: EvalError) -> Self {
-        Self::new(Code::Expression, error.to_string())
     }
 }

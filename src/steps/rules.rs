@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use gatherer_actors::Chain;
-
 use super::options::{Problem, Setting, Source, Table};
-use super::{Arrival, Leaving, Outlet, Placement, Step, Unread};
+use super::{Arrivals, Departures, Leaving, Outlet, Placement, Step, Unread};
 use crate::rules::{self, Node, Severity};
 
 pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
@@ -51,7 +49,7 @@ impl Step for Node {
         Node::outlets(self).iter().map(outlet).collect()
     }
 
-    fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving> {
+    fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
         let messages = chain.map(|arrival| arrival.message.clone());
         let results = if placement.durable {
             self.extend(messages, placement.name)

@@ -1,9 +1,7 @@
 //! The `set` step: replaces parts of a message.
 
-use gatherer_actors::Chain;
-
 use super::options::{Setting, Table};
-use super::{Arrival, Leaving, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step};
 use crate::expression::{EvalError, Expression};
 use crate::message::Message;
 
@@ -12,6 +10,9 @@ pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
     if !parts.iter().any(|part| table.has(part)) {
         let help = format!("give it one of {}", parts.join(", "));
         table.error("this step needs something to set", help);
+    }
+    if table.has("correlation_id") {
+        table.reading.is_correlated.set(true);
     }
     let headers = table
         .read("headers", Setting::entries)
@@ -55,7 +56,7 @@ impl Step for Set {
         vec![Outlet::DONE, Outlet::FAILURE]
     }
 
-    fn attach(&self, chain: Chain<Arrival>, _: &Placement<'_>) -> Chain<Arrival, Leaving> {
+    fn attach(&self, chain: Arrivals, _: &Placement<'_>) -> Departures {
         let set = self.clone();
         chain.map(move |arrival| match set.apply(arrival) {
             Ok(message) => Leaving(Outlet::DONE, message),

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use gatherer_actors::{Chain, Code, Refusal};
+use gatherer_actors::{Code, Refusal};
 
 use super::options::{Setting, Table};
-use super::{Arrival, Leaving, Outlet, Placement, Step, Unread, document};
+use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step, Unread, document};
 use crate::message::{Json, JsonPath, Message, Parent, Sequence, Surroundings};
 use crate::xml::{self, SplitOptions, XPath, XmlError};
 
@@ -58,7 +58,7 @@ impl Step for Split {
         outlets()
     }
 
-    fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving> {
+    fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
         let (split, continues) = (self.clone(), placement.routed.contains(&&PARENT));
         chain.flat_map(move |Arrival { message, .. }| {
             let bodies = match &split.path {

@@ -1,6 +1,9 @@
 //! Tests that start from the text of a flow.
 
+mod coalesce;
 mod collect;
+mod dedupe;
+mod imported;
 mod input;
 mod refusals;
 mod routing;
@@ -14,6 +17,8 @@ use gatherer_actors::{Delivery, Engine, Listener, Time};
 use super::*;
 use crate::expression::{Expression, Scope};
 use crate::message::{Json, Message};
+
+const ENVELOPES: &str = "[input]\nformat = \"envelope\"\n";
 
 const ORIGIN: Origin<'_> = Origin {
     file: "in.jsonl",
@@ -48,7 +53,7 @@ async fn run_with_tally(steps: &str, input: &str) -> (Vec<Addressed>, Tally) {
 }
 
 async fn replay(engine: Engine, steps: &str, input: &str, flush: bool) -> (Vec<Addressed>, Tally) {
-    let flow = flow(&format!("[input]\nformat = 'envelope'\n{steps}"));
+    let flow = flow(&format!("{ENVELOPES}{steps}"));
     let (chain, tally) = flow.chain("flow");
     let (records, received) = mpsc::channel();
     let listener = Listener::from_fn("test", move |record: Delivery<Addressed>| {

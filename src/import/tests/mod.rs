@@ -32,6 +32,10 @@ fn import(xml: &str) -> Printed {
     }
     let runnable = !printed.flow.to_string().contains(UNTRANSLATED);
     assert_eq!(printed.import.is_runnable(), runnable);
+    match crate::flow::Flow::parse(&printed.import.flow, "flow.toml") {
+        Ok(_) => assert!(runnable, "{}", printed.import.flow),
+        Err(error) => assert!(!runnable, "{error}"),
+    }
     let namespaces = printed.flow.get("namespaces").and_then(Value::as_table);
     let namespaces: Namespaces = (namespaces.into_iter().flatten())
         .map(|(prefix, uri)| (prefix, uri.as_str().unwrap()))

@@ -6,21 +6,20 @@ mod select;
 
 use std::sync::Arc;
 
-use gatherer_actors::{Aggregator, Chain, Code, Outcome, Refusal, Standard};
+use gatherer_actors::{Aggregator, Outcome, Refusal, Standard};
 
 pub(super) use self::options::Options;
 use self::options::Settings;
 use self::release::Folding;
 use super::merge::{self, Merge};
 use super::options::Table;
-use super::{Arrival, Leaving, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step};
 use crate::expression::{Expression, Scope};
 
 /// The engine totals whole numbers, so `max_sum` counts in units of this many decimals.
 const SUM_DECIMALS: u32 = 18;
 
 const PARTIAL: Outlet = Outlet::on("partial");
-const LATE: Outlet = Outlet::on("late");
 const INCREMENTAL: Outlet = Outlet::off("incremental");
 const THROUGH: Outlet = Outlet::off("through");
 
@@ -29,6 +28,9 @@ pub(super) fn read_batch(table: &mut Table<'_>) -> Box<dyn Step> {
 }
 
 pub(super) fn read_group(table: &mut Table<'_>) -> Box<dyn Step> {
+    if table.has("group_by") {
+        table.reading.is_correlated.set(true);
+    }
     merge::step(table.get("merge"), Options::of_group(table))
 }
 
@@ -44,7 +46,7 @@ impl<M: Merge> Step for Arc<Collect<M>> {
         vec![
             Outlet::DONE,
             PARTIAL,
-            LATE,
+            Outlet::LATE,
             Outlet::DUPLICATE,
             Outlet::FAILURE,
             INCREMENTAL,
@@ -52,7 +54,7 @@ impl<M: Merge> Step for Arc<Collect<M>> {
         ]
     }
 
-    fn attach(&self, chain: Chain<Arrival>, placement: &Placement<'_>) -> Chain<Arrival, Leaving> {
+    fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
         let routed = |outlet| placement.routed.contains(&&outlet).then_some(());
         let aggregator = (self.aggregator(placement.name))
             .with((!placement.durable).then_some(()), |a, ()| a.in_memory())
@@ -74,14 +76,7 @@ impl<M: Merge> Step for Arc<Collect<M>> {
                     };
                     Leaving(outlet, release::message(release, is_group))
                 }
-                Outcome::Refused(refused) => {
-                    let outlet = match refused.code() {
-                        Code::GroupCompleted | Code::GroupTimedOut => LATE,
-                        Code::DuplicateMessage => Outlet::DUPLICATE,
-                        _ => Outlet::FAILURE,
-                    };
-                    Leaving::refused(outlet, refused.item.message.clone(), &refused.refusal)
-                }
+                Outcome::Refused(refused) => Leaving::turned_away(refused),
             })
     }
 }

@@ -105,7 +105,7 @@ impl<'a> Options<'a> {
             content: table.read("content", Setting::expression),
             order_by: table.read("order_by", Setting::expression),
             distinct_by: table.read("distinct_by", Setting::expression),
-            size: table.read("size", size),
+            size: table.read("size", Setting::size),
             timeout: table.read("timeout", Setting::duration),
             ends_when: table.read("ends_when", Setting::condition),
             ..Settings::default()
@@ -142,14 +142,6 @@ fn needs(table: &Table<'_>, option: &str, other: &str) {
 fn refuse(table: &mut Table<'_>, options: &[&str], owner: &str) {
     for setting in options.iter().filter_map(|option| table.remove(option)) {
         setting.key_error(format!("only a `{owner}` has `{}`", setting.name()), None);
-    }
-}
-
-fn size(setting: Setting<'_>) -> Option<Expression> {
-    let size = setting.expression()?;
-    match size.as_constant().map(Json::to_count) {
-        Some(None | Some(0)) => setting.must_be("a positive whole number, or an expression"),
-        _ => Some(size),
     }
 }
 

@@ -87,16 +87,8 @@ pub(super) fn message(release: &Release<String, (Opening, Json)>, is_group: bool
     let group_id = opening.key.as_ref().filter(|_| is_group).and_then(id_of);
     let id = group_id.unwrap_or_else(|| uuid_text(gathered.id));
     let aggregation = Aggregation {
-        id: &id,
-        key: opening.key.as_ref(),
-        count: gathered.count,
-        size: gathered.size,
-        complete: gathered.complete,
-        reason: gathered.reason.map(|reason| reason.as_str()),
         missing: (!gathered.missing.is_empty()).then(|| missing(&gathered.missing, opening)),
-        first_arrival: gathered.first_arrival,
-        last_arrival: gathered.last_arrival,
-        closed_at: gathered.closed_at,
+        ..Aggregation::of(gathered, &id, opening.key.as_ref())
     };
     let aggregation = Some(aggregation.to_json());
     let (correlation_id, sequence) = match opening.parent.as_deref() {

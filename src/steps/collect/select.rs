@@ -1,6 +1,6 @@
 //! What each option takes from a message, in the engine's terms.
 
-use gatherer_actors::{Code, Rank, Refusal};
+use gatherer_actors::{Rank, Refusal};
 
 use super::{SUM_DECIMALS, Settings};
 use crate::expression::{Expression, Scope, key_of, key_of_text};
@@ -8,12 +8,11 @@ use crate::message::{Json, Kind};
 use crate::steps::Arrival;
 use crate::steps::merge::Item;
 use crate::steps::number::Number;
+use crate::steps::refusal::{impossible, keyless};
 
 pub(super) fn key(settings: &Settings, arrival: &Arrival) -> Result<String, Refusal> {
     match &settings.group_by {
-        Some(by) => by.key(arrival.scope())?.ok_or_else(|| {
-            Refusal::new(Code::NoGroupId, format!("`{by}` gives this message no key"))
-        }),
+        Some(by) => by.key(arrival.scope())?.ok_or_else(|| keyless(by)),
         None if settings.is_group => Ok(key_of_text(&arrival.message.correlation_id)),
         None => Ok(String::new()),
     }
@@ -79,9 +78,4 @@ fn rank_of(value: &Json) -> Option<Rank> {
     let whole = text.parse::<i128>().ok().map(Rank::from);
     let fraction = || text.parse().ok().filter(|number: &f64| number.is_finite());
     (whole.or_else(|| fraction().map(Rank::from))).or_else(|| Some(text.into_owned().into()))
-}
-
-fn impossible(of: &Expression, value: &Json, wanted: &str) -> Refusal {
-    let cause = format!("`{of}` is {:.60}, which is not {wanted}", value.as_str());
-    Refusal::new(Code::AggregatorConfig, cause)
 }

@@ -49,7 +49,7 @@ mod tests {
     use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
     use std::sync::mpsc;
 
-    use gatherer_actors::{Chain, Delivery, Engine, Listener, Time};
+    use gatherer_actors::{Chain, Delivery, Engine, Listener};
     use serde::{Deserialize, Serialize, Serializer};
 
     use super::*;
@@ -112,7 +112,9 @@ mod tests {
         });
         let state = tempfile::tempdir().unwrap();
         let engine = Engine::open(&state).unwrap();
-        let chain = step.attach(Chain::new("c"), &placement).listener(listener);
+        let arrivals =
+            Chain::new("c").map_at(|part: &Message, now| Arrival::new(part.clone(), now));
+        let chain = step.attach(arrivals, &placement).listener(listener);
         let running = chain.start(&engine).await.unwrap();
         // Backwards, so that each part takes the place of the first, and over many commits.
         let indexes: Vec<_> = (0..PARTS).rev().collect();
@@ -124,7 +126,7 @@ mod tests {
                     size: Some(PARTS),
                     parent: None,
                 });
-                Arrival::new(part, Time::EPOCH)
+                part
             });
             running.send_all(parts).await.into_result().unwrap();
         }

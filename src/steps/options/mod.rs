@@ -8,6 +8,7 @@ mod source;
 mod table;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -63,8 +64,10 @@ pub(crate) struct Reading {
     /// What paths are relative to.
     pub folder: PathBuf,
     pub namespaces: RefCell<Namespaces>,
-    /// Set by an expression that reads `now`, and cleared before each step.
-    pub reads_now: Cell<bool>,
+    /// Whether the input, or a step read so far, gives messages correlation ids that can repeat.
+    pub is_correlated: Cell<bool>,
+    /// The stores that `dedupe` steps name, and whether each is durable.
+    pub id_stores: RefCell<HashMap<String, bool>>,
     pub problems: RefCell<Vec<Problem>>,
 }
 

@@ -132,11 +132,16 @@ impl<'a> Setting<'a> {
     /// An expression over a message. A TOML number or boolean stands for itself.
     pub fn expression(self) -> Option<Expression> {
         let namespaces = self.reading.namespaces.borrow();
-        let expression = self.expression_by(|source| Expression::parse(source, &namespaces))?;
-        self.reading
-            .reads_now
-            .update(|reads| reads || expression.reads_now());
-        Some(expression)
+        self.expression_by(|source| Expression::parse(source, &namespaces))
+    }
+
+    /// A positive whole number, or an expression that is to give one.
+    pub fn size(self) -> Option<Expression> {
+        let size = self.expression()?;
+        match size.as_constant().map(Json::to_count) {
+            Some(None | Some(0)) => self.must_be("a positive whole number, or an expression"),
+            _ => Some(size),
+        }
     }
 
     pub fn condition(self) -> Option<Expression> {

@@ -11,7 +11,7 @@ pub(crate) struct Table<'a> {
     settings: Vec<Setting<'a>>,
     asked: Vec<&'static str>,
     span: Range<usize>,
-    reading: &'a Reading,
+    pub reading: &'a Reading,
 }
 
 impl<'a> Table<'a> {
@@ -78,6 +78,11 @@ impl<'a> Table<'a> {
     pub fn error(&self, message: impl ToString, help: impl Into<Option<String>>) {
         let problem = Problem::error(self.span.clone(), message);
         self.reading.note(problem.help(help));
+    }
+
+    pub fn warn(&self, message: &str, help: &str) {
+        let problem = Problem::warning(self.span.clone(), message);
+        self.reading.note(problem.help(help.to_owned()));
     }
 
     /// The entries of a table whose keys are the user's own.
