@@ -48,7 +48,7 @@ impl<T: Data, K: Key> Aggregator<Standard<T, K>> {
     }
 
     fn standard(name: String, key: super::standard::KeyOf<T, K>, closes_once: bool) -> Self {
-        let fold = List::of(|item: &T| Ok(item.clone()));
+        let fold = List::whole();
         Self::new(
             name,
             Standard {

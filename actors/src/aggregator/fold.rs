@@ -58,6 +58,11 @@ pub trait Fold<T>: Send + Sync + 'static {
     /// Takes the part from an item, or refuses the item.
     fn read(&self, item: &T) -> Result<Self::Part, Refusal>;
 
+    /// Called in place of [`read`](Self::read) when nobody needs the item afterwards.
+    fn read_owned(&self, item: T) -> Result<Self::Part, Refusal> {
+        self.read(&item)
+    }
+
     /// Refuses a part that does not go with the state, such as one that would overflow it.
     fn check(&self, _state: &Self::State, _part: &Self::Part) -> Result<(), Refusal> {
         Ok(())
@@ -71,13 +76,29 @@ pub trait Fold<T>: Send + Sync + 'static {
 }
 
 /// The default fold: the list of the items' contents, in order of [`Position`].
-pub struct List<T, C = T>(Content<T, C>);
+pub struct List<T, C = T> {
+    content: Content<T, C>,
+    /// Set if the content is the item itself.
+    whole: Option<fn(T) -> C>,
+}
 
 type Content<T, C> = Box<dyn Fn(&T) -> Result<C, Refusal> + Send + Sync>;
 
 impl<T, C> List<T, C> {
     pub(super) fn of(content: impl Fn(&T) -> Result<C, Refusal> + Send + Sync + 'static) -> Self {
-        Self(Box::new(content))
+        Self {
+            content: Box::new(content),
+            whole: None,
+        }
+    }
+}
+
+impl<T: Clone> List<T> {
+    pub(super) fn whole() -> Self {
+        Self {
+            content: Box::new(|item| Ok(item.clone())),
+            whole: Some(|item| item),
+        }
     }
 }
 
@@ -100,7 +121,15 @@ impl<T: 'static, C: Data> Fold<T> for List<T, C> {
     }
 
     fn read(&self, item: &T) -> Result<C, Refusal> {
-        (self.0)(item)
+        (self.content)(item)
+    }
+
+    #[inline]
+    fn read_owned(&self, item: T) -> Result<C, Refusal> {
+        match self.whole {
+            Some(whole) => Ok(whole(item)),
+            None => self.read(&item),
+        }
     }
 
     fn apply(&self, list: &mut Ordered<C>, content: C, position: Position) {
@@ -131,6 +160,10 @@ impl<T: Data, S: Data> Fold<T> for Reduce<T, S> {
 
     fn read(&self, item: &T) -> Result<T, Refusal> {
         Ok(item.clone())
+    }
+
+    fn read_owned(&self, item: T) -> Result<T, Refusal> {
+        Ok(item)
     }
 
     fn apply(&self, state: &mut S, item: T, _: Position) {

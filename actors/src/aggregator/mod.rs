@@ -227,7 +227,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
                 .map(|routes| routes.retry(setup.route_retry)),
         );
         let (codec, discard_timed_out) = (setup.codec, setup.discard_timed_out);
-        let (chain, refuser) = self.groups(setup, policy);
+        let (chain, refuser) = self.groups(setup, policy, false);
         chain.then(Dispatch::new(refuser, listeners, codec, discard_timed_out))
     }
 
@@ -243,7 +243,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
                 "`{name}` has routes or listeners, which `outcomes` does not run"
             ));
         }
-        self.groups(aggregator.setup, aggregator.policy)
+        self.groups(aggregator.setup, aggregator.policy, true)
             .0
             .then(AsOutcomes)
     }
@@ -252,6 +252,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
         mut self,
         setup: Setup,
         policy: P,
+        passes_items_on: bool,
     ) -> (Chain<In, Happening<P>>, Refuser) {
         let Setup {
             name,
@@ -273,6 +274,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             space: None,
             incremental,
             pass_through,
+            keeps_inputs: refuser.to_sender && !passes_items_on,
         };
         (
             self.then(GroupStage::new(rules, codec, in_memory, refuser.clone())),

@@ -1,5 +1,6 @@
 //! The policy behind batches and groups.
 
+use std::borrow::Borrow;
 use std::cell::Cell;
 use std::time::Duration;
 
@@ -74,80 +75,12 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
         (self.key)(item)
     }
 
-    /// Everything that can fail comes before the first change to `group`.
     fn receive(&self, group: &mut Slot<'_, Self>, item: &mut T) -> Result<(), Refusal> {
-        let item = &*item;
-        let opening_size = group
-            .state()
-            .is_none()
-            .then(|| self.opening_size(item))
-            .transpose()?;
-        let facts = self.facts(item)?;
-        let starts = select(&self.options.starts_when, item)? == Some(true);
-        let displaced = group
-            .state()
-            .map(|open| self.displaces(open, facts.as_deref(), starts))
-            .transpose()?
-            .flatten();
-        let fresh = match group.state().filter(|_| displaced.is_none()) {
-            Some(open) => {
-                self.compare_size(open, group.size(), item);
-                None
-            }
-            None => {
-                let size = opening_size.map_or_else(|| self.opening_size(item), Ok)?;
-                Some(self.opening(item, size, group.now())?)
-            }
-        };
-        let Some(joined) = fresh
-            .as_ref()
-            .map(|(collection, _)| collection)
-            .or(group.state())
-        else {
-            return Ok(());
-        };
-        check_expected(joined, facts.as_deref())?;
-        let part = self.fold.read(item)?;
-        self.fold.check(&joined.folded, &part)?;
-        let (trial, satisfied) = self.try_out(joined, &part, facts.as_deref())?;
-        let last = facts
-            .as_deref()
-            .filter(|facts| facts.ends)
-            .map(|facts| facts.index);
+        self.admit(group, &*item, F::read)
+    }
 
-        let addition = Addition(part, facts);
-
-        if let Some((collection, size)) = fresh {
-            if let Some(reason) = displaced {
-                group.check_storable(&collection, &addition)?;
-                group.close(reason);
-            }
-            let limit = collection.limit;
-            group.open(collection)?;
-            group.set_size(size);
-            group.set_deadline(limit);
-        }
-        group.add(addition)?;
-        if let Some(index) = last.flatten().filter(|_| self.options.closes_once) {
-            group.set_size(Some(index.saturating_add(1)));
-        }
-        let Some(open) = group.state() else {
-            return Ok(());
-        };
-        open.trial.set(trial);
-        let ends_now = last.is_some_and(|index| index.is_none() || !self.options.closes_once);
-        match (
-            self.completion(open, group.size(), ends_now, satisfied),
-            self.options.idle,
-        ) {
-            (Some(reason), _) => group.close(reason),
-            (None, Some(idle)) => group.set_deadline(earliest([
-                open.limit,
-                Some((group.now() + idle, Reason::Idle)),
-            ])),
-            (None, None) => {}
-        }
-        Ok(())
+    fn receive_owned(&self, group: &mut Slot<'_, Self>, item: T) -> Result<(), Refusal> {
+        self.admit(group, item, F::read_owned)
     }
 
     fn apply(&self, open: &mut Self::State, Addition(part, facts): Self::Change) {
@@ -206,6 +139,88 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
 }
 
 impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
+    /// Everything that can fail comes before the first change to `group`.
+    #[inline]
+    fn admit<Held: Borrow<T>>(
+        &self,
+        group: &mut Slot<'_, Self>,
+        held: Held,
+        read: impl FnOnce(&F, Held) -> Result<F::Part, Refusal>,
+    ) -> Result<(), Refusal> {
+        let item = held.borrow();
+        let opening_size = group
+            .state()
+            .is_none()
+            .then(|| self.opening_size(item))
+            .transpose()?;
+        let facts = self.facts(item)?;
+        let starts = select(&self.options.starts_when, item)? == Some(true);
+        let displaced = group
+            .state()
+            .map(|open| self.displaces(open, facts.as_deref(), starts))
+            .transpose()?
+            .flatten();
+        let fresh = match group.state().filter(|_| displaced.is_none()) {
+            Some(open) => {
+                self.compare_size(open, group.size(), item);
+                None
+            }
+            None => {
+                let size = opening_size.map_or_else(|| self.opening_size(item), Ok)?;
+                Some(self.opening(item, size, group.now())?)
+            }
+        };
+        let Some(joined) = fresh
+            .as_ref()
+            .map(|(collection, _)| collection)
+            .or(group.state())
+        else {
+            return Ok(());
+        };
+        check_expected(joined, facts.as_deref())?;
+        let part = read(&self.fold, held)?;
+        self.fold.check(&joined.folded, &part)?;
+        let (trial, satisfied) = self.try_out(joined, &part, facts.as_deref())?;
+        let last = facts
+            .as_deref()
+            .filter(|facts| facts.ends)
+            .map(|facts| facts.index);
+
+        let addition = Addition(part, facts);
+
+        if let Some((collection, size)) = fresh {
+            if let Some(reason) = displaced {
+                group.check_storable(&collection, &addition)?;
+                group.close(reason);
+            }
+            let limit = collection.limit;
+            group.open(collection)?;
+            group.set_size(size);
+            group.set_deadline(limit);
+        }
+        group.add(addition)?;
+        if let Some(index) = last.flatten().filter(|_| self.options.closes_once) {
+            group.set_size(Some(index.saturating_add(1)));
+        }
+        let Some(open) = group.state() else {
+            return Ok(());
+        };
+        open.trial.set(trial);
+        let ends_now = last.is_some_and(|index| index.is_none() || !self.options.closes_once);
+        match (
+            self.completion(open, group.size(), ends_now, satisfied),
+            self.options.idle,
+        ) {
+            (Some(reason), _) => group.close(reason),
+            (None, Some(idle)) => group.set_deadline(earliest([
+                open.limit,
+                Some((group.now() + idle, Reason::Idle)),
+            ])),
+            (None, None) => {}
+        }
+        Ok(())
+    }
+
     #[inline]
     fn facts(&self, item: &T) -> Result<Option<Box<Facts>>, Refusal> {
         let options = &self.options;

@@ -11,10 +11,10 @@ use actix::{
 use tokio::sync::oneshot;
 
 use super::machine::Machine;
-use super::workbench::Workbench;
+use super::workbench::{Items, Workbench};
 use super::{Policy, Rules};
 use crate::Time;
-use crate::chain::{Bell, Stamped};
+use crate::chain::Bell;
 use crate::clock::Clock;
 
 /// Ends a list of items.
@@ -34,7 +34,7 @@ pub(super) struct Floor<P: Policy> {
 /// The epoch that is being worked on.
 pub(super) struct Shift<P: Policy> {
     pub bench: Workbench<P>,
-    pub items: Vec<Stamped<P::Item>>,
+    pub items: Items<P>,
     /// For each item, the place of the next one with the same key.
     pub next: Vec<u32>,
     pub now: Time,
@@ -95,9 +95,9 @@ impl<P: Policy> GroupActor<P> {
         while next != NO_ITEM {
             let place = next as usize;
             next = shift.next[place];
-            let (stamp, item) = &mut shift.items[place];
+
             if machine
-                .receive(rules, &mut shift.bench, stamp.time, place, item)
+                .receive(rules, &mut shift.bench, place, &mut shift.items[place])
                 .is_err()
             {
                 machine.save(rules, &mut shift.bench);

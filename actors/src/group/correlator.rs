@@ -61,6 +61,10 @@ impl<P: Policy> Handler<Aggregate<P>> for AggregatorActor<P> {
             .ok()
         };
         let keys = items.iter().enumerate().map(key_of).collect();
+        let items = items
+            .into_iter()
+            .map(|(stamp, item)| (stamp, Some(item)))
+            .collect();
         let (reply, done) = oneshot::channel();
         self.supervisor.do_send(Job {
             items,

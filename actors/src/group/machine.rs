@@ -3,6 +3,7 @@
 use super::stored::{self, Group};
 use super::workbench::{Cause, Event, Workbench};
 use super::{Policy, Rules, Slot};
+use crate::chain::Stamped;
 use crate::refusal::guarded;
 use crate::{Code, Reason, Refusal, Time, codec};
 
@@ -64,15 +65,15 @@ impl<P: Policy> Machine<P> {
         }
     }
 
-    /// Handles the item at `place` in the epoch, which arrived at `now`.
+    /// Handles the item at `place` in the epoch.
     pub fn receive(
         &mut self,
         rules: &Rules<P>,
         bench: &mut Workbench<P>,
-        now: Time,
         place: usize,
-        item: &mut P::Item,
+        (stamp, item): &mut Stamped<Option<P::Item>>,
     ) -> Result<(), Panicked> {
+        let now = stamp.time;
         self.advance(rules, bench, now);
         let late = if self.group.is_none() {
             bench.lateness(&self.key, now)
@@ -80,7 +81,13 @@ impl<P: Policy> Machine<P> {
             None
         };
         let mut slot = self.slot(rules, bench, now, Cause::Item(place));
-        let verdict = late.map_or_else(|| guarded(|| rules.policy.receive(&mut slot, item)), Err);
+        let keep = rules.keeps_inputs && stamp.input().is_some();
+        let receive = || match (item.take_if(|_| keep), item) {
+            (Some(item), _) => rules.policy.receive_owned(&mut slot, item),
+            (None, Some(item)) => rules.policy.receive(&mut slot, item),
+            (None, None) => Ok(()),
+        };
+        let verdict = late.map_or_else(|| guarded(receive), Err);
         if slot.opened && slot.count() == 0 {
             slot.remove();
         }

@@ -80,6 +80,16 @@ pub trait Policy: Sized + Send + Sync + 'static {
     /// if it then refuses the item or panics. A change to `item` shows where the item passes through.
     fn receive(&self, group: &mut Slot<'_, Self>, item: &mut Self::Item) -> Result<(), Refusal>;
 
+    /// Called in place of [`receive`](Self::receive) when nobody needs the item afterwards, so that
+    /// a policy can keep it without a copy.
+    fn receive_owned(
+        &self,
+        group: &mut Slot<'_, Self>,
+        mut item: Self::Item,
+    ) -> Result<(), Refusal> {
+        self.receive(group, &mut item)
+    }
+
     /// Applies a change. It must not panic, and must give the same result every time.
     fn apply(&self, state: &mut Self::State, change: Self::Change);
 

@@ -87,7 +87,7 @@ impl<P: Policy> GroupStage<P> {
             .send(request)
             .await;
         let Done {
-            items,
+            mut items,
             mut events,
             summary,
         } = done.map_err(|_| Error::lost("actor of an aggregator"))??;
@@ -105,10 +105,6 @@ impl<P: Policy> GroupStage<P> {
                 .map(|event| (epoch.now, Cause::Flush(u64::MAX), event)),
         );
 
-        let mut items: Vec<_> = items
-            .into_iter()
-            .map(|(stamp, item)| (stamp, Some(item)))
-            .collect();
         let mut happenings = Vec::with_capacity(events.len());
         let mut last = Stamp::action(Time::NEVER);
         for (time, cause, event) in events {
@@ -143,7 +139,13 @@ impl<P: Policy> GroupStage<P> {
                     .filter(|_| self.rules.pass_through)
                     .map(Happening::Accepted)
             }
-            Event::Refused(refusal) => Some(Happening::Refused(item.take()?, refusal)),
+            Event::Refused(refusal) => match item.take() {
+                Some(item) => Some(Happening::Refused(item, refusal)),
+                None => {
+                    epoch.refusals.push((stamp.input()?, refusal));
+                    None
+                }
+            },
             Event::Release(release) => Some(Happening::Release(release)),
             Event::Unmerged(unmerged) => {
                 let (refusal, state) = *unmerged;

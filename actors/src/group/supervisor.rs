@@ -15,9 +15,9 @@ use tokio::sync::oneshot;
 
 use super::actor::{Evict, Floor, GroupActor, NO_ITEM, Report, Run, Shift};
 use super::machine::Machine;
-use super::workbench::{Cause, Event, Workbench};
+use super::workbench::{Cause, Event, Items, Workbench};
 use super::{Policy, Rules, stored};
-use crate::chain::{Site, Stamped};
+use crate::chain::Site;
 use crate::marks::Marks;
 use crate::store::Record;
 use crate::{Error, StepStats, Time};
@@ -28,7 +28,7 @@ const SPARE_ACTORS: usize = 4096;
 
 /// One epoch's work.
 pub(super) struct Job<P: Policy> {
-    pub items: Vec<Stamped<P::Item>>,
+    pub items: Items<P>,
     /// Each item's key. One that has none has been refused already.
     pub keys: Vec<Option<P::Key>>,
     pub now: Time,
@@ -42,7 +42,7 @@ impl<P: Policy> Message for Job<P> {
 }
 
 pub(super) struct Done<P: Policy> {
-    pub items: Vec<Stamped<P::Item>>,
+    pub items: Items<P>,
     pub events: Vec<(Time, Cause, Event<P>)>,
     pub summary: Summary,
 }

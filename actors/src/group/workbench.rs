@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Policy;
-use crate::chain::Stamp;
+use crate::chain::{Stamp, Stamped};
 use crate::codec::SpotCheck;
 use crate::marks::Marks;
 use crate::persistence::Space;
@@ -19,6 +19,8 @@ pub(crate) struct Rules<P> {
     pub space: Option<Space>,
     pub incremental: bool,
     pub pass_through: bool,
+    /// A refused input goes back as its sender's own copy, so the policy may keep this one.
+    pub keeps_inputs: bool,
 }
 
 /// Where an event belongs among an epoch's others, whichever actor ran first.
@@ -41,6 +43,9 @@ impl Cause {
         }
     }
 }
+
+/// An epoch's items. One is gone once its policy has kept it.
+pub(super) type Items<P> = Vec<Stamped<Option<<P as Policy>::Item>>>;
 
 pub(super) type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
 
