@@ -1,5 +1,6 @@
 //! What could not be processed or delivered, kept until somebody replays or discards it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -15,6 +16,11 @@ const ABOUT: u8 = 1;
 const PAYLOAD: u8 = 2;
 /// The entry that keeps the ids of removed letters from being used again.
 const COUNTER: u64 = 0;
+
+/// The part of `ids` that letters can have.
+pub(crate) fn existing_ids(ids: Range<u64>) -> Range<u64> {
+    ids.start.max(COUNTER + 1)..ids.end
+}
 
 /// Where a dead letter came from, which is also where a replay puts it back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +79,21 @@ impl DeadLetter {
         }
     }
 
+    /// A visitor that gathers the oldest `most` letters with an id below the end of `ids`.
+    pub(crate) fn collector(
+        ids: &Range<u64>,
+        most: usize,
+        letters: &mut Vec<Self>,
+    ) -> impl FnMut(u128, &[u8]) -> Result<bool, Error> {
+        move |id, entry| {
+            let wanted = id < ids.end.into() && letters.len() < most;
+            if wanted {
+                letters.push(Self::read(entry)?);
+            }
+            Ok(wanted)
+        }
+    }
+
     fn read(entry: &[u8]) -> Result<Self, StoreError> {
         let about: Self = codec::decode_own(codec::find_frame(entry, ABOUT)?)?;
         Ok(Self {
@@ -128,25 +149,40 @@ impl DeadLetters {
         record.put(self.space.key(COUNTER), &counter);
     }
 
+    /// Removes those that the store has caught up with.
+    pub fn remove_all(&self, ids: Range<u64>, record: &mut Record) -> Result<(), Error> {
+        let ids = existing_ids(ids);
+        self.persistence
+            .scan(self.space, ids.start.into(), |id, _| {
+                Ok(ids
+                    .contains(&(id as u64))
+                    .then(|| self.remove(id as u64, record))
+                    .is_some())
+            })
+    }
+
     /// The oldest `most` of those with an id in `ids`.
-    pub async fn list(
-        &self,
-        ids: std::ops::Range<u64>,
-        most: usize,
-    ) -> Result<Vec<DeadLetter>, Error> {
+    pub async fn list(&self, ids: Range<u64>, most: usize) -> Result<Vec<DeadLetter>, Error> {
         self.persistence.catch_up().await?;
-        let mut letters = Vec::new();
+        let (ids, mut letters) = (existing_ids(ids), Vec::new());
         self.persistence.scan(
             self.space,
-            ids.start.max(COUNTER + 1).into(),
-            |id, entry| {
-                let wanted = id < ids.end.into() && letters.len() < most;
-                if wanted {
-                    letters.push(DeadLetter::read(entry)?);
-                }
-                Ok(wanted)
-            },
+            ids.start.into(),
+            DeadLetter::collector(&ids, most, &mut letters),
         )?;
         Ok(letters)
+    }
+
+    pub async fn count(&self) -> Result<u64, Error> {
+        let mut count = 0;
+        if self.next_id() > COUNTER + 1 {
+            self.persistence.catch_up().await?;
+            self.persistence
+                .scan(self.space, (COUNTER + 1).into(), |_, _| {
+                    count += 1;
+                    Ok(true)
+                })?;
+        }
+        Ok(count)
     }
 }

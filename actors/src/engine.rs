@@ -69,6 +69,7 @@ struct LazyPersistence {
 #[must_use]
 pub struct EngineBuilder {
     clock: Clock,
+    store_limit: Option<u64>,
     grace: Duration,
 }
 
@@ -85,6 +86,13 @@ impl EngineBuilder {
         self
     }
 
+    /// Refuses new items while the store holds more than this many bytes. Timers, deliveries and
+    /// operators still work, and free space. By default only the disk limits it.
+    pub fn store_limit(mut self, bytes: u64) -> Self {
+        self.store_limit = Some(bytes);
+        self
+    }
+
     /// An engine whose state is in LMDB in `directory`, which is created if need be.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Engine, Error> {
         Ok(self.store(LmdbStore::open(directory)?))
@@ -92,7 +100,8 @@ impl EngineBuilder {
 
     /// An engine whose state is in `store`.
     pub fn store(self, store: impl Store) -> Engine {
-        self.build(Some(LazyPersistence::new(store)))
+        let durable = LazyPersistence::new(store, self.store_limit);
+        self.build(Some(durable))
     }
 
     /// An engine that keeps everything in memory.
@@ -109,7 +118,7 @@ impl EngineBuilder {
             listener_threads: Pool::new("gatherer-listen", LISTENER_THREADS),
             store_thread: Pool::new("gatherer-store", 1),
             durable,
-            volatile: LazyPersistence::new(MemoryStore::default()),
+            volatile: LazyPersistence::new(MemoryStore::default(), None),
             id_stores: SharedIdStores::default(),
             activity: AtomicU64::new(0),
             stopped: watch::Sender::new(false),
@@ -127,6 +136,7 @@ impl Engine {
     pub fn builder() -> EngineBuilder {
         EngineBuilder {
             clock: Clock::System,
+            store_limit: None,
             grace: Duration::from_secs(30),
         }
     }
@@ -220,7 +230,7 @@ impl Engine {
     }
 
     /// Keeps a second chain from using the same name, and with it the same stored state.
-    pub(crate) fn reserve(&self, name: &str) -> Result<(), Error> {
+    pub(crate) fn reserve(&self, name: &str) -> Result<Reservation, Error> {
         let mut chains = lock(&self.0.chains);
         if chains.iter().any(|(taken, _)| taken == name) {
             return Err(Error::config(
@@ -229,14 +239,30 @@ impl Engine {
             ));
         }
         chains.push((name.into(), None));
-        Ok(())
+        Ok(Reservation {
+            engine: self.clone(),
+            name: name.into(),
+            chain: None,
+        })
     }
+}
 
-    /// Ends a reservation, with the chain if it started.
-    pub(crate) fn register(&self, name: &str, chain: Option<Controller>) {
-        let mut chains = lock(&self.0.chains);
-        chains.retain(|(taken, _)| taken != name);
-        chains.extend(chain.map(|chain| (name.into(), Some(chain))));
+/// A name on an engine. It is free again when this is dropped, unless a chain has started under it.
+pub(crate) struct Reservation {
+    pub engine: Engine,
+    name: String,
+    pub chain: Option<Controller>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut chains = lock(&self.engine.0.chains);
+        chains.retain(|(taken, _)| *taken != self.name);
+        chains.extend(
+            self.chain
+                .take()
+                .map(|chain| (self.name.clone(), Some(chain))),
+        );
     }
 }
 
@@ -260,6 +286,13 @@ impl Core {
             Some(durable) => durable.get(&self.store_thread).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    pub fn store(&self) -> Result<&SharedStore, Error> {
+        self.durable
+            .as_ref()
+            .map(|durable| &durable.store)
+            .ok_or_else(|| Error::NotFound("store, since the engine is in memory".into()))
     }
 
     pub async fn volatile(&self) -> Result<Persistence, Error> {
@@ -295,9 +328,9 @@ impl Core {
 }
 
 impl LazyPersistence {
-    fn new(store: impl Store) -> Self {
+    fn new(store: impl Store, limit: Option<u64>) -> Self {
         Self {
-            store: SharedStore::new(store),
+            store: SharedStore::new(store, limit),
             started: OnceCell::new(),
         }
     }

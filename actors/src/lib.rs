@@ -11,6 +11,8 @@ mod dead_letter;
 mod engine;
 mod error;
 mod group;
+mod inspect;
+mod intervention;
 mod listener;
 mod marks;
 mod persistence;
@@ -28,14 +30,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use aggregator::{Aggregator, Fold, List, Ordered, Position, Rank, Reduce, Selected, Standard};
 pub use chain::{
-    Add, Chain, Entrance, Feed, Handle, ListenerStats, Receipt, Report, Stats, StepStats,
+    Add, Chain, Counts, Entrance, Feed, Handle, ListenerStats, Receipt, Report, Stats, StepStats,
 };
 pub use clock::ManualClock;
 pub use codec::{Codec, Data, DecodeError, Key};
 pub use dead_letter::{DeadLetter, Origin};
 pub use engine::{Engine, EngineBuilder};
 pub use error::Error;
-pub use group::{Closing, Policy, Slot};
+pub use group::{Closing, OpenGroup, Policy, Slot};
+pub use inspect::Inspector;
+pub use intervention::Intervention;
 pub use listener::{Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
 pub use queue::{
     CorrelationId, Event, Mergeable, Merged, Queue, QueueHandle, Received, UnitOfWork,

@@ -288,3 +288,14 @@ impl<K: Key> Marks<K> {
         }
     }
 }
+
+/// How many marks a stored page holds, expired or not.
+pub(crate) fn count_page(entry: &[u8]) -> Result<usize, StoreError> {
+    codec::frames(entry).try_fold(0usize, |count, frame| {
+        Ok(match frame?.0 {
+            MARK => count + 1,
+            FORGOTTEN => count.saturating_sub(1),
+            _ => count,
+        })
+    })
+}

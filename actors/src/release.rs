@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::{Refused, Time};
 
 /// What closed a group. It prints as in records: `size`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 // Stored by position: new reasons go at the end.

@@ -1,6 +1,7 @@
 //! Aggregators: a policy, with routes and listeners for what it releases.
 
 mod builder;
+mod contents;
 mod dispatch;
 mod fold;
 mod order;
@@ -20,7 +21,7 @@ pub use self::selected::Selected;
 pub(crate) use self::selected::Selector;
 pub use self::standard::Standard;
 use crate::chain::Refuser;
-use crate::group::{GroupStage, Happening, Rules};
+use crate::group::{GroupStage, Happening, Limits, Rules};
 use crate::listener::{Kind, handler_of};
 use crate::{
     Chain, Codec, Delivery, Engine, Error, Handle, Handled, Listener, Outcome, Policy, Release,
@@ -72,6 +73,7 @@ struct Setup {
     pass_through: bool,
     discard_timed_out: bool,
     route_retry: Retry,
+    limits: Limits,
     problems: Vec<String>,
 }
 
@@ -100,6 +102,19 @@ impl<P: Policy> Aggregator<P> {
     /// How its keys, items and releases are stored.
     pub fn codec(mut self, codec: Codec) -> Self {
         self.setup.codec = Some(codec);
+        self
+    }
+
+    /// Refuses an item that would open a group while this many are open. By default there is no limit.
+    pub fn max_open_groups(mut self, groups: usize) -> Self {
+        self.setup.limits.open_groups = Some(groups);
+        self
+    }
+
+    /// Refuses an item that would take what its group holds past this many bytes, as encoded. By
+    /// default there is no limit; with one, items are encoded even in memory.
+    pub fn max_group_bytes(mut self, bytes: usize) -> Self {
+        self.setup.limits.group_bytes = Some(bytes);
         self
     }
 
@@ -260,12 +275,26 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             codec,
             incremental,
             pass_through,
+            limits,
             problems,
             ..
         } = setup;
         let refuser = self.draft.named_step(&name);
         self.draft
             .report(&name, problems.into_iter().chain(policy.problems()));
+        self.draft.report_broken(
+            &name,
+            [
+                (
+                    limits.open_groups == Some(0),
+                    "`max_open_groups` must be positive",
+                ),
+                (
+                    limits.group_bytes == Some(0),
+                    "`max_group_bytes` must be positive",
+                ),
+            ],
+        );
         let policy = Arc::new(policy);
         let rules = Rules {
             name,
@@ -274,6 +303,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             space: None,
             incremental,
             pass_through,
+            limits,
             keeps_inputs: refuser.to_sender && !passes_items_on,
         };
         (

@@ -32,11 +32,11 @@ type Trial<S> = Option<Box<S>>;
 /// An open batch or group.
 #[derive(Serialize, Deserialize)]
 pub struct Collection<S> {
-    folded: S,
+    pub(super) folded: S,
     count: u64,
     /// The deadline that its opening fixed. Only `idle` can come before it.
     limit: Option<(Time, Reason)>,
-    tally: Option<Box<Tally>>,
+    pub(super) tally: Option<Box<Tally>>,
     /// A second copy of `folded`, on which a part is tried first. It is made when it is missing.
     #[serde(skip, default = "Cell::default")]
     trial: Cell<Trial<S>>,
@@ -59,7 +59,7 @@ impl<S: Clone> Clone for Collection<S> {
 
 /// One item, as it is stored.
 #[derive(Serialize, Deserialize)]
-pub struct Addition<Part>(Part, Option<Box<Facts>>);
+pub struct Addition<Part>(pub(super) Part, pub(super) Option<Box<Facts>>);
 
 impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
     type Item = T;

@@ -1,7 +1,7 @@
 //! Steering a running chain, whatever its types.
 
 use std::any::Any;
-use std::ops::Range;
+
 use std::sync::Arc;
 
 use actix::Recipient;
@@ -23,6 +23,10 @@ pub struct Stats {
     pub steps: Vec<StepStats>,
     /// Every subscription, and each step's routes.
     pub listeners: Vec<ListenerStats>,
+    /// How many dead letters it has.
+    pub dead_letters: u64,
+    /// Interventions that wait for its next start.
+    pub queued_interventions: u64,
 }
 
 /// One step's state.
@@ -41,6 +45,8 @@ pub struct StepStats {
     pub remembered_ids: usize,
     /// Group actors that were replaced after a panic, since the step was loaded.
     pub restarts: u64,
+    /// What it has done so far.
+    pub counts: super::Counts,
 }
 
 /// One subscription's state.
@@ -94,23 +100,6 @@ impl Controller {
             answer
                 .map(|answer| *answer)
                 .ok_or_else(|| Error::lost("step that was asked"))
-        }
-    }
-
-    /// Works through the dead letters in `ids`, and counts those that it dealt with.
-    pub(super) async fn each_letter(
-        &self,
-        mut ids: Range<u64>,
-        control: fn(Range<u64>) -> Control,
-    ) -> Result<u64, Error> {
-        let mut total = 0;
-        loop {
-            let (done, next) = self.ask(control(ids.clone())).await?.letters;
-            total += done;
-            match next {
-                Some(next) => ids.start = next,
-                None => return Ok(total),
-            }
         }
     }
 

@@ -248,11 +248,11 @@ impl<T: Data> fmt::Debug for Feed<T> {
 }
 
 /// A source's name may have any length, and an entry's id may not.
-pub(super) fn position_id(source: &str) -> u128 {
+pub(crate) fn position_id(source: &str) -> u128 {
     u128::from_be_bytes(Md5::digest(source).into())
 }
 
-pub(super) fn read_position<P: DeserializeOwned>(chain: &str, entry: &[u8]) -> Result<P, Error> {
+pub(crate) fn read_position<P: DeserializeOwned>(chain: &str, entry: &[u8]) -> Result<P, Error> {
     codec::decode(codec::find_frame(entry, POSITION)?)
         .map_err(|cause| Error::undecodable(chain, "position", cause))
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::RangeBounds;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -12,16 +12,20 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_local;
 use tracing::Instrument;
+use uuid::Uuid;
 
 use super::driver::{Driver, Plan};
 use super::feed::{self, Door};
 use super::request::{Acceptance, Control, Reply};
 use super::{Action, Controller, Entrance, Feed, Report, Stats};
 use crate::dead_letter::DeadLetters;
+use crate::group::Survey;
+use crate::intervention::range_of;
 use crate::listener::RouteAnswer;
 use crate::persistence::{Persistence, Space};
 use crate::{
-    Aggregation, Data, DeadLetter, Engine, Error, Listener, Refusal, Refused, RouteError, Time,
+    Aggregation, Data, DeadLetter, Engine, Error, Intervention, Listener, OpenGroup, Refusal,
+    Refused, RouteError, Time,
 };
 
 /// A stream is sent in batches of whatever is ready, up to this many items.
@@ -94,26 +98,22 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         engine: &Engine,
     ) -> Result<Self, Error> {
         let name = plan.name.clone();
-        engine.reserve(&name)?;
+        let mut reservation = engine.reserve(&name)?;
         let (reply, started) = oneshot::channel();
         let span = tracing::info_span!(parent: None, "chain", name);
-        let owner = engine.clone();
+
         // All on the chain's thread, so that dropping this future cannot leave the work half done.
-        let launch = async move || {
-            let name = plan.name.clone();
-            let driver = Driver::start(plan, owner.core().clone()).await;
+        let launch = move || async move {
+            let driver = Driver::start(plan, reservation.engine.core().clone()).await;
             let handle = driver
                 .as_ref()
-                .map(|driver| Self::of(driver, last_step, &owner))
+                .map(|driver| Self::of(driver, last_step, &reservation.engine))
                 .map_err(Error::clone);
-            owner.register(
-                &name,
-                handle
-                    .as_ref()
-                    .ok()
-                    .map(|handle| handle.shared.controller.clone()),
-            );
-            drop(owner);
+            reservation.chain = handle
+                .as_ref()
+                .ok()
+                .map(|handle| handle.shared.controller.clone());
+            drop(reservation);
             drop(reply.send(handle));
             if let Ok(driver) = driver {
                 driver.run().await;
@@ -266,8 +266,10 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             .iter()
             .filter_map(|outbox| outbox.stats())
             .collect();
+        let dead_letters = self.shared.dead_letters.count().await?;
         Ok(Stats {
             listeners,
+            dead_letters,
             ..finding.stats.unwrap_or_default()
         })
     }
@@ -278,42 +280,51 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         ids: impl RangeBounds<u64>,
         most: usize,
     ) -> Result<Vec<DeadLetter>, Error> {
-        self.shared
-            .dead_letters
-            .list(self.existing(ids), most)
-            .await
+        self.shared.dead_letters.list(range_of(ids), most).await
     }
 
-    /// Puts the dead letters with an id in `ids` back where they stopped, and counts them. One that
-    /// fails again gets a new id. One whose step or listener is gone stays as it is.
+    /// Short for [`Intervention::replay_dead_letters`].
     pub async fn replay_dead_letters(&self, ids: impl RangeBounds<u64>) -> Result<u64, Error> {
-        self.shared
-            .controller
-            .each_letter(self.existing(ids), Control::Replay)
-            .await
+        self.intervene(Intervention::replay_dead_letters(ids)).await
     }
 
-    /// Deletes the dead letters with an id in `ids`, and counts them.
+    /// Short for [`Intervention::discard_dead_letters`].
     pub async fn discard_dead_letters(&self, ids: impl RangeBounds<u64>) -> Result<u64, Error> {
-        self.shared
-            .controller
-            .each_letter(self.existing(ids), Control::Discard)
+        self.intervene(Intervention::discard_dead_letters(ids))
             .await
     }
 
-    /// Leaves out the letters made from now on, so that a replay does not chase its own failures.
-    fn existing(&self, ids: impl RangeBounds<u64>) -> Range<u64> {
-        let start = match ids.start_bound() {
-            Bound::Included(id) => *id,
-            Bound::Excluded(id) => id.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match ids.end_bound() {
-            Bound::Included(id) => id.saturating_add(1),
-            Bound::Excluded(id) => *id,
-            Bound::Unbounded => u64::MAX,
-        };
-        start..end.min(self.shared.dead_letters.next_id())
+    /// Carries out an operator's action, and counts the groups, ids or dead letters that it changed.
+    pub async fn intervene(&self, Intervention(deed): Intervention) -> Result<u64, Error> {
+        let (mut next, mut affected) = (Some(deed.for_existing(&self.shared.dead_letters)), 0);
+        while let Some(deed) = next {
+            let finding = self.shared.controller.ask(Control::Intervene(deed)).await?;
+            (next, affected) = (finding.unfinished, affected + finding.affected);
+        }
+        Ok(affected)
+    }
+
+    /// The oldest `most` open groups of each aggregator, oldest first.
+    pub async fn open_groups(&self, most: usize) -> Result<Vec<OpenGroup>, Error> {
+        let mut groups = self
+            .shared
+            .controller
+            .ask(Control::Survey(Survey::Oldest(most)))
+            .await?
+            .groups;
+        groups.sort_by_key(|group| group.aggregation.first_arrival);
+        Ok(groups)
+    }
+
+    /// The open group with this id, with what it holds and what it awaits.
+    pub async fn group(&self, id: Uuid) -> Result<Option<OpenGroup>, Error> {
+        Ok(self
+            .shared
+            .controller
+            .ask(Control::Survey(Survey::One(id)))
+            .await?
+            .groups
+            .pop())
     }
 
     pub(crate) fn controller(&self) -> &Controller {

@@ -1,7 +1,7 @@
 //! What senders and operators ask of a chain, and how senders are answered.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -9,9 +9,11 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::stage::Action;
 use super::{Bell, Receipt, Stats};
+use crate::group::Survey;
+use crate::intervention::Deed;
 use crate::listener::RouteAnswer;
 use crate::persistence::Lane;
-use crate::{Aggregation, Error, Refusal, Refused, Time, lock};
+use crate::{Aggregation, Error, OpenGroup, Refusal, Refused, Time, lock};
 
 /// The items that were refused, by their place; or why none was taken.
 pub(super) type BatchAnswer = Result<Vec<(usize, Refusal)>, Refusal>;
@@ -117,8 +119,8 @@ pub(super) enum Control {
     AdvanceTo(Time),
     Act(Action),
     Stats,
-    Replay(Range<u64>),
-    Discard(Range<u64>),
+    Survey(Survey),
+    Intervene(Deed),
     /// The epoch after the last submission. Controls still work, for listeners that are finishing.
     Close,
 }
@@ -129,8 +131,10 @@ pub(super) struct Finding {
     pub next_deadline: Option<Time>,
     pub stats: Option<Stats>,
     pub answer: Option<Box<dyn std::any::Any + Send>>,
-    /// How many dead letters it replayed or discarded, and the id to go on from.
-    pub letters: (u64, Option<u64>),
+    pub groups: Vec<OpenGroup>,
+    /// How many things an intervention changed, and what is left of it.
+    pub affected: u64,
+    pub unfinished: Option<Deed>,
     pub outboxes: Vec<crate::listener::OutboxControl>,
 }
 

@@ -68,6 +68,7 @@ pub(crate) struct Site {
     /// What timers wait on. There is none when the items drive the clock.
     pub timers: Option<Clock>,
     pub outboxes: RefCell<Vec<OutboxControl>>,
+    pub ledger: RefCell<super::Ledger>,
     /// Set once the chain has loaded, for actors of its own that send it requests.
     pub controller: Arc<OnceLock<Controller>>,
     claimed: RefCell<Vec<SpaceName>>,
@@ -102,6 +103,7 @@ impl Site {
             timers: (!replay).then(|| core.clock.clone()),
             core,
             outboxes: RefCell::default(),
+            ledger: RefCell::default(),
             controller: Arc::default(),
             claimed: RefCell::default(),
         })
@@ -169,7 +171,9 @@ impl Site {
                 | Role::Positions
                 | Role::DeadLetters
                 | Role::Subscriptions
-                | Role::QueueIndex => continue,
+                | Role::QueueIndex
+                | Role::Counts
+                | Role::Interventions => continue,
             };
             let cause = format!(
                 "step `{step}` has {held} in the store, and is now renamed, removed or in memory. \

@@ -5,10 +5,14 @@ use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 
-use super::Site;
+use super::{Counts, Site};
+use crate::group::Survey;
+use crate::intervention::Deed;
 use crate::listener::RouteReply;
 use crate::store::Record;
-use crate::{Data, DeadLetter, Error, Listener, Origin, Refusal, Stats, Time};
+use crate::{
+    Data, DeadLetter, Error, Listener, OpenGroup, Origin, Refusal, Stats, StepStats, Time,
+};
 
 /// When and why something happened. Streams are kept in this order, which depends neither on how
 /// the input was cut into epochs nor on the order in which actors ran.
@@ -110,6 +114,11 @@ pub(crate) struct Epoch {
     pub answer: Option<Box<dyn Any + Send>>,
     /// Dead letters that no stage has taken back yet.
     pub replays: Vec<DeadLetter>,
+    /// Interventions that no stage has carried out yet, and how many things the others changed.
+    pub deeds: Vec<Deed>,
+    pub affected: u64,
+    pub survey: Option<Survey>,
+    pub groups: Vec<OpenGroup>,
     pub record: Record,
     /// Runs, in order, once the record is committed; dropped if it is not.
     pub after_commit: Vec<Box<dyn FnOnce()>>,
@@ -142,6 +151,10 @@ impl Epoch {
             action: None,
             answer: None,
             replays: Vec::new(),
+            deeds: Vec::new(),
+            affected: 0,
+            survey: None,
+            groups: Vec::new(),
             record: Record::default(),
             after_commit: Vec::new(),
             refusals: Vec::new(),
@@ -164,6 +177,38 @@ impl Epoch {
             Action::Request { request, .. } => request.downcast().ok().map(|request| *request),
             Action::Unsubscribe { .. } => None,
         }
+    }
+
+    /// Adds to a step's counts, and gives its state if that is asked for.
+    pub fn report(&mut self, step: &str, counts: Counts, state: StepStats) {
+        let mut ledger = self.site.ledger.borrow_mut();
+        ledger.add(step, counts);
+        if let Some(stats) = &mut self.stats {
+            stats.steps.push(StepStats {
+                name: step.into(),
+                counts: ledger.of(step),
+                ..state
+            });
+        }
+    }
+
+    /// The keys that this step is asked to forget, each with its place in `deeds`.
+    pub fn keys_to_forget<K: Data>(&self, name: &str) -> Vec<(usize, K)> {
+        let key = |(place, deed): (usize, &Deed)| match deed {
+            Deed::Forget { step, key } if step == name => {
+                Some((place, crate::codec::decode(key).ok()?))
+            }
+            _ => None,
+        };
+        self.deeds.iter().enumerate().filter_map(key).collect()
+    }
+
+    /// Takes away the deeds for which `done` holds, given their place.
+    pub fn complete_deeds(&mut self, done: impl Fn(usize, &Deed) -> bool) {
+        let (before, mut places) = (self.deeds.len(), 0..);
+        self.deeds
+            .retain(|deed| !places.next().is_some_and(|place| done(place, deed)));
+        self.affected += (before - self.deeds.len()) as u64;
     }
 
     pub fn answer(&mut self, answer: impl Any + Send) {
@@ -197,6 +242,7 @@ impl Epoch {
             };
             self.site.dead_letters.remove(letter.id, &mut self.record);
             taken.push(value);
+            self.affected += 1;
             false
         });
         taken

@@ -9,7 +9,9 @@ use actix::{
     WrapFuture,
 };
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
+use super::errand::Errand;
 use super::machine::Machine;
 use super::workbench::{Items, Workbench};
 use super::{Policy, Rules};
@@ -48,6 +50,18 @@ pub(super) struct Run<P: Policy> {
     /// The machine to drive from now on, for an actor that has none.
     pub machine: Option<Machine<P>>,
     pub first: u32,
+    /// Done in place of all that, so that even an overdue group can be discarded.
+    pub errand: Option<Errand>,
+}
+
+impl<P: Policy> Run<P> {
+    pub fn from(first: u32) -> Self {
+        Self {
+            machine: None,
+            first,
+            errand: None,
+        }
+    }
 }
 
 impl<P: Policy> Message for Run<P> {
@@ -61,10 +75,26 @@ impl Message for Evict {
     type Result = ();
 }
 
+/// What the supervisor needs to know to find an open group.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Whereabouts {
+    pub id: Uuid,
+    pub number: u64,
+    pub deadline: Option<Time>,
+}
+
+impl Whereabouts {
+    pub fn of<P: Policy>(machine: &Machine<P>) -> Option<Self> {
+        machine.group.as_ref().map(|group| Self {
+            id: group.progress.id,
+            number: group.number,
+            deadline: machine.deadline(),
+        })
+    }
+}
+
 pub(super) enum Report<P: Policy> {
-    Open {
-        deadline: Option<Time>,
-    },
+    Open(Whereabouts),
     /// No group is open, and the actor is free for another key.
     Closed(P::Key),
     /// The user's code panicked and the actor has stopped. This is its unfinished work.
@@ -90,8 +120,17 @@ impl<P: Policy> GroupActor<P> {
         }
     }
 
-    fn work(&mut self, mut next: u32, shift: &mut Shift<P>) -> Option<Report<P>> {
+    fn work(
+        &mut self,
+        mut next: u32,
+        errand: Option<Errand>,
+        shift: &mut Shift<P>,
+    ) -> Option<Report<P>> {
         let (machine, rules) = (self.machine.as_mut()?, &*self.floor.rules);
+        if let Some(errand) = errand {
+            machine.run_errand(errand, rules, &mut shift.bench, shift.now);
+            return self.report();
+        }
         while next != NO_ITEM {
             let place = next as usize;
             next = shift.next[place];
@@ -103,7 +142,7 @@ impl<P: Policy> GroupActor<P> {
                 machine.save(rules, &mut shift.bench);
                 return Some(Report::Panicked(Box::new(Run {
                     machine: self.machine.take(),
-                    first: next,
+                    ..Run::from(next)
                 })));
             }
         }
@@ -112,10 +151,13 @@ impl<P: Policy> GroupActor<P> {
             machine.flush(rules, &mut shift.bench, shift.now);
         }
         machine.save(rules, &mut shift.bench);
-        if machine.group.is_some() {
-            return Some(Report::Open {
-                deadline: machine.deadline(),
-            });
+        self.report()
+    }
+
+    fn report(&mut self) -> Option<Report<P>> {
+        let machine = self.machine.as_ref()?;
+        if let Some(whereabouts) = Whereabouts::of(machine) {
+            return Some(Report::Open(whereabouts));
         }
         self.machine
             .take()
@@ -164,14 +206,22 @@ impl<P: Policy> Actor for GroupActor<P> {
 impl<P: Policy> Handler<Run<P>> for GroupActor<P> {
     type Result = ();
 
-    fn handle(&mut self, Run { machine, first }: Run<P>, context: &mut Context<Self>) {
+    fn handle(
+        &mut self,
+        Run {
+            machine,
+            first,
+            errand,
+        }: Run<P>,
+        context: &mut Context<Self>,
+    ) {
         if machine.is_some() {
             self.machine = machine;
         }
         let floor = self.floor.clone();
         let mut shift = floor.shift.borrow_mut();
         self.working = true;
-        let report = self.work(first, &mut shift);
+        let report = self.work(first, errand, &mut shift);
         self.working = false;
         match report {
             Some(Report::Panicked(_)) => context.stop(),

@@ -24,6 +24,7 @@ pub(super) struct Aggregate<P: Policy> {
     pub now: Time,
     pub flush: bool,
     pub receipts: bool,
+    pub errands: super::errand::Errands<P::Key>,
 }
 
 impl<P: Policy> Message for Aggregate<P> {
@@ -44,6 +45,7 @@ impl<P: Policy> Handler<Aggregate<P>> for AggregatorActor<P> {
             now,
             flush,
             receipts,
+            errands,
         }: Aggregate<P>,
         _: &mut Context<Self>,
     ) -> Self::Result {
@@ -72,6 +74,7 @@ impl<P: Policy> Handler<Aggregate<P>> for AggregatorActor<P> {
             now,
             flush,
             receipts,
+            errands,
             reply,
         });
         Box::pin(async move {

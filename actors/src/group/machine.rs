@@ -26,7 +26,7 @@ impl<P: Policy> Machine<P> {
         self.group.as_ref()?.progress.deadline.map(|(time, _)| time)
     }
 
-    fn slot<'a>(
+    pub fn slot<'a>(
         &'a mut self,
         rules: &'a Rules<P>,
         bench: &'a mut Workbench<P>,

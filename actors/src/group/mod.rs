@@ -6,15 +6,20 @@
 
 mod actor;
 mod correlator;
+mod errand;
 mod machine;
+mod open_group;
 mod policy;
+mod seats;
 mod slot;
 mod stage;
 mod stored;
 mod supervisor;
 mod workbench;
 
+pub(crate) use errand::Survey;
+pub use open_group::OpenGroup;
 pub use policy::{Closing, Policy};
 pub use slot::Slot;
 pub(crate) use stage::{GroupStage, Happening};
-pub(crate) use workbench::Rules;
+pub(crate) use workbench::{Limits, Rules};

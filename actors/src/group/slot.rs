@@ -76,6 +76,8 @@ impl<P: Policy> Slot<'_, P> {
             stored: 0,
             snapshot: self.bench.frames.len(),
             changed: true,
+            weight: 0,
+            full: false,
         });
         self.opened = true;
         Ok(())
@@ -96,7 +98,7 @@ impl<P: Policy> Slot<'_, P> {
     /// Stores and applies a change to the open group that does not count as an item.
     pub fn note(&mut self, change: P::Change) -> Result<(), Refusal> {
         let before = self.bench.frames.len();
-        self.encode_change(&change)?;
+        let bytes = self.encode_change(&change)?;
         let Some(group) = self.group else {
             self.bench.frames.truncate(before);
             return Err(Refusal::new(
@@ -104,6 +106,11 @@ impl<P: Policy> Slot<'_, P> {
                 "the policy changed a group that is not open",
             ));
         };
+        if let Some(limit) = self.rules.limits.group_bytes {
+            group
+                .weigh(bytes, limit, self.rules.codec)
+                .inspect_err(|_| self.bench.frames.truncate(before))?;
+        }
         group.changed = true;
         guarded(|| {
             self.rules.policy.apply(&mut group.state, change);
@@ -186,7 +193,10 @@ impl<P: Policy> Slot<'_, P> {
             .encode_opening(state)
             .and_then(|()| self.encode_change(change));
         self.bench.frames.truncate(before);
-        encoded
+        match (encoded?, self.rules.limits.group_bytes) {
+            (bytes, Some(limit)) if bytes > limit => Err(stored::too_heavy(limit)),
+            _ => Ok(()),
+        }
     }
 
     fn encode_opening(&mut self, state: &P::State) -> Result<(), Refusal> {
@@ -203,18 +213,22 @@ impl<P: Policy> Slot<'_, P> {
         Ok(())
     }
 
+    /// Returns the bytes that it takes, unless they are neither stored nor limited.
     #[inline]
-    fn encode_change(&mut self, change: &P::Change) -> Result<(), Refusal> {
+    fn encode_change(&mut self, change: &P::Change) -> Result<usize, Refusal> {
         let Workbench {
             frames, spot_check, ..
         } = self.bench;
-        match self.rules.space {
-            Some(_) => self
-                .rules
+        let before = frames.len();
+        if self.rules.space.is_some() {
+            self.rules
                 .codec
-                .checked_frame(stored::CHANGE, change, spot_check, frames),
-            None => Ok(()),
+                .checked_frame(stored::CHANGE, change, spot_check, frames)?;
+        } else if self.rules.limits.group_bytes.is_some() {
+            self.rules.codec.frame(stored::CHANGE, change, frames)?;
+            return Ok(frames.drain(before..).len());
         }
+        Ok(frames.len() - before)
     }
 
     /// Takes the group away, with whatever is stored or about to be stored of it.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use actix::{Actor, Addr};
 
 use super::correlator::{Aggregate, AggregatorActor};
+use super::errand::{Errand, Errands, Results, Survey};
 use super::supervisor::{Done, Summary, Supervisor};
 use super::workbench::{Cause, Event, Released};
 use super::{Policy, Rules, slot};
 use crate::chain::{Epoch, Refuser, Site, Stage, Stamp, Stamped, Work};
+use crate::intervention::Deed;
 use crate::marks::Marks;
 use crate::persistence::Role;
-use crate::{Codec, DeadLetter, Error, Origin, Refusal, StepStats, Time};
+use crate::{Codec, Counts, DeadLetter, Error, Origin, Refusal, Time};
 
 /// What an aggregator did, for the next stage to route.
 pub(crate) enum Happening<P: Policy> {
@@ -79,6 +81,7 @@ impl<P: Policy> GroupStage<P> {
             now: epoch.now,
             flush: epoch.flushes(self.rules.space.is_some()),
             receipts,
+            errands: self.errands(epoch),
         };
         let done = self
             .actor
@@ -91,7 +94,8 @@ impl<P: Policy> GroupStage<P> {
             mut events,
             summary,
         } = done.map_err(|_| Error::lost("actor of an aggregator"))??;
-        self.report(summary, epoch);
+        let counts = count(items.len(), &events, &summary);
+        self.report(summary, counts, epoch);
 
         let remerged = epoch.take_replays(|letter| match &letter.origin {
             Origin::Merge(step) if *step == self.rules.name => {
@@ -161,17 +165,62 @@ impl<P: Policy> GroupStage<P> {
         }
     }
 
-    fn report(&self, summary: Summary, epoch: &mut Epoch) {
+    fn errands(&self, epoch: &Epoch) -> Errands<P::Key> {
+        let deeds = epoch.deeds.iter().filter_map(|deed| match deed {
+            Deed::Release(id) => Some((*id, Errand::Release)),
+            Deed::Discard(id) => Some((*id, Errand::Discard)),
+            _ => None,
+        });
+        let mut errands = Errands {
+            by_id: deeds.collect(),
+            list_oldest: 0,
+            forget: epoch.keys_to_forget(&self.rules.name),
+        };
+        match epoch.survey {
+            Some(Survey::Oldest(most)) => errands.list_oldest = most,
+            Some(Survey::One(id)) => errands.by_id.push((id, Errand::Show)),
+            None => {}
+        }
+        errands
+    }
+
+    fn report(&self, summary: Summary, counts: Counts, epoch: &mut Epoch) {
+        let Results {
+            closed,
+            forgotten,
+            mut seen,
+            ..
+        } = summary.errands;
+        epoch.complete_deeds(|place, deed| match deed {
+            Deed::Release(id) | Deed::Discard(id) => closed.contains(id),
+            _ => forgotten.contains(&place),
+        });
+        seen.sort_by_key(|group| group.number);
+        epoch.groups.extend(seen);
         epoch.record.extend(summary.record);
         epoch.next_deadline = epoch.next_deadline.min(summary.next_deadline);
         epoch.next_expiry = epoch.next_expiry.min(summary.next_expiry);
-        if let Some(stats) = &mut epoch.stats {
-            stats.steps.push(StepStats {
-                name: self.rules.name.clone(),
-                ..summary.stats
-            });
+        epoch.report(&self.rules.name, counts, summary.stats);
+    }
+}
+
+fn count<P: Policy>(items: usize, events: &[(Time, Cause, Event<P>)], summary: &Summary) -> Counts {
+    let mut counts = Counts {
+        accepted: items as u64,
+        discarded: summary.errands.discarded_items,
+        ..Counts::default()
+    };
+    for (_, _, event) in events {
+        match event {
+            Event::Refused(refusal) => {
+                counts.accepted -= 1;
+                counts.refuse(refusal.code());
+            }
+            Event::Release(release) => counts.release(release.aggregation.reason),
+            Event::Accepted(_) | Event::Unmerged(_) => {}
         }
     }
+    counts
 }
 
 impl<P: Policy> Stage<P::Item, Happening<P>> for GroupStage<P> {

@@ -6,25 +6,25 @@
 use std::cell::{Cell, RefCell};
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
+use std::iter::Enumerate;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::vec::IntoIter;
 
-use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use foldhash::fast::RandomState;
 use tokio::sync::oneshot;
 
-use super::actor::{Evict, Floor, GroupActor, NO_ITEM, Report, Run, Shift};
+use super::actor::{Floor, NO_ITEM, Report, Run, Shift, Whereabouts};
+use super::errand::{Errand, Errands, Results};
 use super::machine::Machine;
+use super::seats::Seats;
 use super::workbench::{Cause, Event, Items, Workbench};
 use super::{Policy, Rules, stored};
 use crate::chain::Site;
 use crate::marks::Marks;
 use crate::store::Record;
-use crate::{Error, StepStats, Time};
-
-/// Actors whose group has closed wait for another key, up to this many: starting one costs several
-/// times as much as a message to it.
-const SPARE_ACTORS: usize = 4096;
+use crate::{Code, Error, Refusal, StepStats, Time};
 
 /// One epoch's work.
 pub(super) struct Job<P: Policy> {
@@ -34,6 +34,7 @@ pub(super) struct Job<P: Policy> {
     pub now: Time,
     pub flush: bool,
     pub receipts: bool,
+    pub errands: Errands<P::Key>,
     pub reply: oneshot::Sender<Result<Done<P>, Error>>,
 }
 
@@ -52,24 +53,18 @@ pub(super) struct Summary {
     pub next_deadline: Time,
     pub next_expiry: Time,
     pub stats: StepStats,
+    pub errands: Results,
 }
 
-/// A group actor, and what the supervisor keeps about it.
-struct Seat<P: Policy> {
-    actor: Addr<GroupActor<P>>,
-    /// As it is in the deadline index.
-    deadline: Option<Time>,
-    /// Whether it has been given work in this epoch, and the last item of that.
-    called: bool,
-    last: u32,
-}
-
-struct Seats<P: Policy> {
-    floor: Rc<Floor<P>>,
-    seats: Vec<Seat<P>>,
-    /// Seats whose actor waits for a key, and seats whose actor has been evicted.
-    spare: Vec<u32>,
-    vacant: Vec<u32>,
+/// What is left of a job.
+struct Rest<P: Policy> {
+    keys: Enumerate<IntoIter<Option<P::Key>>>,
+    /// An item that waits for the next round.
+    put_off: Option<(usize, P::Key)>,
+    handed_out: bool,
+    now: Time,
+    flush: bool,
+    reply: oneshot::Sender<Result<Done<P>, Error>>,
 }
 
 pub(super) struct Supervisor<P: Policy> {
@@ -79,48 +74,6 @@ pub(super) struct Supervisor<P: Policy> {
     /// Tells which actors to wake when the time moves, so that no epoch scans them all.
     deadlines: BTreeSet<(Time, u32)>,
     restarts: u64,
-}
-
-impl<P: Policy> Seats<P> {
-    fn take(&mut self) -> u32 {
-        self.spare.pop().unwrap_or_else(|| self.spawn(None))
-    }
-
-    fn spawn(&mut self, machine: Option<Machine<P>>) -> u32 {
-        let number = self.vacant.pop().unwrap_or(self.seats.len() as u32);
-        let deadline = machine.as_ref().and_then(Machine::deadline);
-        let actor = GroupActor::new(self.floor.clone(), number, machine).start();
-        let seat = Seat {
-            actor,
-            deadline,
-            called: false,
-            last: NO_ITEM,
-        };
-        match self.seats.get_mut(number as usize) {
-            Some(vacant) => *vacant = seat,
-            None => self.seats.push(seat),
-        }
-        number
-    }
-
-    fn free(&mut self, seat: u32) {
-        if self.spare.len() < SPARE_ACTORS {
-            self.spare.push(seat);
-        } else {
-            self.seats[seat as usize].actor.do_send(Evict);
-            self.vacant.push(seat);
-        }
-    }
-
-    /// Sends the actor this epoch's one message, unless it has had it.
-    fn call(&mut self, seat: u32, run: Run<P>, shift: &mut Shift<P>) {
-        let seat = &mut self.seats[seat as usize];
-        if !std::mem::replace(&mut seat.called, true) {
-            seat.last = run.first;
-            shift.awaited += 1;
-            seat.actor.do_send(run);
-        }
-    }
 }
 
 impl<P: Policy> Supervisor<P> {
@@ -142,12 +95,7 @@ impl<P: Policy> Supervisor<P> {
             shift: RefCell::new(shift),
             all_reported: Cell::new(None),
         });
-        let seats = Seats {
-            floor: floor.clone(),
-            seats: Vec::new(),
-            spare: Vec::new(),
-            vacant: Vec::new(),
-        };
+        let seats = Seats::new(floor.clone());
         let mut supervisor = Self {
             floor,
             live: HashMap::default(),
@@ -189,32 +137,92 @@ impl<P: Policy> Supervisor<P> {
         }
     }
 
+    /// Starts the actors on their errands, which are a round of their own.
+    fn send_errands(
+        &mut self,
+        Errands {
+            by_id,
+            list_oldest,
+            forget,
+        }: Errands<P::Key>,
+        shift: &mut Shift<P>,
+    ) {
+        let bench = &mut shift.bench;
+        for (number, key) in forget {
+            if bench.closed.get(&key, shift.now).is_some()
+                && bench.closed.forget(&key, &mut bench.record)
+            {
+                bench.errands.forgotten.push(number);
+            }
+        }
+        if by_id.is_empty() && list_oldest == 0 {
+            return;
+        }
+        // Reversed, so that the first of two errands for one group is the one that is run.
+        let by_id: HashMap<_, _> = by_id.into_iter().rev().collect();
+        let mut seats: Vec<u32> = self.live.values().copied().collect();
+        if list_oldest < seats.len() {
+            seats.select_nth_unstable_by_key(list_oldest, |seat| self.seats[*seat].group.number);
+        }
+        for (place, seat) in seats.into_iter().enumerate() {
+            let errand = by_id
+                .get(&self.seats[seat].group.id)
+                .copied()
+                .or((place < list_oldest).then_some(Errand::List));
+            if errand.is_some() {
+                self.seats.call(
+                    seat,
+                    Run {
+                        errand,
+                        ..Run::from(NO_ITEM)
+                    },
+                    shift,
+                );
+            }
+        }
+    }
+
     /// Gives each key's items to its actor, and wakes the actors that have something due.
-    fn hand_out(&mut self, keys: Vec<Option<P::Key>>, shift: &mut Shift<P>) {
-        for (place, key) in keys.into_iter().enumerate() {
-            let Some(key) = key else { continue };
-            let first = place as u32;
+    ///
+    /// That is usually the epoch's one round. At the limit of open groups it stops early, since
+    /// the items so far may close some, and so the limit does not depend on the size of epochs.
+    fn hand_out(&mut self, rest: &mut Rest<P>, shift: &mut Shift<P>) {
+        let limit = self.floor.rules.limits.open_groups.unwrap_or(usize::MAX);
+        while let Some((place, key)) = rest
+            .put_off
+            .take()
+            .or_else(|| rest.keys.find_map(|(place, key)| Some((place, key?))))
+        {
+            let (first, full) = (place as u32, self.live.len() >= limit);
             match self.live.entry(key) {
-                Entry::Occupied(live) => match &mut self.seats.seats[*live.get() as usize] {
+                Entry::Occupied(live) => match &mut self.seats[*live.get()] {
                     seat if seat.called => {
                         shift.next[std::mem::replace(&mut seat.last, first) as usize] = first
                     }
-                    _ => self.seats.call(
-                        *live.get(),
-                        Run {
-                            machine: None,
-                            first,
-                        },
-                        shift,
-                    ),
+                    _ => self.seats.call(*live.get(), Run::from(first), shift),
                 },
                 Entry::Vacant(vacant) => {
                     let time = shift.items[place].0.time;
-                    if let Some(late) = shift.bench.lateness(vacant.key(), time) {
-                        shift
-                            .bench
-                            .events
-                            .push((time, Cause::Item(place), Event::Refused(late)));
+                    let mut refusal = shift.bench.lateness(vacant.key(), time);
+                    if refusal.is_none() && full {
+                        if shift.awaited > 0
+                            || self.deadlines.first().is_some_and(|(due, _)| *due <= time)
+                        {
+                            rest.put_off = Some((place, vacant.into_key()));
+                            (shift.now, shift.flush) = (time, false);
+                            return self.wake_due(shift);
+                        }
+                        refusal = Some(Refusal::new(
+                            Code::LimitExceeded,
+                            format!("{limit} groups are open, which is the limit"),
+                        ));
+                    }
+                    if let Some(refusal) = refusal {
+                        shift.bench.events.push((
+                            time,
+                            Cause::Item(place),
+                            Event::Refused(refusal),
+                        ));
                         continue;
                     }
                     let machine = Some(Machine {
@@ -222,30 +230,34 @@ impl<P: Policy> Supervisor<P> {
                         group: None,
                     });
                     let seat = *vacant.insert(self.seats.take());
-                    self.seats.call(seat, Run { machine, first }, shift);
+                    self.seats.call(
+                        seat,
+                        Run {
+                            machine,
+                            ..Run::from(first)
+                        },
+                        shift,
+                    );
                 }
             }
         }
-        let wake = || Run {
-            machine: None,
-            first: NO_ITEM,
-        };
+        (shift.now, shift.flush, rest.handed_out) = (rest.now, rest.flush, true);
+        self.wake_due(shift);
+    }
+
+    fn wake_due(&mut self, shift: &mut Shift<P>) {
         if shift.flush {
             self.live
                 .values()
-                .for_each(|seat| self.seats.call(*seat, wake(), shift));
+                .for_each(|seat| self.seats.call(*seat, Run::from(NO_ITEM), shift));
         } else {
             let due = self.deadlines.range(..=(shift.now, u32::MAX));
-            due.for_each(|(_, seat)| self.seats.call(*seat, wake(), shift));
+            due.for_each(|(_, seat)| self.seats.call(*seat, Run::from(NO_ITEM), shift));
         }
     }
 
-    /// Reads the reports as they complete, until no actor is at work.
-    fn collect(
-        &mut self,
-        reply: oneshot::Sender<Result<Done<P>, Error>>,
-        context: &mut Context<Self>,
-    ) {
+    /// Reads the reports of a round and starts the next, until the job is done.
+    fn collect(&mut self, mut rest: Rest<P>, context: &mut Context<Self>) {
         let floor = self.floor.clone();
         let mut shift = floor.shift.borrow_mut();
         let mut reports = std::mem::take(&mut shift.reports);
@@ -253,8 +265,11 @@ impl<P: Policy> Supervisor<P> {
             self.note(seat, report, &mut shift);
         }
         shift.reports = reports;
+        if shift.awaited == 0 && !rest.handed_out {
+            self.hand_out(&mut rest, &mut shift);
+        }
         if shift.awaited == 0 {
-            let _ = reply.send(self.end(&mut shift));
+            let _ = rest.reply.send(self.end(&mut shift));
             return;
         }
         let (tell, all_reported) = oneshot::channel();
@@ -263,21 +278,20 @@ impl<P: Policy> Supervisor<P> {
             all_reported
                 .into_actor(self)
                 .map(|reported, supervisor, context| match reported {
-                    Ok(()) => supervisor.collect(reply, context),
-                    Err(_) => drop(reply.send(Err(Error::lost("actor of a group")))),
+                    Ok(()) => supervisor.collect(rest, context),
+                    Err(_) => drop(rest.reply.send(Err(Error::lost("actor of a group")))),
                 }),
         );
     }
 
     fn note(&mut self, number: u32, report: Report<P>, shift: &mut Shift<P>) {
-        let seat = &mut self.seats.seats[number as usize];
-        seat.called = false;
-        let deadline = match report {
-            Report::Open { deadline } => deadline,
+        self.seats[number].called = false;
+        let group = match report {
+            Report::Open(group) => group,
             Report::Closed(key) => {
                 self.live.remove(&key);
                 self.seats.free(number);
-                None
+                Whereabouts::default()
             }
             Report::Panicked(run) => {
                 tracing::error!(
@@ -285,11 +299,14 @@ impl<P: Policy> Supervisor<P> {
                     "an item caused a panic; its group has a new actor"
                 );
                 self.restarts += 1;
-                seat.actor = GroupActor::new(self.floor.clone(), number, None).start();
+                self.seats.replace_actor(number);
                 return self.seats.call(number, *run, shift);
             }
         };
-        let indexed = std::mem::replace(&mut self.seats.seats[number as usize].deadline, deadline);
+        let (indexed, deadline) = (
+            std::mem::replace(&mut self.seats[number].group, group).deadline,
+            group.deadline,
+        );
         if indexed != deadline {
             indexed.map(|indexed| self.deadlines.remove(&(indexed, number)));
             self.deadlines
@@ -307,6 +324,7 @@ impl<P: Policy> Supervisor<P> {
         }
         let summary = Summary {
             record: std::mem::take(&mut bench.record),
+            errands: std::mem::take(&mut bench.errands),
             next_deadline: self
                 .deadlines
                 .first()
@@ -343,17 +361,21 @@ impl<P: Policy> Handler<Job<P>> for Supervisor<P> {
             let shift = &mut *floor.shift.borrow_mut();
             shift.next.clear();
             shift.next.resize(job.items.len(), NO_ITEM);
-            (shift.items, shift.now, shift.flush) = (job.items, job.now, job.flush);
+            (shift.items, shift.now, shift.flush) = (job.items, job.now, false);
             shift.bench.receipts = job.receipts;
-            self.hand_out(job.keys, shift);
+            self.send_errands(job.errands, shift);
         }
-        self.collect(job.reply, context);
-    }
-}
-
-impl<P: Policy> Drop for Seats<P> {
-    /// A pending timer would keep an actor alive after its address is gone.
-    fn drop(&mut self) {
-        self.seats.iter().for_each(|seat| seat.actor.do_send(Evict));
+        let keys = job.keys.into_iter().enumerate();
+        self.collect(
+            Rest {
+                keys,
+                put_off: None,
+                handed_out: false,
+                now: job.now,
+                flush: job.flush,
+                reply: job.reply,
+            },
+            context,
+        );
     }
 }

@@ -21,6 +21,13 @@ pub(crate) struct Rules<P> {
     pub pass_through: bool,
     /// A refused input goes back as its sender's own copy, so the policy may keep this one.
     pub keeps_inputs: bool,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Limits {
+    pub open_groups: Option<usize>,
+    pub group_bytes: Option<usize>,
 }
 
 /// Where an event belongs among an epoch's others, whichever actor ran first.
@@ -70,6 +77,7 @@ pub(super) struct Workbench<P: Policy> {
     pub spot_check: SpotCheck,
     pub receipts: bool,
     pub open_items: u64,
+    pub errands: super::errand::Results,
     /// Something could not be stored, so the epoch must not be committed.
     pub failure: Option<Refusal>,
 }
@@ -85,6 +93,7 @@ impl<P: Policy> Workbench<P> {
             spot_check: SpotCheck::default(),
             receipts: false,
             open_items: 0,
+            errands: Default::default(),
             failure: None,
         }
     }

@@ -20,8 +20,9 @@ pub(crate) use self::delivery::{
     Failure, Handler, RouteAnswer, RouteReply, attempt, handler_of, run_guarded,
 };
 pub(crate) use self::gauge::{Gauge, OutboxControl, Room};
+pub(crate) use self::segment::count_undelivered;
 pub use self::sink::{Sink, Written};
-pub(crate) use self::topic::{Kind, Kinds, Topic};
+pub(crate) use self::topic::{Kind, Kinds, Topic, subscribed_names};
 use crate::{Data, Error};
 
 /// How often, and how patiently, a failed delivery is tried again before it is a dead letter.

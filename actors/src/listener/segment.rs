@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Data, Error, Time, codec};
+use crate::{Data, Error, StoreError, Time, codec};
 
 /// The entry that holds a sink's cursor. Segments are numbered from 1.
 pub(super) const CURSOR: u64 = 0;
@@ -28,13 +28,10 @@ pub(super) struct Undelivered<T> {
     pub not_before: Option<Time>,
 }
 
-/// The results of a stored segment that are not done.
-pub(super) fn read<T: Data>(
-    listener: &str,
-    segment: u64,
-    entry: &[u8],
-) -> Result<Vec<Undelivered<T>>, Error> {
-    // Bytes, failures and next attempt; none once it is done.
+/// A stored result's bytes, failures and next attempt; none once it is done.
+type Stored<'a> = Option<(&'a [u8], u32, Option<Time>)>;
+
+fn results(entry: &[u8]) -> Result<Vec<Stored<'_>>, StoreError> {
     let mut results = Vec::new();
     for frame in codec::frames(entry) {
         match frame? {
@@ -55,8 +52,26 @@ pub(super) fn read<T: Data>(
             }
         }
     }
+    Ok(results)
+}
+
+/// How many results wait in this entry of an outbox.
+pub(crate) fn count_undelivered(id: u128, entry: &[u8]) -> Result<usize, StoreError> {
+    if id == CURSOR.into() {
+        Ok(0)
+    } else {
+        Ok(results(entry)?.iter().flatten().count())
+    }
+}
+
+/// The results of a stored segment that are not done.
+pub(super) fn read<T: Data>(
+    listener: &str,
+    segment: u64,
+    entry: &[u8],
+) -> Result<Vec<Undelivered<T>>, Error> {
     let left = (0..)
-        .zip(results)
+        .zip(results(entry)?)
         .filter_map(|(index, result)| Some((index, result?)));
     left.map(|(index, (bytes, failures, not_before))| {
         let item = codec::decode(bytes)

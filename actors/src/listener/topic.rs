@@ -10,7 +10,7 @@ use crate::chain::{Action, Epoch, Site, Stage, Stamped, Work};
 use crate::codec::SpotCheck;
 use crate::persistence::{Role, Space};
 use crate::store::Record;
-use crate::{Code, Codec, Data, Error, Origin, Refusal, Time, codec};
+use crate::{Code, Codec, Data, Error, Origin, Refusal, StoreError, Time, codec};
 
 /// A frame of the step's one entry: `(listener, kinds, backlog limit)`.
 const SUBSCRIPTION: u8 = 1;
@@ -35,6 +35,19 @@ impl Kinds {
     pub fn has(self, kind: Kind) -> bool {
         self.0 & kind as u8 != 0
     }
+}
+
+fn subscriptions(entry: &[u8]) -> Result<Vec<(String, Kinds, usize)>, StoreError> {
+    codec::frames(entry)
+        .map(|frame| codec::decode_own(frame?.1))
+        .collect()
+}
+
+pub(crate) fn subscribed_names(entry: &[u8]) -> Result<Vec<String>, StoreError> {
+    Ok(subscriptions(entry)?
+        .into_iter()
+        .map(|(name, ..)| name)
+        .collect())
 }
 
 pub(crate) struct Topic<T: Data> {
@@ -103,8 +116,9 @@ impl<T: Data> Topic<T> {
                     self.outbox(&listener, site).await?;
                 }
             }
-            for frame in codec::frames(&site.persistence.get(space, 0)?.unwrap_or_default()) {
-                let (listener, kinds, limit): (String, Kinds, usize) = codec::decode_own(frame?.1)?;
+            for (listener, kinds, limit) in
+                subscriptions(&site.persistence.get(space, 0)?.unwrap_or_default())?
+            {
                 self.outbox(&listener, site)
                     .await?
                     .subscribe(kinds, limit, true);

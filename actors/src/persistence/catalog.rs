@@ -9,7 +9,7 @@ use crate::store::{EntryKey, Record};
 use crate::{Error, codec};
 
 /// The catalog's own space. An entry's id is the number of the space that it names.
-const CATALOG: Space = Space(0);
+pub(crate) const CATALOG: Space = Space(0);
 const NAME: u8 = 1;
 
 /// One collection of entries.
@@ -34,6 +34,16 @@ pub(crate) struct SpaceName {
     pub role: Role,
 }
 
+impl SpaceName {
+    /// Reads an entry of the catalog.
+    pub fn read(id: u128, entry: &[u8]) -> Result<(Self, Space), Error> {
+        Ok((
+            codec::decode_own(codec::find_frame(entry, NAME)?)?,
+            Space(id as u32),
+        ))
+    }
+}
+
 // Stored by position: new roles go at the end.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Role {
@@ -47,6 +57,8 @@ pub(crate) enum Role {
     SeenIds,
     Queue,
     QueueIndex,
+    Counts,
+    Interventions,
 }
 
 pub(super) type Catalog = BTreeMap<SpaceName, Space>;
@@ -56,10 +68,7 @@ impl Persistence {
         self.catch_up().await?;
         let mut catalog = self.catalog.lock().await;
         self.scan(CATALOG, 0, |id, entry| {
-            catalog.insert(
-                codec::decode_own(codec::find_frame(entry, NAME)?)?,
-                Space(id as u32),
-            );
+            catalog.extend([SpaceName::read(id, entry)?]);
             Ok(true)
         })
     }

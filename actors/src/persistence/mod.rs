@@ -12,32 +12,46 @@ use actix::{Actor, Addr};
 use tokio::sync::{Mutex, oneshot};
 
 use self::actor::PersistenceActor;
-pub(crate) use self::catalog::{Role, Space, SpaceName};
+pub(crate) use self::catalog::{CATALOG, Role, Space, SpaceName};
 use self::writer::{Request, Work};
-use crate::store::{EntryKey, Record, Store};
+use crate::store::{EntryKey, Record, Store, Visitor};
 use crate::threads::Pool;
-use crate::{Error, StoreError};
+use crate::{Code, Error, Refusal, StoreError};
 
 /// A store that can be closed while others still hold it.
 #[derive(Clone)]
-pub(crate) struct SharedStore(Arc<RwLock<Option<Box<dyn Store>>>>);
+pub(crate) struct SharedStore {
+    store: Arc<RwLock<Option<Box<dyn Store>>>>,
+    limit: Option<u64>,
+    /// Whether it was past its limit when it was last measured.
+    full: Arc<AtomicBool>,
+}
 
 impl SharedStore {
-    pub fn new(store: impl Store) -> Self {
-        Self(Arc::new(RwLock::new(Some(Box::new(store)))))
+    pub fn new(store: impl Store, limit: Option<u64>) -> Self {
+        Self {
+            store: Arc::new(RwLock::new(Some(Box::new(store)))),
+            limit,
+            full: Arc::default(),
+        }
     }
 
-    fn with<V>(
+    fn is_past_limit(&self) -> bool {
+        self.limit
+            .is_some_and(|limit| self.with(Store::size).is_ok_and(|size| size > limit))
+    }
+
+    pub fn with<V>(
         &self,
         work: impl FnOnce(&dyn Store) -> Result<V, StoreError>,
     ) -> Result<V, StoreError> {
-        let store = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let store = self.store.read().unwrap_or_else(PoisonError::into_inner);
         work(store.as_deref().ok_or(StoreError::Closed)?)
     }
 
     /// Waits for the commit that is under way, if any.
     pub fn close(&self) {
-        self.0
+        self.store
             .write()
             .unwrap_or_else(PoisonError::into_inner)
             .take();
@@ -115,24 +129,23 @@ impl Persistence {
         &self,
         space: Space,
         from: u128,
-        mut visit: impl FnMut(u128, &[u8]) -> Result<bool, Error>,
+        visit: impl FnMut(u128, &[u8]) -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let from = space.key(from);
-        let mut result = Ok(true);
-        let mut visit = |key: EntryKey, value: &[u8]| {
-            result = if key.space == from.space {
-                visit(key.id, value)
-            } else {
-                Ok(false)
-            };
-            if matches!(result, Ok(true)) {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        };
-        self.store.with(|store| store.scan(from, &mut visit))?;
-        result.map(drop)
+        scan_space(space, from, visit, |from, visit| {
+            self.store.with(|store| store.scan(from, visit))
+        })
+    }
+
+    /// Why no new item can be taken, if the store is past its limit.
+    pub fn fullness(&self) -> Option<Refusal> {
+        let limit = self
+            .store
+            .limit
+            .filter(|_| self.store.full.load(Ordering::Relaxed))?;
+        let message = format!(
+            "the store is past its limit of {limit} bytes; release or discard what it holds, or raise the limit"
+        );
+        Some(Refusal::new(Code::LimitExceeded, message))
     }
 
     pub fn get(&self, space: Space, id: u128) -> Result<Option<Vec<u8>>, Error> {
@@ -149,4 +162,28 @@ impl Persistence {
         self.actor.do_send(Request { work, reply });
         Pending(answer)
     }
+}
+
+/// Narrows a scan of all entries to those of one space.
+pub(crate) fn scan_space(
+    space: Space,
+    from: u128,
+    mut visit: impl FnMut(u128, &[u8]) -> Result<bool, Error>,
+    scan: impl FnOnce(EntryKey, &mut Visitor<'_>) -> Result<(), StoreError>,
+) -> Result<(), Error> {
+    let from = space.key(from);
+    let mut result = Ok(true);
+    scan(from, &mut |key, value| {
+        result = if key.space == from.space {
+            visit(key.id, value)
+        } else {
+            Ok(false)
+        };
+        if matches!(result, Ok(true)) {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    })?;
+    result.map(drop)
 }

@@ -1,5 +1,6 @@
 //! The one thread that writes to a store. Whatever waits shares the next commit.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -7,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::{Lane, SharedStore};
 use crate::StoreError;
-use crate::store::Record;
+use crate::store::{Record, Store};
 
 /// The journal is compacted once it has this many bytes, or this many commits.
 const JOURNAL_BYTES: usize = 16 << 20;
@@ -78,38 +79,55 @@ pub(super) fn run(store: &SharedStore, requests: &Receiver<Request>) {
             .take(requests.len())
             .for_each(|request| round.add(request));
 
-        if !round.records.is_empty() {
-            bytes += commit(store, &round.records, round.committers);
-            commits += 1;
+        let committed = if round.records.is_empty() {
+            Ok(0)
+        } else {
+            commit(store, &round.records)
+        };
+        (bytes, commits) = (bytes + committed.as_ref().unwrap_or(&0), commits + 1);
+        // Only a compaction tells whether the journal or the entries have passed the limit, and the
+        // senders must learn of it before they send more.
+        let past_limit = store.is_past_limit();
+        let mut compacted = past_limit.then(|| compact(store));
+        store
+            .full
+            .store(past_limit && store.is_past_limit(), Ordering::Relaxed);
+        for (lane, reply) in round.committers {
+            if committed.is_err() {
+                lane.mark_broken();
+            }
+            let _ = reply.send(committed.clone().map(drop));
         }
         if !round.readers.is_empty() || bytes >= JOURNAL_BYTES || commits >= JOURNAL_COMMITS {
-            let _span = tracing::debug_span!("compaction", bytes, commits).entered();
-            let result = store.with(|store| store.compact());
-            report(
-                &result,
-                "compaction failed; the journal still holds everything",
-            );
+            let result = compacted.get_or_insert_with(|| compact(store));
+            round
+                .readers
+                .into_iter()
+                .for_each(|reply| drop(reply.send(result.clone())));
+        }
+        if compacted.is_some() {
             (bytes, commits) = (0, 0);
-            for reply in round.readers {
-                let _ = reply.send(result.clone());
-            }
         }
     }
 }
 
+fn compact(store: &SharedStore) -> Result<(), StoreError> {
+    let _span = tracing::debug_span!("compaction").entered();
+    let result = store.with(Store::compact);
+    report(
+        &result,
+        "compaction failed; the journal still holds everything",
+    );
+    result
+}
+
 /// Returns how many bytes it wrote.
-fn commit(store: &SharedStore, records: &[Record], committers: Vec<(Lane, Reply)>) -> usize {
+fn commit(store: &SharedStore, records: &[Record]) -> Result<usize, StoreError> {
     let bytes = records.iter().map(|record| record.as_bytes().len()).sum();
     let _span = tracing::trace_span!("commit", records = records.len(), bytes).entered();
     let result = store.with(|store| store.append(records));
     report(&result, "commit failed");
-    for (lane, reply) in committers {
-        if result.is_err() {
-            lane.mark_broken();
-        }
-        let _ = reply.send(result.clone());
-    }
-    result.map_or(0, |()| bytes)
+    result.map(|()| bytes)
 }
 
 fn report(result: &Result<(), StoreError>, what: &str) {

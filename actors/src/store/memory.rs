@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use super::{EntryKey, Operation, Record, Store, StoreError, Visitor};
+use super::{EntryKey, Operation, Record, Snapshot, Store, StoreError, Visitor};
 
 /// A store in memory. Clones share their entries, so a test can restart an engine without a disk.
 #[derive(Clone, Debug, Default)]
@@ -39,5 +39,29 @@ impl Store for MemoryStore {
             .range(from..)
             .try_for_each(|(key, value)| visit(*key, value));
         Ok(())
+    }
+
+    fn snapshot(&self) -> Result<Box<dyn Snapshot>, StoreError> {
+        let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        Ok(Box::new(Frozen(Self(Arc::new(RwLock::new(
+            entries.clone(),
+        ))))))
+    }
+
+    fn size(&self) -> Result<u64, StoreError> {
+        let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        Ok(entries
+            .values()
+            .map(|value| (EntryKey::LENGTH + value.len()) as u64)
+            .sum())
+    }
+}
+
+/// A copy that nothing can write to.
+struct Frozen(MemoryStore);
+
+impl Snapshot for Frozen {
+    fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
+        self.0.scan(from, visit)
     }
 }

@@ -8,7 +8,7 @@ mod memory;
 mod record;
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use lmdb::LmdbStore;
 pub use memory::MemoryStore;
@@ -32,6 +32,31 @@ pub trait Store: Send + Sync + 'static {
 
     /// Visits the entries from `from` upward. It sees at least everything that has been compacted.
     fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError>;
+
+    /// Everything that has been appended so far, to be read without writing.
+    fn snapshot(&self) -> Result<Box<dyn Snapshot>, StoreError> {
+        Err(StoreError::Access(
+            "this kind of store cannot be inspected".into(),
+        ))
+    }
+
+    /// Copies everything that has been appended so far into an [`LmdbStore`] in a new or empty directory.
+    fn back_up(&self, _to: &Path) -> Result<(), StoreError> {
+        Err(StoreError::Access(
+            "this kind of store cannot be backed up".into(),
+        ))
+    }
+
+    /// The bytes that the journal and the entries take, for the engine's limit on them.
+    fn size(&self) -> Result<u64, StoreError> {
+        Ok(0)
+    }
+}
+
+/// A store as it stood at one commit.
+pub trait Snapshot: Send {
+    /// Visits the entries from `from` upward.
+    fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError>;
 }
 
 /// Why a store cannot be used. The store is never reset because of one.
@@ -39,7 +64,7 @@ pub trait Store: Send + Sync + 'static {
 #[non_exhaustive]
 pub enum StoreError {
     /// Another engine has the directory open.
-    #[error("the store in {} is in use by another engine; stop that one first", .0.display())]
+    #[error("the store in {} is in use by another engine or command; stop that one first", .0.display())]
     InUse(PathBuf),
     /// The directory holds some other program's database.
     #[error("{} holds a database that is not a gatherer store; choose another directory", .0.display())]

@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 
 use super::*;
 
-fn contents(store: &dyn Store, from: EntryKey) -> BTreeMap<EntryKey, Vec<u8>> {
+fn contents(store: &dyn Snapshot, from: EntryKey) -> BTreeMap<EntryKey, Vec<u8>> {
     let mut entries = BTreeMap::new();
     let mut visit = |key, value: &[u8]| {
         entries.insert(key, value.to_vec());
@@ -51,15 +51,22 @@ fn agrees_with_a_map<S: Store>(open: impl Fn() -> S) {
             }
             store.append(&records).unwrap();
         }
+        assert!(contents(&*store.snapshot().unwrap(), EntryKey::default()) == model);
         if random.bool() {
             store.compact().unwrap();
-            assert!(contents(&store, EntryKey::default()) == model);
         }
     }
     let store = open();
     store.compact().unwrap();
     let from = EntryKey { space: 1, id: 2 };
-    assert!(contents(&store, from) == model.split_off(&from));
+    let mut scanned = BTreeMap::new();
+    store
+        .scan(from, &mut |key, value| {
+            scanned.insert(key, value.to_vec());
+            ControlFlow::Continue(())
+        })
+        .unwrap();
+    assert!(scanned == model.split_off(&from));
 }
 
 #[test]

@@ -4,10 +4,14 @@ use crate::chain::{Site, TimeOf};
 use crate::persistence::{Role, Space};
 use crate::refusal::guarded;
 use crate::store::Record;
-use crate::{Error, Refusal, Time, codec};
+use crate::{Error, Refusal, StoreError, Time, codec};
 
 /// The one frame of the one entry: the time under replay, and none on the engine's clock.
 const REPLAY_TIME: u8 = 1;
+
+pub(crate) fn stored_replay_time(entry: &[u8]) -> Result<Option<Time>, StoreError> {
+    codec::decode_own(codec::find_frame(entry, REPLAY_TIME)?)
+}
 
 pub(super) struct ChainClock<T> {
     now: Time,
@@ -39,9 +43,7 @@ impl<T> ChainClock<T> {
             return Ok(());
         };
         let entry = site.persistence.get(space, 0)?;
-        self.stored = entry
-            .map(|entry| codec::decode_own(codec::find_frame(&entry, REPLAY_TIME)?))
-            .transpose()?;
+        self.stored = entry.map(|entry| stored_replay_time(&entry)).transpose()?;
         let cause = match (self.stored, self.time_of.is_some()) {
             (Some(Some(_)), false) => "it was stored under replay, and now runs on the real clock",
             (Some(None), true) => "it was stored on the real clock, and now runs under replay",

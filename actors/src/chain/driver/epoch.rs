@@ -15,9 +15,6 @@ use crate::chain::{Action, Epoch, Stamp, Stamped, Stats};
 use crate::listener::Room;
 use crate::{Code, Data, Error, Origin, Refusal, Time};
 
-/// How many dead letters one epoch replays or discards.
-const LETTERS_AT_ONCE: usize = 1024;
-
 impl<In: Data, Out: Data> Driver<In, Out> {
     pub(super) async fn cut_items(
         &mut self,
@@ -95,19 +92,30 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         }
     }
 
-    pub(super) async fn cut_control(
-        &mut self,
-        control: Control,
-        reply: Option<ControlReply>,
-    ) -> Cut<In> {
+    /// The first epoch, which carries the queued interventions. Returns whether it must be repeated.
+    pub(super) async fn cut_first(&mut self) -> (Cut<In>, bool) {
+        let mut epoch = self.present_epoch();
+        let (again, crossed) = match self.begin_queued_deeds(&mut epoch).await {
+            Ok(again) => (again, self.cross_without_input(&mut epoch).await),
+            Err(error) => (false, Err(error)),
+        };
+        for deed in &epoch.deeds {
+            tracing::warn!(?deed, "a queued intervention found nothing to act on");
+        }
+        (self.seal(epoch, crossed), again)
+    }
+
+    fn present_epoch(&mut self) -> Epoch {
         if let Some(clock) = &self.site.timers {
             // An item that waits its turn came when it was sent, so no deadline may pass it.
             self.clock
                 .advance_to(clock.now().min(self.inbox.oldest_sending()));
         }
-        let mut epoch = Epoch::new(self.site.clone(), self.clock.now());
-        let mut finding = self.prepare(control, &mut epoch).await;
-        let offered = epoch.replays.len();
+        Epoch::new(self.site.clone(), self.clock.now())
+    }
+
+    /// The only items are the dead letters of the entrance that are being replayed.
+    async fn cross_without_input(&mut self, epoch: &mut Epoch) -> Result<(), Error> {
         let readmitted = epoch.take_replays(|letter| match letter.origin {
             Origin::Entrance => letter.item::<In>().ok(),
             _ => None,
@@ -119,11 +127,22 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             part: 0,
         });
         let result = self
-            .cross(stamps.zip(readmitted.iter().cloned()).collect(), &mut epoch)
+            .cross(stamps.zip(readmitted.iter().cloned()).collect(), epoch)
             .await;
         for (input, refusal) in std::mem::take(&mut epoch.refusals) {
             epoch.dead_letter(Origin::Entrance, refusal, now, &readmitted[input]);
         }
+        result
+    }
+
+    pub(super) async fn cut_control(
+        &mut self,
+        control: Control,
+        reply: Option<ControlReply>,
+    ) -> Cut<In> {
+        let mut epoch = self.present_epoch();
+        let mut finding = self.prepare(control, &mut epoch).await;
+        let result = self.cross_without_input(&mut epoch).await;
 
         match (epoch.action.take(), &mut finding) {
             (Some(Action::Request { step, .. }), _) => {
@@ -133,7 +152,8 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                 finding = Err(Error::NotFound(format!("listener `{listener}`")));
             }
             (None, Ok(finding)) => {
-                finding.letters.0 += (offered - epoch.replays.len()) as u64;
+                finding.affected = epoch.affected;
+                finding.groups = std::mem::take(&mut epoch.groups);
                 finding.next_deadline =
                     Some(epoch.next_deadline).filter(|time| *time != Time::NEVER);
                 finding.stats = epoch.stats.take();
@@ -167,29 +187,10 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             }
             Control::Act(action) => epoch.action = Some(action),
             Control::Stats => epoch.stats = Some(Stats::default()),
-            Control::Replay(ids) => epoch.replays = self.letters(ids, &mut finding).await?,
-            Control::Discard(ids) => {
-                for letter in self.letters(ids, &mut finding).await? {
-                    self.site.dead_letters.remove(letter.id, &mut epoch.record);
-                    finding.letters.0 += 1;
-                }
-            }
+            Control::Survey(survey) => epoch.survey = Some(survey),
+            Control::Intervene(deed) => finding.unfinished = self.begin_deed(deed, epoch).await?,
         }
         Ok(finding)
-    }
-
-    /// Read here, between epochs, so that two requests never both get the same letter.
-    async fn letters(
-        &self,
-        ids: Range<u64>,
-        finding: &mut Finding,
-    ) -> Result<Vec<crate::DeadLetter>, Error> {
-        let letters = self.site.dead_letters.list(ids, LETTERS_AT_ONCE).await?;
-        finding.letters.1 = letters
-            .last()
-            .filter(|_| letters.len() == LETTERS_AT_ONCE)
-            .map(|last| last.id + 1);
-        Ok(letters)
     }
 
     async fn cross(&mut self, items: Vec<Stamped<In>>, epoch: &mut Epoch) -> Result<(), Error> {
@@ -223,6 +224,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
 
     fn seal(&mut self, mut epoch: Epoch, crossed: Result<(), Error>) -> Cut<In> {
         self.next_due = epoch.next_deadline.min(epoch.next_expiry);
+        self.site.ledger.borrow_mut().save(&mut epoch.record);
         self.clock.save(&mut epoch.record);
         if let Some(turn) = epoch.turn.take() {
             epoch.after_commit.push(Box::new(|| drop(turn)));

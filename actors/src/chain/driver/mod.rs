@@ -1,6 +1,7 @@
 //! The loop that cuts epochs from whatever waits, and reloads the chain after a failed commit.
 
 mod clock;
+mod deeds;
 mod epoch;
 
 use std::rc::Rc;
@@ -13,9 +14,10 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use self::clock::ChainClock;
+pub(crate) use self::clock::stored_replay_time;
 use super::commit::{self, Cut};
 use super::request::{Control, ControlReply, Inbox, Reply, Request, Submission};
-use super::{Settings, Site, Stage, TimeOf};
+use super::{Ledger, Settings, Site, Stage, TimeOf};
 use crate::engine::Core;
 use crate::listener::Room;
 use crate::persistence::{Lane, Role, Space};
@@ -43,6 +45,7 @@ pub(super) struct Driver<In, Out> {
     pub site: Rc<Site>,
     pub inbox: Arc<Inbox<In>>,
     pub positions: Option<Space>,
+    interventions: Option<Space>,
     clock: ChainClock<In>,
     lane: Lane,
     /// When the heartbeat next has a reason to tick.
@@ -51,6 +54,7 @@ pub(super) struct Driver<In, Out> {
 
 /// What the next epoch is made of.
 enum Turn<T> {
+    First,
     Items {
         submissions: Vec<Submission<T>>,
         room: Room,
@@ -71,6 +75,8 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         let site = Rc::new(Site::new(&name, core, &settings, time_of.is_some()).await?);
         let clock = ChainClock::load(&site, time_of).await?;
         let positions = site.claim("", Role::Positions).await?;
+        let interventions = site.claim("", Role::Interventions).await?;
+        Ledger::load(&site).await?;
         stage.load(&site).await?;
         site.account_for_leftovers(&settings.abandoned).await?;
 
@@ -85,6 +91,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             site,
             inbox,
             positions,
+            interventions,
             clock,
             lane: Lane::default(),
             next_due: Time::NEVER,
@@ -110,16 +117,25 @@ impl<In: Data, Out: Data> Driver<In, Out> {
 
     /// Cuts epochs until one fails.
     async fn serve(&mut self, cuts: mpsc::UnboundedSender<Cut<In>>) {
-        self.site.bell.ask_for_tick();
+        let mut starting = true;
         while !self.lane.is_broken() {
-            let Some(turn) = self.next_turn() else {
-                self.wait().await;
-                continue;
-            };
-            let cut = match turn {
-                Turn::Items { submissions, room } => self.cut_items(submissions, &room).await,
-                Turn::Control(control, reply) => self.cut_control(control, Some(reply)).await,
-                Turn::Tick => self.cut_control(Control::Tick, None).await,
+            let cut = match if starting {
+                Some(Turn::First)
+            } else {
+                self.next_turn()
+            } {
+                Some(Turn::First) => {
+                    let cut;
+                    (cut, starting) = self.cut_first().await;
+                    cut
+                }
+                Some(Turn::Items { submissions, room }) => self.cut_items(submissions, &room).await,
+                Some(Turn::Control(control, reply)) => self.cut_control(control, Some(reply)).await,
+                Some(Turn::Tick) => self.cut_control(Control::Tick, None).await,
+                None => {
+                    self.wait().await;
+                    continue;
+                }
             };
             // If so, the stages are ahead of the store, and nothing more may run on them.
             let failed = cut.commit.is_err();
@@ -148,10 +164,10 @@ impl<In: Data, Out: Data> Driver<In, Out> {
     fn next_turn(&self) -> Option<Turn<In>> {
         let mut requests = lock(&self.inbox.requests);
         let closing = self.inbox.closing.load(Ordering::Relaxed);
-        let room = if closing {
-            Room::For(usize::MAX)
-        } else {
-            Room::of(&self.site.outboxes.borrow())
+        let room = match self.site.persistence.fullness() {
+            _ if closing => Room::For(usize::MAX),
+            Some(refusal) => Room::Refuse(refusal),
+            None => Room::of(&self.site.outboxes.borrow()),
         };
         let most = match room {
             Room::For(releases) => releases.min(EPOCH_ITEMS),
@@ -198,6 +214,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
     async fn reload(&mut self) -> Result<(), Error> {
         self.site.persistence.catch_up().await?;
         self.clock.reload(&self.site)?;
+        Ledger::load(&self.site).await?;
         self.stage.load(&self.site).await
     }
 

@@ -1,17 +1,20 @@
 //! The store on disk: an appended journal, and the entries that compaction folds it into.
 
+mod copy;
 mod open;
+mod snapshot;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::ops::Bound;
+use std::ops::{Bound, ControlFlow};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::fast::RandomState;
 use heed::types::Bytes;
-use heed::{Database, Env, PutFlags, RwTxn, WithoutTls};
+use heed::{Database, Env, PutFlags, RoTxn, RwTxn, WithoutTls};
 
-use super::{EntryKey, Operation, Record, Store, StoreError, Visitor};
+use super::{EntryKey, Operation, Record, Snapshot, Store, StoreError, Visitor};
 
 /// The largest row: eight 4 KiB pages less their header. A larger value needs a longer run of free
 /// pages, which a fragmented file lacks, so the file would grow.
@@ -22,15 +25,20 @@ type Table = Database<'static, Bytes, Bytes>;
 /// A store in an LMDB directory. Every commit is synced.
 #[derive(Debug)]
 pub struct LmdbStore {
+    tables: Tables,
+    /// How much of the file is known to exist.
+    covered: AtomicU64,
+    /// Declared last, so that it is released after LMDB has closed.
+    _lock: File,
+}
+
+#[derive(Clone, Debug)]
+struct Tables {
     env: Env<WithoutTls>,
     /// Row number → the next piece of the records' bytes.
     journal: Table,
     /// Entry key and row number → the next piece of the entry.
     entries: Table,
-    /// How much of the file is known to exist.
-    covered: AtomicU64,
-    /// Declared last, so that it is released after LMDB has closed.
-    _lock: File,
 }
 
 /// What the whole journal does to one entry.
@@ -43,55 +51,93 @@ struct Folded<'a> {
 
 impl Store for LmdbStore {
     fn append(&self, records: &[Record]) -> Result<(), StoreError> {
-        let mut txn = self.env.write_txn().map_err(access)?;
-        let last = self.journal.last(&txn).map_err(access)?;
+        let mut txn = self.tables.env.write_txn().map_err(access)?;
+        let last = self.tables.journal.last(&txn).map_err(access)?;
         let first = last.map_or(Ok(0), |(key, _)| row_after(key))?;
         let pieces = records.iter().map(Record::as_bytes);
         in_rows(pieces, first, |number, row| {
-            self.journal
-                .put_with_flags(&mut txn, PutFlags::APPEND, &number.to_be_bytes(), row)
+            self.tables.journal.put_with_flags(
+                &mut txn,
+                PutFlags::APPEND,
+                &number.to_be_bytes(),
+                row,
+            )
         })?;
         self.commit(txn)
     }
 
     fn compact(&self) -> Result<(), StoreError> {
-        let mut txn = self.env.write_txn().map_err(access)?;
-        let mut bytes = Vec::new();
-        for row in self.journal.iter(&txn).map_err(access)? {
-            bytes.extend_from_slice(row.map_err(access)?.1);
-        }
-        if bytes.is_empty() {
+        // A reader that was killed would otherwise keep its pages from ever being reused.
+        self.tables.env.clear_stale_readers().map_err(access)?;
+        let mut txn = self.tables.env.write_txn().map_err(access)?;
+        let journal = self.tables.journal(&txn)?;
+        if journal.is_empty() {
             return Ok(());
         }
-        let journal = Record::from_bytes(bytes);
         for (key, folded) in fold(&journal)? {
             self.write_entry(&mut txn, key, &folded)?;
         }
-        self.journal.clear(&mut txn).map_err(access)?;
+        self.tables.journal.clear(&mut txn).map_err(access)?;
         self.commit(txn)
     }
 
     fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
-        let txn = self.env.read_txn().map_err(access)?;
+        let txn = self.tables.env.read_txn().map_err(access)?;
+        self.tables.scan(&txn, from, visit).map(drop)
+    }
+
+    fn snapshot(&self) -> Result<Box<dyn Snapshot>, StoreError> {
+        Ok(Box::new(snapshot::LmdbSnapshot::of(&self.tables)?))
+    }
+
+    fn back_up(&self, to: &Path) -> Result<(), StoreError> {
+        self.tables.back_up(to)
+    }
+
+    fn size(&self) -> Result<u64, StoreError> {
+        let txn = self.tables.env.read_txn().map_err(access)?;
+        let size = |table: Table| {
+            table
+                .stat(&txn)
+                .map(|stat| stat.non_free_page_size() as u64)
+                .map_err(access)
+        };
+        Ok(size(self.tables.journal)? + size(self.tables.entries)?)
+    }
+}
+
+impl Tables {
+    fn journal(&self, txn: &RoTxn) -> Result<Record, StoreError> {
+        let mut bytes = Vec::new();
+        for row in self.journal.iter(txn).map_err(access)? {
+            bytes.extend_from_slice(row.map_err(access)?.1);
+        }
+        Ok(Record::from_bytes(bytes))
+    }
+
+    /// Visits the compacted entries, and says whether `visit` stopped the scan.
+    fn scan(
+        &self,
+        txn: &RoTxn,
+        from: EntryKey,
+        visit: &mut Visitor<'_>,
+    ) -> Result<ControlFlow<()>, StoreError> {
         let from = from.to_bytes();
         let range = (Bound::Included(&from[..]), Bound::Unbounded);
         let mut current = None;
         let mut value = Vec::new();
-        for row in self.entries.range(&txn, &range).map_err(access)? {
+        for row in self.entries.range(txn, &range).map_err(access)? {
             let (key, piece) = row.map_err(access)?;
             let (key, _) = EntryKey::split_from(key).ok_or_else(bad_key)?;
             if let Some(whole) = current.replace(key).filter(|previous| *previous != key) {
                 if visit(whole, &value).is_break() {
-                    return Ok(());
+                    return Ok(ControlFlow::Break(()));
                 }
                 value.clear();
             }
             value.extend_from_slice(piece);
         }
-        if let Some(whole) = current {
-            let _ = visit(whole, &value);
-        }
-        Ok(())
+        Ok(current.map_or(ControlFlow::Continue(()), |whole| visit(whole, &value)))
     }
 }
 
@@ -106,9 +152,15 @@ impl LmdbStore {
         let mut first = 0;
         if folded.replaces {
             let rows = (Bound::Included(&lowest[..]), Bound::Included(&highest[..]));
-            self.entries.delete_range(txn, &rows).map_err(access)?;
-        } else if let Some((last, _)) =
-            self.entries.get_lower_than(txn, &highest).map_err(access)?
+            self.tables
+                .entries
+                .delete_range(txn, &rows)
+                .map_err(access)?;
+        } else if let Some((last, _)) = self
+            .tables
+            .entries
+            .get_lower_than(txn, &highest)
+            .map_err(access)?
             && last >= &lowest[..]
         {
             first = row_after(last)?;
@@ -117,7 +169,7 @@ impl LmdbStore {
             return Ok(());
         }
         in_rows(folded.pieces.iter().copied(), first, |number, row| {
-            self.entries.put(txn, &row_key(key, number), row)
+            self.tables.entries.put(txn, &row_key(key, number), row)
         })
     }
 
@@ -132,9 +184,9 @@ impl LmdbStore {
 
     /// LMDB does not write last pages that are free, and that would look like a truncated file.
     fn cover_last_page(&self) -> heed::Result<()> {
-        let needed = open::used_length(&self.env);
+        let needed = open::used_length(&self.tables.env);
         if needed > self.covered.load(Ordering::Relaxed) {
-            let file = self.env.try_clone_inner_file()?;
+            let file = self.tables.env.try_clone_inner_file()?;
             if file.metadata()?.len() < needed {
                 file.set_len(needed)?;
                 file.sync_data()?;

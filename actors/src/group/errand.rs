@@ -1,0 +1,104 @@
+//! What an operator asks of single groups.
+
+use uuid::Uuid;
+
+use super::machine::Machine;
+use super::workbench::{Cause, Event, Workbench};
+use super::{OpenGroup, Policy, Rules, slot};
+use crate::refusal::guarded;
+use crate::{Reason, Release, Time};
+
+/// A look at an aggregator's groups. Every aggregator that it passes adds its own.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Survey {
+    Oldest(usize),
+    One(Uuid),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Errand {
+    Release,
+    Discard,
+    List,
+    Show,
+}
+
+/// One epoch's errands for one aggregator.
+pub(super) struct Errands<K> {
+    pub by_id: Vec<(Uuid, Errand)>,
+    pub list_oldest: usize,
+    /// Closed keys, each with the caller's number for it.
+    pub forget: Vec<(usize, K)>,
+}
+
+/// What came of them.
+#[derive(Default)]
+pub(super) struct Results {
+    /// The groups that were released or discarded, and the numbers of the keys that were forgotten.
+    pub closed: Vec<Uuid>,
+    pub forgotten: Vec<usize>,
+    pub discarded_items: u64,
+    pub seen: Vec<OpenGroup>,
+}
+
+impl<P: Policy> Machine<P> {
+    pub fn run_errand(
+        &mut self,
+        errand: Errand,
+        rules: &Rules<P>,
+        bench: &mut Workbench<P>,
+        now: Time,
+    ) {
+        let Some(group) = &self.group else {
+            return;
+        };
+        let (number, progress) = (group.number, group.progress);
+        match errand {
+            Errand::Release => self
+                .slot(rules, bench, now, Cause::Flush(number))
+                .close(Reason::Flush),
+            Errand::Discard => {
+                tracing::warn!(aggregator = rules.name, id = %progress.id, progress.count, "an operator discarded a group");
+                self.slot(rules, bench, now, Cause::Flush(number)).remove();
+                bench.errands.discarded_items += progress.count;
+            }
+            Errand::List | Errand::Show => {
+                let mut seen = OpenGroup::new(
+                    &rules.name,
+                    number,
+                    &progress,
+                    rules.codec.to_bytes(&self.key).unwrap_or_default(),
+                );
+                if errand == Errand::Show {
+                    // What cannot be merged is shown without a body, which `body` then reports.
+                    let _ = guarded(|| {
+                        seen.aggregation.missing = rules
+                            .policy
+                            .closing(&group.state, progress.size, Reason::Flush)
+                            .missing;
+                        let (key, body, aggregation) = (
+                            self.key.clone(),
+                            group.state.clone(),
+                            progress.aggregation(),
+                        );
+                        if let Event::Release(merged) = slot::merge(
+                            rules,
+                            Release {
+                                id: progress.id,
+                                key,
+                                body,
+                                partial: true,
+                                aggregation,
+                            },
+                        ) {
+                            seen.body = rules.codec.to_bytes(&merged.body)?;
+                        }
+                        Ok(())
+                    });
+                }
+                return bench.errands.seen.push(seen);
+            }
+        }
+        bench.errands.closed.push(progress.id);
+    }
+}

@@ -1,0 +1,97 @@
+//! Counting what a store holds.
+
+use super::Inspector;
+use crate::chain::Ledger;
+use crate::dead_letter::existing_ids;
+use crate::listener::{count_undelivered, subscribed_names};
+use crate::persistence::{Role, Space, SpaceName};
+use crate::{Error, ListenerStats, OpenGroup, Stats, StepStats, marks};
+
+impl Inspector {
+    /// What [`Handle::stats`](crate::Handle::stats) would give for the chain's stored steps. Every
+    /// listener counts as away, since the store does not tell.
+    pub fn stats(&self, chain: &str) -> Result<Stats, Error> {
+        let mut stats = Stats::default();
+        for (name, space) in self.catalog.iter().filter(|(name, _)| name.chain == chain) {
+            self.count(name, *space, &mut stats)?;
+        }
+        let counts = self
+            .entry(chain, &Role::Counts, 0)?
+            .map(|entry| Ledger::read(&entry))
+            .transpose()?;
+        for (name, counts) in counts.unwrap_or_default() {
+            step(&mut stats, &name).counts = counts;
+        }
+        Ok(stats)
+    }
+
+    fn count(&self, name: &SpaceName, space: Space, stats: &mut Stats) -> Result<(), Error> {
+        let listener = |stats: &mut Stats, listener: &str, more: usize| match stats
+            .listeners
+            .iter_mut()
+            .find(|known| known.step == name.step && known.name == listener)
+        {
+            Some(known) => known.backlog += more,
+            None => stats.listeners.push(ListenerStats {
+                step: name.step.clone(),
+                name: listener.into(),
+                backlog: more,
+                away: true,
+            }),
+        };
+        if matches!(name.role, Role::Groups | Role::SeenIds | Role::Queue) {
+            step(stats, &name.step);
+        }
+        let from = if name.role == Role::QueueIndex {
+            u128::MAX
+        } else {
+            0
+        };
+        self.scan(space, from, |id, entry| {
+            match &name.role {
+                Role::Groups => {
+                    let step = step(stats, &name.step);
+                    step.open_groups += 1;
+                    step.open_items += OpenGroup::read("", 0, entry, false)?.aggregation.count;
+                }
+                Role::ClosedIds | Role::SeenIds => {
+                    step(stats, &name.step).remembered_ids += marks::count_page(entry)?
+                }
+                Role::QueueIndex => step(stats, &name.step).queued = stored_depth(entry)?,
+                Role::Subscriptions => subscribed_names(entry)?
+                    .iter()
+                    .for_each(|name| listener(stats, name, 0)),
+                Role::Outbox { listener: name } => match count_undelivered(id, entry)? {
+                    0 => {}
+                    waiting => listener(stats, name, waiting),
+                },
+                Role::DeadLetters => {
+                    stats.dead_letters +=
+                        u64::from(existing_ids(0..u64::MAX).contains(&(id as u64)))
+                }
+                Role::Interventions => stats.queued_interventions += 1,
+                Role::Clock | Role::Positions | Role::Counts | Role::Queue => return Ok(false),
+            }
+            Ok(true)
+        })
+    }
+}
+
+fn step<'a>(stats: &'a mut Stats, name: &str) -> &'a mut StepStats {
+    let place = stats
+        .steps
+        .iter()
+        .position(|step| step.name == name)
+        .unwrap_or(stats.steps.len());
+    if place == stats.steps.len() {
+        stats.steps.push(StepStats {
+            name: name.into(),
+            ..StepStats::default()
+        });
+    }
+    &mut stats.steps[place]
+}
+
+fn stored_depth(counters: &[u8]) -> Result<u64, Error> {
+    Ok(crate::codec::decode_own::<(u64, u64)>(crate::codec::find_frame(counters, 1)?)?.1)
+}
