@@ -176,6 +176,7 @@ impl Engine {
     /// Stops taking items, commits those that were taken, lets the listeners finish, and closes
     /// the store. Open groups stay on disk for the next run; those in memory are flushed.
     ///
+    /// A stored release whose listener is away, or pausing before a retry, also waits for the next run.
     /// Chains stop in the reverse order of their start, so a listener can still send to a chain
     /// that was started before its own.
     pub async fn shutdown(&self) -> Result<(), Error> {

@@ -111,7 +111,10 @@ async fn actors(codec: Option<Codec>, open: u64) -> Result<Timing> {
         .max_size(SIZE)
         .timeout(TIMEOUT)
         .codec(codec.unwrap_or_default())
-        .on_complete(move |group| std::future::ready(checker.release(group.key, &group.body)))
+        .on_complete(move |group| {
+            checker.release(group.key, &group.body);
+            async {}
+        })
         .start(&engine)
         .await?;
 

@@ -248,6 +248,19 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         self.ask(Control::AdvanceTo(time)).await
     }
 
+    /// Moves the clock of a chain under [`replay`](crate::Chain::replay) until no timer is left.
+    pub async fn advance_past_deadlines(&self) -> Result<(), Error> {
+        while self
+            .shared
+            .controller
+            .ask(Control::RunOut)
+            .await?
+            .next_deadline
+            .is_some()
+        {}
+        Ok(())
+    }
+
     /// Releases what is due, then tells when the next timer will release something.
     pub async fn next_deadline(&self) -> Result<Option<Time>, Error> {
         Ok(self

@@ -117,6 +117,8 @@ pub(super) enum Control {
     Tick,
     Flush,
     AdvanceTo(Time),
+    /// Moves a replay clock from each deadline to the next.
+    RunOut,
     Act(Action),
     Stats,
     Survey(Survey),

@@ -15,6 +15,9 @@ use crate::chain::{Action, Epoch, Stamp, Stamped, Stats};
 use crate::listener::Room;
 use crate::{Code, Data, Error, Origin, Refusal, Time};
 
+/// How many deadlines share one commit when a replay runs them out.
+const DEADLINES_AT_ONCE: usize = 4096;
+
 impl<In: Data, Out: Data> Driver<In, Out> {
     pub(super) async fn cut_items(
         &mut self,
@@ -141,8 +144,18 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         reply: Option<ControlReply>,
     ) -> Cut<In> {
         let mut epoch = self.present_epoch();
+        let runs_out = matches!(control, Control::RunOut) && self.clock.is_replay();
         let mut finding = self.prepare(control, &mut epoch).await;
-        let result = self.cross_without_input(&mut epoch).await;
+        let mut result = self.cross_without_input(&mut epoch).await;
+        for _ in 0..DEADLINES_AT_ONCE {
+            if !runs_out || result.is_err() || epoch.next_deadline == Time::NEVER {
+                break;
+            }
+            self.clock
+                .advance_to(std::mem::replace(&mut epoch.next_deadline, Time::NEVER));
+            (epoch.now, epoch.first_pass) = (self.clock.now(), false);
+            result = self.cross(Vec::new(), &mut epoch).await;
+        }
 
         match (epoch.action.take(), &mut finding) {
             (Some(Action::Request { step, .. }), _) => {
@@ -179,7 +192,8 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                 self.clock.advance_to(time);
                 epoch.now = self.clock.now();
             }
-            Control::AdvanceTo(_) => {
+            Control::RunOut if self.clock.is_replay() => {}
+            Control::AdvanceTo(_) | Control::RunOut => {
                 return Err(Error::config(
                     &self.site.chain,
                     "only a chain under replay has a clock to move",

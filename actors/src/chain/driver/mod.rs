@@ -189,7 +189,9 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             .iter()
             .enumerate()
             .position(|(place, request)| match request {
-                Request::Control(Control::Flush | Control::AdvanceTo(_), _) => place == 0,
+                Request::Control(Control::Flush | Control::AdvanceTo(_) | Control::RunOut, _) => {
+                    place == 0
+                }
                 Request::Control(..) => true,
                 Request::Submit(_) => false,
             });
