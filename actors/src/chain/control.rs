@@ -19,7 +19,7 @@ use crate::engine::Core;
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The steps that hold state, in the chain's order.
+    /// The aggregators, validators, splitters and queues, in the chain's order.
     pub steps: Vec<StepStats>,
     /// Every subscription, and each step's routes.
     pub listeners: Vec<ListenerStats>,

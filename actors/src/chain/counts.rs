@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Site;
 use crate::persistence::{Role, Space};
 use crate::store::Record;
-use crate::{Code, Error, Reason, StoreError, codec};
+use crate::{Code, Error, Reason, Refusal, StoreError, codec};
 
 const COUNTS: u8 = 1;
 
@@ -28,6 +28,14 @@ pub struct Counts {
 impl Counts {
     pub(crate) fn refuse(&mut self, code: Code) {
         *self.refused.entry(code).or_default() += 1;
+    }
+
+    /// Counts one item as accepted or refused.
+    pub(crate) fn judge<T>(&mut self, verdict: &Result<T, Refusal>) {
+        match verdict {
+            Ok(_) => self.accepted += 1,
+            Err(refusal) => self.refuse(refusal.code()),
+        }
     }
 
     pub(crate) fn release(&mut self, reason: Option<Reason>) {

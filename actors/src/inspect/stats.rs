@@ -5,7 +5,7 @@ use crate::chain::Ledger;
 use crate::dead_letter::existing_ids;
 use crate::listener::{count_undelivered, subscribed_names};
 use crate::persistence::{Role, Space, SpaceName};
-use crate::{Error, ListenerStats, OpenGroup, Stats, StepStats, marks};
+use crate::{Error, ListenerStats, OpenGroup, Stats, StepStats, marks, queue};
 
 impl Inspector {
     /// What [`Handle::stats`](crate::Handle::stats) would give for the chain's stored steps. Every
@@ -43,7 +43,7 @@ impl Inspector {
             step(stats, &name.step);
         }
         let from = if name.role == Role::QueueIndex {
-            u128::MAX
+            queue::COUNTERS_ENTRY
         } else {
             0
         };
@@ -57,7 +57,7 @@ impl Inspector {
                 Role::ClosedIds | Role::SeenIds => {
                     step(stats, &name.step).remembered_ids += marks::count_page(entry)?
                 }
-                Role::QueueIndex => step(stats, &name.step).queued = stored_depth(entry)?,
+                Role::QueueIndex => step(stats, &name.step).queued = queue::stored_depth(entry)?,
                 Role::Subscriptions => subscribed_names(entry)?
                     .iter()
                     .for_each(|name| listener(stats, name, 0)),
@@ -90,8 +90,4 @@ fn step<'a>(stats: &'a mut Stats, name: &str) -> &'a mut StepStats {
         });
     }
     &mut stats.steps[place]
-}
-
-fn stored_depth(counters: &[u8]) -> Result<u64, Error> {
-    Ok(crate::codec::decode_own::<(u64, u64)>(crate::codec::find_frame(counters, 1)?)?.1)
 }

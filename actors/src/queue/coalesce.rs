@@ -76,6 +76,7 @@ impl<E: Mergeable> Coalesce<E> {
         members
             .iter()
             .for_each(|member| self.stock.shelf.remove(member, &mut epoch.record));
+        self.stock.counts.release(merged.aggregation.reason);
         reads.results.push((stamp, merged));
         self.last_read = Some(stamp.time);
         Ok(true)

@@ -18,6 +18,7 @@ use self::coalesce::Coalesce;
 pub use self::event::{CorrelationId, Event, Mergeable, Merged};
 use self::merge::MergeRules;
 use self::shelf::Shelf;
+pub(crate) use self::shelf::{COUNTERS as COUNTERS_ENTRY, stored_depth};
 use self::stage::{Arrivals, QueueStage};
 use self::stock::Stock;
 use self::unit::Counter;
@@ -169,6 +170,7 @@ impl<E: Mergeable> Queue<E> {
             in_memory: self.in_memory,
             codec: self.codec,
             spot_check: Default::default(),
+            counts: Default::default(),
         }
     }
 }

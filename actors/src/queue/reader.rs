@@ -200,6 +200,7 @@ impl<E: Mergeable> Desk<E> {
             return Ok(Round::Empty);
         };
         queue.core.stir();
+        let reason = merged.aggregation.reason;
         let delivery = Delivery {
             item: Arc::new(merged),
             attempt: backouts.saturating_add(1),
@@ -218,6 +219,7 @@ impl<E: Mergeable> Desk<E> {
                     unit,
                     Changes {
                         seen: places,
+                        merged: reason,
                         written: Vec::new(),
                     },
                 );

@@ -19,7 +19,7 @@ const PLACE_BITS: u32 = 32 + NUMBER_BITS;
 const PLACES: u128 = 1 << PLACE_BITS;
 
 /// The index's entry for `(next number, depth)`. No event gets its number.
-const COUNTERS: u128 = u128::MAX;
+pub(crate) const COUNTERS: u128 = u128::MAX;
 
 const LABEL: u8 = 1;
 const BODY: u8 = 2;
@@ -75,6 +75,15 @@ fn index_prefix(correlation: CorrelationId) -> u128 {
     u128::from_be_bytes(std::array::from_fn(|place| hash[place])) >> (PLACE_BITS + 1) << PLACE_BITS
 }
 
+fn read_counters(entry: &[u8]) -> Result<(u64, u64), StoreError> {
+    codec::decode_own(codec::find_frame(entry, LABEL)?)
+}
+
+/// How many events a stored queue holds, given the [`COUNTERS`] entry of its index.
+pub(crate) fn stored_depth(counters: &[u8]) -> Result<u64, StoreError> {
+    read_counters(counters).map(|(_, depth)| depth)
+}
+
 pub(super) struct Shelf {
     events: Table,
     index: Table,
@@ -107,7 +116,7 @@ impl Shelf {
         };
         let counters = site.persistence.get(index, COUNTERS)?;
         let saved = counters
-            .map(|entry| codec::decode_own(codec::find_frame(&entry, LABEL)?))
+            .map(|entry| read_counters(&entry))
             .transpose()?
             .unwrap_or((0, 0));
         let table = |space| Table::new(Some((site.persistence.clone(), space)));

@@ -11,7 +11,7 @@ use super::shelf::{Shelf, Shelved};
 use super::stock::Stock;
 use super::{CorrelationId, Mergeable, Merged, Received};
 use crate::chain::{Epoch, Site, Stage, Stamped, Work};
-use crate::{Code, Error, Listener, Refusal};
+use crate::{Code, Error, Listener, Reason, Refusal};
 
 /// What a unit of work asks for. Each names the unit.
 pub(super) enum Request<E> {
@@ -27,6 +27,8 @@ pub(super) enum Request<E> {
 pub(super) struct Changes<E> {
     /// The places of the events that its owner saw. A read that was cancelled may have taken others.
     pub seen: Vec<u128>,
+    /// What ended the merge, if they were read as one.
+    pub merged: Option<Reason>,
     pub written: Vec<(E, Option<CorrelationId>)>,
 }
 
@@ -165,7 +167,11 @@ impl<E: Mergeable> QueueStage<E> {
     fn commit(
         &mut self,
         unit: u64,
-        Changes { mut seen, written }: Changes<E>,
+        Changes {
+            mut seen,
+            merged,
+            written,
+        }: Changes<E>,
         epoch: &mut Epoch,
     ) -> Result<(), Refusal> {
         seen.sort_unstable();
@@ -184,13 +190,24 @@ impl<E: Mergeable> QueueStage<E> {
                 "the unit of work was backed out when a commit failed",
             ));
         }
-        self.stock
-            .check_room(written.len() as u64, seen.len() as u64)?;
+        let room = self
+            .stock
+            .check_room(written.len() as u64, seen.len() as u64);
         let prepare = |(event, correlation): &(E, _)| {
             self.stock
                 .prepare(event, *correlation, epoch.now, &epoch.site)
         };
-        let prepared: Vec<_> = written.iter().map(prepare).collect::<Result<_, _>>()?;
+        let prepared = room.and_then(|()| written.iter().map(prepare).collect());
+        let counts = &mut self.stock.counts;
+        let prepared: Vec<_> = prepared.inspect_err(|refusal: &Refusal| {
+            written.iter().for_each(|_| counts.refuse(refusal.code()));
+        })?;
+        match merged {
+            Some(_) => counts.release(merged),
+            None => seen
+                .iter()
+                .for_each(|_| counts.release(Some(Reason::Single))),
+        }
         if let Some(held) = self.held.get_mut(&unit) {
             held.extract_if(.., |event| was_seen(event))
                 .for_each(|event| self.stock.shelf.remove(&event, &mut epoch.record));

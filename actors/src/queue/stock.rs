@@ -6,7 +6,7 @@ use super::{CorrelationId, Mergeable};
 use crate::chain::{Epoch, Refuser, Site, Stamp};
 use crate::codec::SpotCheck;
 use crate::refusal::guarded;
-use crate::{Code, Codec, DeadLetter, Error, Origin, Refusal, StepStats, Time, codec};
+use crate::{Code, Codec, Counts, DeadLetter, Error, Origin, Refusal, StepStats, Time, codec};
 
 pub(super) struct Stock<E> {
     pub refuser: Refuser,
@@ -16,6 +16,8 @@ pub(super) struct Stock<E> {
     pub in_memory: bool,
     pub codec: Option<Codec>,
     pub spot_check: SpotCheck,
+    /// What this epoch has done so far.
+    pub counts: Counts,
 }
 
 /// A merged event, and its members.
@@ -30,6 +32,7 @@ pub(super) struct Prepared {
 
 impl<E: Mergeable> Stock<E> {
     pub async fn load(&mut self, site: &Site) -> Result<(), Error> {
+        self.counts = Counts::default();
         self.shelf = if self.in_memory {
             Shelf::in_memory()
         } else {
@@ -99,6 +102,7 @@ impl<E: Mergeable> Stock<E> {
         }: Prepared,
         epoch: &mut Epoch,
     ) {
+        self.counts.accepted += 1;
         self.shelf.add(priority, label, body, &mut epoch.record);
     }
 
@@ -109,7 +113,10 @@ impl<E: Mergeable> Stock<E> {
             .and_then(|()| self.prepare(event, None, stamp.time, &epoch.site))
         {
             Ok(prepared) => self.add(prepared, epoch),
-            Err(refusal) => self.refuser.refuse(stamp, event, refusal, epoch),
+            Err(refusal) => {
+                self.counts.refuse(refusal.code());
+                self.refuser.refuse(stamp, event, refusal, epoch);
+            }
         }
     }
 
@@ -147,12 +154,10 @@ impl<E: Mergeable> Stock<E> {
 
     pub fn finish(&mut self, epoch: &mut Epoch) {
         self.shelf.save(&mut epoch.record);
-        if let Some(stats) = &mut epoch.stats {
-            stats.steps.push(StepStats {
-                name: self.refuser.step.clone(),
-                queued: self.shelf.depth(),
-                ..StepStats::default()
-            });
-        }
+        let state = StepStats {
+            queued: self.shelf.depth(),
+            ..StepStats::default()
+        };
+        epoch.report(&self.refuser.step, std::mem::take(&mut self.counts), state);
     }
 }

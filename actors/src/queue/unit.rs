@@ -193,6 +193,7 @@ impl<E: Mergeable> UnitOfWork<E> {
         self.reading = false;
         let changes = Changes {
             seen: std::mem::take(&mut self.seen),
+            merged: None,
             written,
         };
         Ok(self

@@ -6,7 +6,7 @@ use super::{Correlation, Knife, Part, Splitter};
 use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work, number_parts};
 use crate::listener::{Kind, Topic};
 use crate::refusal::guarded;
-use crate::{Data, Error, Listener};
+use crate::{Counts, Data, Error, Listener, StepStats};
 
 /// What the stage passes on for a part, and for a split that has none.
 pub(super) struct Cut<P, Out> {
@@ -56,9 +56,11 @@ impl<T: Data, P: Data, Out> SplitStage<T, P, Out> {
     ) -> Result<Vec<Stamped<Out>>, Error> {
         self.refuser.readmit(&mut messages, epoch);
         let continues = self.parents.wants(Kind::Complete);
-        let mut results = Vec::new();
+        let (mut results, mut counts) = (Vec::new(), Counts::default());
         for (stamp, message) in messages {
-            let (correlation, parts) = match guarded(|| self.knife.cut(&message)) {
+            let split = guarded(|| self.knife.cut(&message));
+            counts.judge(&split);
+            let (correlation, parts) = match split {
                 Ok(split) => split,
                 Err(refusal) => {
                     self.refuser.refuse(stamp, &message, refusal, epoch);
@@ -80,6 +82,7 @@ impl<T: Data, P: Data, Out> SplitStage<T, P, Out> {
             }
         }
         number_parts(&mut results);
+        epoch.report(&self.refuser.step, counts, StepStats::default());
         self.parents.finish(epoch).await?;
         self.empties.finish(epoch).await.map(|()| results)
     }

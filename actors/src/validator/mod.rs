@@ -69,12 +69,12 @@ impl Digest {
 pub struct Validator<T> {
     name: String,
     id_of: Selector<T, String>,
-    prefix: String,
     settings: Settings,
     listeners: Vec<Listener<T>>,
 }
 
 struct Settings {
+    prefix: String,
     ttl: Duration,
     max_entries: usize,
     store: Option<String>,
@@ -88,6 +88,7 @@ impl<T: Data> Validator<T> {
         id: impl Fn(&T) -> S + Send + Sync + 'static,
     ) -> Self {
         let settings = Settings {
+            prefix: String::new(),
             ttl: Duration::from_secs(300),
             max_entries: usize::MAX,
             store: None,
@@ -97,7 +98,6 @@ impl<T: Data> Validator<T> {
         Self {
             name: name.into(),
             id_of,
-            prefix: String::new(),
             settings,
             listeners: Vec::new(),
         }
@@ -134,7 +134,7 @@ impl<T: Data> Validator<T> {
 
     /// Keeps its ids apart from those under other prefixes in the same store.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
+        self.settings.prefix = prefix.into();
         self
     }
 
@@ -198,7 +198,6 @@ impl<In: 'static, T: Data> Chain<In, T> {
         let Validator {
             name,
             id_of,
-            prefix,
             settings,
             listeners,
         } = validator;
@@ -220,6 +219,7 @@ impl<In: 'static, T: Data> Chain<In, T> {
             self.draft.settings.one_at_a_time |= self.draft.id_stores.contains(store);
             self.draft.id_stores.push(store.clone());
         }
+        let prefix = settings.prefix.clone();
         let identify: Identify<T> = std::sync::Arc::new(move |item| Id::of(&prefix, id_of(item)?));
         let stage = ValidatorStage::new(refuser.clone(), identify.clone(), settings);
         (self.then(stage), refuser, identify)

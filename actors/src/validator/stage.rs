@@ -7,7 +7,7 @@ use crate::marks::Marks;
 use crate::persistence::{Role, Space, SpaceName};
 use crate::refusal::guarded;
 use crate::store::Record;
-use crate::{Codec, Data, Error, Refusal, Refused, StepStats, Time, lock};
+use crate::{Codec, Counts, Data, Error, Refusal, Refused, StepStats, Time, lock};
 
 pub(super) enum Request {
     /// Answered with a `Result<Hold, Refusal>`.
@@ -109,20 +109,25 @@ impl<T: Data> ValidatorStage<T> {
     ) -> Result<Vec<Stamped<Verdict<T>>>, Error> {
         self.refuser.readmit(&mut items, epoch);
         let request = epoch.take_request(&self.refuser.step);
+        let to_forget = epoch.keys_to_forget(&self.refuser.step);
         let due = lock(&self.store)
             .seen
             .as_ref()
             .is_none_or(|seen| seen.next_expiry() <= epoch.now);
         let mut verdicts = Vec::with_capacity(items.len());
-        if due || request.is_some() || !items.is_empty() {
+        let mut counts = Counts::default();
+        if due || request.is_some() || !items.is_empty() || !to_forget.is_empty() {
             self.enter(epoch).await?;
             let ids = &mut *lock(&self.store);
             // Not later than the first item's time, at which an id may still be remembered.
             let earliest = items.first().map_or(epoch.now, |(stamp, _)| stamp.time);
             seen(ids)?.expire(earliest, &mut epoch.record);
+            // Before the items, so that a dead letter replayed in the same epoch passes.
+            self.forget_for_operator(to_forget, ids, epoch)?;
             for (stamp, item) in items {
                 let verdict = guarded(|| (self.identify)(&item))
                     .and_then(|id| ids.check(&id, stamp.time).map(|()| id));
+                counts.judge(&verdict);
                 verdicts.push(match verdict {
                     Ok(id) => self
                         .mark(ids, id, stamp.time, &mut epoch.record)
@@ -131,22 +136,35 @@ impl<T: Data> ValidatorStage<T> {
                 });
             }
             request
-                .map(|request| self.serve(request, ids, epoch))
+                .map(|request| self.serve(request, ids, &mut counts, epoch))
                 .transpose()?;
             seen(ids)?.save(&mut epoch.record);
         }
+        let mut state = StepStats::default();
         if let Some(seen) = &lock(&self.store).seen {
             epoch.next_expiry = epoch.next_expiry.min(seen.next_expiry());
-            if let Some(stats) = &mut epoch.stats {
-                let name = self.refuser.step.clone();
-                stats.steps.push(StepStats {
-                    name,
-                    remembered_ids: seen.len(),
-                    ..StepStats::default()
-                });
+            state.remembered_ids = seen.len();
+        }
+        epoch.report(&self.refuser.step, counts, state);
+        Ok(verdicts)
+    }
+
+    fn forget_for_operator(
+        &self,
+        deeds: Vec<(usize, String)>,
+        ids: &mut Ids,
+        epoch: &mut Epoch,
+    ) -> Result<(), Error> {
+        let mut done = Vec::new();
+        for (place, id) in deeds {
+            if let Ok(id) = Id::of(&self.settings.prefix, Some(id))
+                && forget(ids, &id, epoch)?
+            {
+                done.push(place);
             }
         }
-        Ok(verdicts)
+        epoch.complete_deeds(|place, _| done.contains(&place));
+        Ok(())
     }
 
     fn mark(&self, ids: &mut Ids, id: Id, now: Time, record: &mut Record) -> Result<(), Error> {
@@ -156,7 +174,13 @@ impl<T: Data> ValidatorStage<T> {
         Ok(())
     }
 
-    fn serve(&self, request: Request, ids: &mut Ids, epoch: &mut Epoch) -> Result<(), Error> {
+    fn serve(
+        &self,
+        request: Request,
+        ids: &mut Ids,
+        counts: &mut Counts,
+        epoch: &mut Epoch,
+    ) -> Result<(), Error> {
         match request {
             Request::Claim(id) => {
                 let hold: Result<Hold, Refusal> = ids.check(&id, epoch.now).map(|()| {
@@ -166,6 +190,9 @@ impl<T: Data> ValidatorStage<T> {
                         id,
                     }
                 });
+                if let Err(refusal) = &hold {
+                    counts.refuse(refusal.code());
+                }
                 epoch.answer(hold);
             }
             Request::Confirm(hold) => {
@@ -173,17 +200,24 @@ impl<T: Data> ValidatorStage<T> {
                 // Dropping it locks the store, so that waits; and until the commit it keeps others out.
                 epoch.after_commit.push(Box::new(|| drop(hold)));
                 self.mark(ids, id, epoch.now, &mut epoch.record)?;
+                counts.accepted += 1;
                 epoch.answer(());
             }
             Request::Forget(id) => {
-                let seen = seen(ids)?;
-                let was_seen = seen.get(&id, epoch.now).is_some();
-                seen.forget(&id, &mut epoch.record);
+                let was_seen = forget(ids, &id, epoch)?;
                 epoch.answer(was_seen);
             }
         }
         Ok(())
     }
+}
+
+/// Forgets the id, and says whether it would have been refused as a duplicate.
+fn forget(ids: &mut Ids, id: &Id, epoch: &mut Epoch) -> Result<bool, Error> {
+    let seen = seen(ids)?;
+    let was_seen = seen.get(id, epoch.now).is_some();
+    seen.forget(id, &mut epoch.record);
+    Ok(was_seen)
 }
 
 /// They are gone only if an earlier epoch has just failed, and then this one is discarded too.
