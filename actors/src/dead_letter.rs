@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -109,22 +109,28 @@ pub(crate) struct DeadLetters {
     persistence: Persistence,
     space: Space,
     next: Arc<AtomicU64>,
+    count: Arc<AtomicI64>,
+    /// What the epoch under way adds to the count.
+    change: Arc<AtomicI64>,
 }
 
 impl DeadLetters {
     pub fn load(persistence: Persistence, space: Space) -> Result<Self, Error> {
-        let mut next = 1;
+        let (mut next, mut count) = (1, 0);
         persistence.scan(space, 0, |id, entry| {
             next = match id as u64 {
                 COUNTER => codec::decode_own(codec::find_frame(entry, ABOUT)?)?,
                 id => next.max(id + 1),
             };
+            count += i64::from(id as u64 != COUNTER);
             Ok(true)
         })?;
         Ok(Self {
             persistence,
             space,
             next: Arc::new(next.into()),
+            count: Arc::new(count.into()),
+            change: Arc::default(),
         })
     }
 
@@ -135,6 +141,7 @@ impl DeadLetters {
 
     pub fn add(&self, mut letter: DeadLetter, record: &mut Record) {
         letter.id = self.next.fetch_add(1, Ordering::Relaxed);
+        self.change.fetch_add(1, Ordering::Relaxed);
         tracing::warn!(id = letter.id, origin = ?letter.origin, cause = %letter.refusal, "dead letter");
         let mut entry = Vec::new();
         codec::own_frame(ABOUT, &letter, &mut entry);
@@ -143,6 +150,7 @@ impl DeadLetters {
     }
 
     pub fn remove(&self, id: u64, record: &mut Record) {
+        self.change.fetch_sub(1, Ordering::Relaxed);
         record.delete(self.space.key(id));
         let mut counter = Vec::new();
         codec::own_frame(ABOUT, &self.next_id(), &mut counter);
@@ -173,16 +181,24 @@ impl DeadLetters {
         Ok(letters)
     }
 
-    pub async fn count(&self) -> Result<u64, Error> {
-        let mut count = 0;
-        if self.next_id() > COUNTER + 1 {
-            self.persistence.catch_up().await?;
-            self.persistence
-                .scan(self.space, (COUNTER + 1).into(), |_, _| {
-                    count += 1;
-                    Ok(true)
-                })?;
+    pub fn count(&self) -> u64 {
+        self.count.load(Ordering::Relaxed).try_into().unwrap_or(0)
+    }
+
+    /// What brings the count up to date once the epoch that is ending has been committed.
+    pub fn recount(&self) -> Option<Box<dyn FnOnce()>> {
+        let change = self.change.swap(0, Ordering::Relaxed);
+        (change != 0).then(|| {
+            let count = self.count.clone();
+            Box::new(move || _ = count.fetch_add(change, Ordering::Relaxed)) as _
+        })
+    }
+
+    /// For a listener, which retries its commits until they work, so its letters count at once.
+    pub fn outside_epochs(&self) -> Self {
+        Self {
+            change: self.count.clone(),
+            ..self.clone()
         }
-        Ok(count)
     }
 }

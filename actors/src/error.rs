@@ -25,6 +25,20 @@ pub enum Error {
         /// What differs, and the way out.
         cause: String,
     },
+    /// The store holds items of a step that the chain no longer has. Nothing was changed; see
+    /// [`Chain::abandon`](crate::Chain::abandon).
+    #[error(
+        "`{name}` does not fit what is stored: step `{step}` has {held} in the store, and is now \
+         renamed, removed or in memory. Put it back until it is empty, or abandon it to delete them"
+    )]
+    Orphaned {
+        /// The aggregator or chain.
+        name: String,
+        /// The step's name in the store.
+        step: String,
+        /// What it has there, in words.
+        held: String,
+    },
     /// The request names something that does not exist.
     #[error("there is no {0}")]
     NotFound(String),
@@ -51,7 +65,9 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::Config { .. } | Self::NotFound(_) => Code::AggregatorConfig,
-            Self::Store(_) | Self::Mismatch { .. } => Code::ObjectStoreAccess,
+            Self::Store(_) | Self::Mismatch { .. } | Self::Orphaned { .. } => {
+                Code::ObjectStoreAccess
+            }
             Self::Failed(refusal) => refusal.code(),
             Self::Stopped => Code::Stopped,
         }

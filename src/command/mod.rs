@@ -63,8 +63,12 @@ impl Failure {
 impl From<gatherer::Error> for Failure {
     fn from(error: gatherer::Error) -> Self {
         match error {
+            gatherer::Error::Orphaned { step, held, .. } => Self::Running(format!(
+                "the state does not fit this run: step `{step}` has {held} in the store, and is \
+                 now renamed, removed or in memory. Put it back until it is empty, or give its \
+                 name to `--abandon` to delete them"
+            )),
             gatherer::Error::Mismatch { cause, .. } => {
-                let cause = cause.replace("abandon it", "give its name to `--abandon`");
                 Self::Running(format!("the state does not fit this run: {cause}"))
             }
             other => Self::running(other),

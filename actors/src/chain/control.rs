@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use super::Action;
 use super::entrance::Order;
 use super::request::{Control, Finding};
-use crate::Error;
 use crate::engine::Core;
+use crate::{Error, StoreStats, Time};
 
 /// A chain's state at one moment.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -27,6 +27,10 @@ pub struct Stats {
     pub dead_letters: u64,
     /// Interventions that wait for its next start.
     pub queued_interventions: u64,
+    /// The time on its clock. A store has one only under replay.
+    pub now: Option<Time>,
+    /// Its store, if it is running on one.
+    pub store: Option<StoreStats>,
 }
 
 /// One step's state.
@@ -39,6 +43,8 @@ pub struct StepStats {
     pub open_groups: usize,
     /// Items in those groups.
     pub open_items: u64,
+    /// When the oldest of those groups opened.
+    pub oldest_arrival: Option<Time>,
     /// Events on its queue, with those that are being read.
     pub queued: u64,
     /// Closed or seen ids that are held. Expired ones are dropped a thousand or so at a time.

@@ -271,7 +271,8 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             .next_deadline)
     }
 
-    /// Counts what the steps hold and what the listeners have yet to take.
+    /// Counts what the steps hold and what the listeners have yet to take. It scans nothing, so it
+    /// can be asked often.
     pub async fn stats(&self) -> Result<Stats, Error> {
         let finding = self.shared.controller.ask(Control::Stats).await?;
         let listeners = finding
@@ -279,7 +280,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             .iter()
             .filter_map(|outbox| outbox.stats())
             .collect();
-        let dead_letters = self.shared.dead_letters.count().await?;
+        let dead_letters = self.shared.dead_letters.count();
         Ok(Stats {
             listeners,
             dead_letters,

@@ -175,13 +175,10 @@ impl Site {
                 | Role::Counts
                 | Role::Interventions => continue,
             };
-            let cause = format!(
-                "step `{step}` has {held} in the store, and is now renamed, removed or in memory. \
-                 Put it back until it is empty, or abandon it to delete them"
-            );
-            return Err(Error::Mismatch {
+            return Err(Error::Orphaned {
                 name: self.chain.clone(),
-                cause,
+                step: step.clone(),
+                held,
             });
         }
         if !deletions.is_empty() {

@@ -9,6 +9,7 @@ mod correlator;
 mod errand;
 mod machine;
 mod open_group;
+mod openings;
 mod policy;
 mod seats;
 mod slot;

@@ -80,6 +80,7 @@ impl<P: Policy> Slot<'_, P> {
             full: false,
         });
         self.opened = true;
+        self.bench.openings.add(now);
         Ok(())
     }
 
@@ -236,6 +237,7 @@ impl<P: Policy> Slot<'_, P> {
         let group = self.group.take()?;
         self.bench.frames.clear();
         self.bench.open_items -= group.progress.count;
+        self.bench.openings.remove(group.progress.first_arrival);
         self.added = false;
         if let Some(space) = self.rules.space.filter(|_| group.stored > 0) {
             self.bench.record.delete(space.key(group.number));

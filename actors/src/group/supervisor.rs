@@ -122,6 +122,7 @@ impl<P: Policy> Supervisor<P> {
             let bench = &mut self.floor.shift.borrow_mut().bench;
             bench.first_number = group.number + 1;
             bench.open_items += group.progress.count;
+            bench.openings.add(group.progress.first_arrival);
         }
         let (key, deadline) = (machine.key.clone(), machine.deadline());
         let seat = self.seats.spawn(Some(machine));
@@ -333,6 +334,7 @@ impl<P: Policy> Supervisor<P> {
             stats: StepStats {
                 open_groups: self.live.len(),
                 open_items: bench.open_items,
+                oldest_arrival: bench.openings.oldest(),
                 remembered_ids: bench.closed.len(),
                 restarts: self.restarts,
                 ..StepStats::default()

@@ -77,6 +77,7 @@ pub(super) struct Workbench<P: Policy> {
     pub spot_check: SpotCheck,
     pub receipts: bool,
     pub open_items: u64,
+    pub openings: super::openings::Openings,
     pub errands: super::errand::Results,
     /// Something could not be stored, so the epoch must not be committed.
     pub failure: Option<Refusal>,
@@ -93,6 +94,7 @@ impl<P: Policy> Workbench<P> {
             spot_check: SpotCheck::default(),
             receipts: false,
             open_items: 0,
+            openings: Default::default(),
             errands: Default::default(),
             failure: None,
         }

@@ -1,5 +1,6 @@
 //! Reading a store without its program, and without disturbing an engine that runs on it.
 
+mod description;
 mod stats;
 
 use std::fmt;

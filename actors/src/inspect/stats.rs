@@ -11,7 +11,10 @@ impl Inspector {
     /// What [`Handle::stats`](crate::Handle::stats) would give for the chain's stored steps. Every
     /// listener counts as away, since the store does not tell.
     pub fn stats(&self, chain: &str) -> Result<Stats, Error> {
-        let mut stats = Stats::default();
+        let mut stats = Stats {
+            now: self.replay_time(chain)?,
+            ..Stats::default()
+        };
         for (name, space) in self.catalog.iter().filter(|(name, _)| name.chain == chain) {
             self.count(name, *space, &mut stats)?;
         }
@@ -52,7 +55,10 @@ impl Inspector {
                 Role::Groups => {
                     let step = step(stats, &name.step);
                     step.open_groups += 1;
-                    step.open_items += OpenGroup::read("", 0, entry, false)?.aggregation.count;
+                    let group = OpenGroup::read("", 0, entry, false)?.aggregation;
+                    step.open_items += group.count;
+                    let oldest = step.oldest_arrival.get_or_insert(group.first_arrival);
+                    *oldest = group.first_arrival.min(*oldest);
                 }
                 Role::ClosedIds | Role::SeenIds => {
                     step(stats, &name.step).remembered_ids += marks::count_page(entry)?

@@ -81,7 +81,7 @@ impl<T: Data> Outbox<T> {
             gauge: gauge.clone(),
             core: site.core.clone(),
             persistence: site.persistence.clone(),
-            dead_letters: site.dead_letters.clone(),
+            dead_letters: site.dead_letters.outside_epochs(),
             codec,
             durable: space.is_some(),
             span: tracing::info_span!("listener", name = listener),

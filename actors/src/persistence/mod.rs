@@ -2,6 +2,7 @@
 
 mod actor;
 mod catalog;
+mod meter;
 mod writer;
 
 use std::ops::ControlFlow;
@@ -13,10 +14,11 @@ use tokio::sync::{Mutex, oneshot};
 
 use self::actor::PersistenceActor;
 pub(crate) use self::catalog::{CATALOG, Role, Space, SpaceName};
+pub use self::meter::StoreStats;
 use self::writer::{Request, Work};
 use crate::store::{EntryKey, Record, Store, Visitor};
 use crate::threads::Pool;
-use crate::{Code, Error, Refusal, StoreError};
+use crate::{Code, Error, Refusal, StoreError, lock};
 
 /// A store that can be closed while others still hold it.
 #[derive(Clone)]
@@ -25,6 +27,7 @@ pub(crate) struct SharedStore {
     limit: Option<u64>,
     /// Whether it was past its limit when it was last measured.
     full: Arc<AtomicBool>,
+    meter: Arc<std::sync::Mutex<StoreStats>>,
 }
 
 impl SharedStore {
@@ -33,6 +36,7 @@ impl SharedStore {
             store: Arc::new(RwLock::new(Some(Box::new(store)))),
             limit,
             full: Arc::default(),
+            meter: Arc::new(StoreStats::new().into()),
         }
     }
 
@@ -146,6 +150,14 @@ impl Persistence {
             "the store is past its limit of {limit} bytes; release or discard what it holds, or raise the limit"
         );
         Some(Refusal::new(Code::LimitExceeded, message))
+    }
+
+    pub fn stats(&self) -> StoreStats {
+        StoreStats {
+            bytes: self.store.with(Store::size).unwrap_or_default(),
+            full: self.store.full.load(Ordering::Relaxed),
+            ..lock(&self.store.meter).clone()
+        }
     }
 
     pub fn get(&self, space: Space, id: u128) -> Result<Option<Vec<u8>>, Error> {

@@ -125,7 +125,9 @@ fn compact(store: &SharedStore) -> Result<(), StoreError> {
 fn commit(store: &SharedStore, records: &[Record]) -> Result<usize, StoreError> {
     let bytes = records.iter().map(|record| record.as_bytes().len()).sum();
     let _span = tracing::trace_span!("commit", records = records.len(), bytes).entered();
+    let start = Instant::now();
     let result = store.with(|store| store.append(records));
+    crate::lock(&store.meter).note_commit(start.elapsed(), result.is_ok());
     report(&result, "commit failed");
     result.map(|()| bytes)
 }

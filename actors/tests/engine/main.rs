@@ -1,9 +1,11 @@
 //! The engine, through its public API.
 
 mod chains;
+mod controls;
 mod dead_letters;
 mod failing_store;
 mod folds;
+mod limits;
 mod listeners;
 mod model;
 mod mule;

@@ -108,6 +108,7 @@ async fn another_programs_database_or_file_is_foreign() {
 async fn mismatch<In: Data, Out: Data>(rig: &Rig, chain: Chain<In, Out>) -> String {
     match chain.start(&rig.engine).await.unwrap_err() {
         Error::Mismatch { cause, .. } => cause,
+        orphaned @ Error::Orphaned { .. } => orphaned.to_string(),
         other => panic!("{other}"),
     }
 }

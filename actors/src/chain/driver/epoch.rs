@@ -200,7 +200,13 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                 ));
             }
             Control::Act(action) => epoch.action = Some(action),
-            Control::Stats => epoch.stats = Some(Stats::default()),
+            Control::Stats => {
+                epoch.stats = Some(Stats {
+                    now: Some(epoch.now),
+                    store: self.site.durable.then(|| self.site.persistence.stats()),
+                    ..Stats::default()
+                });
+            }
             Control::Survey(survey) => epoch.survey = Some(survey),
             Control::Intervene(deed) => finding.unfinished = self.begin_deed(deed, epoch).await?,
         }
@@ -240,6 +246,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         self.next_due = epoch.next_deadline.min(epoch.next_expiry);
         self.site.ledger.borrow_mut().save(&mut epoch.record);
         self.clock.save(&mut epoch.record);
+        epoch.after_commit.extend(self.site.dead_letters.recount());
         if let Some(turn) = epoch.turn.take() {
             epoch.after_commit.push(Box::new(|| drop(turn)));
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
-use gatherer_actors::store::{EntryKey, Record, Store, StoreError, Visitor};
+use gatherer_actors::store::{EntryKey, Record, Snapshot, Store, StoreError, Visitor};
 use tokio::sync::Notify;
 
 #[derive(Clone, Default)]
@@ -110,6 +110,14 @@ impl<S: Store> Store for Wrapped<S> {
 
     fn compact(&self) -> Result<(), StoreError> {
         self.1.compact()
+    }
+
+    fn snapshot(&self) -> Result<Box<dyn Snapshot>, StoreError> {
+        self.1.snapshot()
+    }
+
+    fn size(&self) -> Result<u64, StoreError> {
+        self.1.size()
     }
 
     fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError> {

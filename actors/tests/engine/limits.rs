@@ -1,0 +1,56 @@
+//! Each limit refuses an item, keeps what was held, and takes items again once there is room.
+
+use gatherer_actors::{Aggregator, Code, Engine};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn open_groups() {
+    for rig in Rig::both() {
+        let (handle, seen) = rig.watch(orders().max_open_groups(2)).await;
+        let lines = [(1, 0), (2, 0), (3, 0), (1, 1), (3, 1)];
+        let report = handle.send_all(lines.map(|(order, n)| line(order, 2, n)));
+        let report = report.await;
+        assert_eq!(codes(&report), [Code::LimitExceeded]);
+        assert_eq!(report.refused[0].item, line(3, 2, 0));
+        assert_eq!(rig.bodies(&seen).await, [[0, 1]]);
+        assert_eq!(held(&handle).await.open_groups, 2);
+    }
+}
+
+#[tokio::test]
+async fn bytes_in_a_group_even_after_a_restart() {
+    let pages = || {
+        Aggregator::batches("pages")
+            .max_size(3)
+            .max_group_bytes(250)
+    };
+    let page = |bytes| "x".repeat(bytes);
+    let mut rig = Rig::lmdb();
+    let (handle, _) = rig.watch(pages()).await;
+    assert_eq!(refusal(&handle, page(300)).await, Code::LimitExceeded);
+    assert_eq!(held(&handle).await.open_groups, 0);
+    send(&handle, [page(90), page(90)]).await;
+    rig.crash(handle);
+    let (handle, seen) = rig.watch(pages()).await;
+    assert_eq!(refusal(&handle, page(90)).await, Code::LimitExceeded);
+    send(&handle, [page(1)]).await;
+    assert_eq!(rig.bodies(&seen).await, [[page(90), page(90), page(1)]]);
+}
+
+#[tokio::test]
+async fn the_size_of_the_store() {
+    let state = tempfile::tempdir().unwrap();
+    let engine = Engine::builder().store_limit(1 << 20).open(&state).unwrap();
+    let pages = Aggregator::batches("pages").max_size(1000);
+    let handle = pages.on_complete(|_| async {}).start(&engine);
+    let (handle, page) = (handle.await.unwrap(), "x".repeat(300 << 10));
+    send(&handle, vec![page.clone(); 4]).await;
+    assert_eq!(refusal(&handle, page.clone()).await, Code::LimitExceeded);
+    assert!(handle.stats().await.unwrap().store.unwrap().full);
+
+    handle.flush().await.unwrap();
+    engine.settle().await.unwrap();
+    send(&handle, [page]).await;
+    assert_eq!(held(&handle).await.open_items, 1);
+}
