@@ -6,6 +6,10 @@ mod output;
 pub use input::{Batch, Position, Reader, Source};
 pub use output::{FileSink, Progress};
 
+#[cfg(feature = "nats")]
+pub use crate::remote::NatsServer;
+pub use crate::remote::{ConnectorError, Secret, Tls};
+
 use std::{fmt, io};
 
 /// Adds what was being done to an error, which otherwise names no file.

@@ -3,6 +3,7 @@
 //! A reader that returns `None` for a value that is present has noted why. The caller carries on
 //! with a default, which never runs: a flow with an error is refused.
 
+mod remote;
 mod setting;
 mod source;
 mod table;

@@ -1,0 +1,24 @@
+//! Private servers, and waiting for them.
+
+pub mod nats;
+
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+/// Long enough for a machine that is very busy.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A loopback port that was free a moment ago.
+pub fn free_port() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
