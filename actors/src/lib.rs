@@ -40,7 +40,7 @@ pub use error::Error;
 pub use group::{Closing, OpenGroup, Policy, Slot};
 pub use inspect::Inspector;
 pub use intervention::Intervention;
-pub use listener::{Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
+pub use listener::{Call, Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
 pub use persistence::StoreStats;
 pub use queue::{
     CorrelationId, Event, Mergeable, Merged, Queue, QueueHandle, Received, UnitOfWork,

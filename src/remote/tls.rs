@@ -64,7 +64,10 @@ impl Tls {
         use std::sync::Arc;
 
         let unusable = |cause| ConnectorError::Setting(format!("cannot set up TLS: {cause}"));
-        #[allow(deprecated, reason = "the broker clients bring ring, which needs no CMake")]
+        #[allow(
+            deprecated,
+            reason = "the broker clients bring ring, which needs no CMake"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let roots = self.ca.as_deref().map(pem::certificates).transpose()?;
         let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(

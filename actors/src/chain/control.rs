@@ -116,11 +116,33 @@ impl Controller {
         Ok(())
     }
 
+    /// A flush goes no further than a call with answers to come, so it is repeated after each.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let outboxes = self.ask(Control::Flush).await?.outboxes;
+        for call in outboxes.iter().filter(|outbox| outbox.is_call()) {
+            call.emptied().await?;
+            self.ask(Control::Flush).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn await_calls(&self) -> Result<(), Error> {
+        let outboxes = self.ask(Control::Tick).await?.outboxes;
+        for call in outboxes.iter().filter(|outbox| outbox.is_call()) {
+            call.emptied().await?;
+        }
+        Ok(())
+    }
+
     pub async fn stop(&self) -> Result<(), Error> {
         let outboxes = self.ask(Control::Close).await?.outboxes;
-        join_all(outboxes.iter().map(|outbox| outbox.stop(self.core.grace)))
-            .await
-            .into_iter()
-            .collect()
+        let (calls, others): (Vec<_>, Vec<_>) = outboxes.iter().partition(|it| it.is_call());
+        let mut result = Ok(());
+        for call in calls {
+            result = result.and(call.stop(self.core.grace).await);
+            result = result.and(self.ask(Control::Close).await.map(drop));
+        }
+        let others = join_all(others.iter().map(|outbox| outbox.stop(self.core.grace))).await;
+        others.into_iter().fold(result, Result::and)
     }
 }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use actix::{Actor, Addr};
 use futures_util::{Stream, StreamExt};
@@ -17,7 +18,7 @@ use uuid::Uuid;
 use super::driver::{Driver, Plan};
 use super::feed::{self, Door};
 use super::request::{Acceptance, Control, Reply};
-use super::{Action, Controller, Entrance, Feed, Report, Stats};
+use super::{Action, Bell, Controller, Entrance, Feed, Report, Stats};
 use crate::dead_letter::DeadLetters;
 use crate::group::Survey;
 use crate::intervention::range_of;
@@ -44,6 +45,7 @@ struct Shared {
     name: String,
     last_step: String,
     controller: Controller,
+    bell: Arc<Bell>,
     persistence: Persistence,
     positions: Option<Space>,
     dead_letters: DeadLetters,
@@ -140,6 +142,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
                 entrance: entrance.clone().recipient(),
                 core: core.clone(),
             },
+            bell: site.bell.clone(),
             persistence: site.persistence.clone(),
             positions: driver.positions,
             dead_letters: site.dead_letters.clone(),
@@ -238,9 +241,20 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         .await
     }
 
-    /// Releases every open group, those of earlier steps first, and waits for the commit.
+    /// Releases every open group, those of earlier steps first, and waits for the commit. The
+    /// steps after a [`Call`](crate::Call) take their turn once it has all its answers.
     pub async fn flush(&self) -> Result<(), Error> {
-        self.ask(Control::Flush).await
+        self.shared.controller.flush().await
+    }
+
+    /// Waits until each [`Call`](crate::Call) in turn has no item left without an answer.
+    pub async fn await_calls(&self) -> Result<(), Error> {
+        self.shared.controller.await_calls().await
+    }
+
+    /// Whether a backlog or the store is at its limit, so that a sender would wait or be refused.
+    pub fn is_full(&self) -> bool {
+        self.shared.bell.is_full.load(Ordering::Relaxed)
     }
 
     /// Moves the clock of a chain under [`replay`](crate::Chain::replay) forward to `time`.

@@ -21,6 +21,8 @@ pub(crate) struct Bell {
     notify: Notify,
     tick: AtomicBool,
     tick_when_drained: AtomicBool,
+    /// What the driver found when it last looked for room.
+    pub is_full: AtomicBool,
 }
 
 impl Bell {

@@ -67,7 +67,11 @@ impl<T> Backlog<T> {
     pub fn add_read(&mut self, segments: Vec<(u64, Vec<Undelivered<T>>)>, end: u64) {
         self.unread.start = end;
         for (segment, results) in segments {
-            self.hold(segment, results.into_iter());
+            match self.space {
+                // A call's answers were all committed, and a crash came before it was deleted.
+                Some(space) if results.is_empty() => self.record.delete(space.key(segment)),
+                _ => self.hold(segment, results.into_iter()),
+            }
         }
     }
 

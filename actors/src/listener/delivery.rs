@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, LocalBoxFuture, select};
 use tokio::sync::oneshot;
 
+use super::segment::Place;
 use crate::clock::Clock;
 use crate::refusal::guarded;
 use crate::{Code, Data, Refusal};
@@ -22,6 +23,8 @@ use crate::{Code, Data, Refusal};
 pub struct Delivery<T> {
     pub(crate) item: Arc<T>,
     pub(crate) attempt: u32,
+    /// Where its subscription keeps it.
+    pub(crate) place: Option<Place>,
 }
 
 impl<T> Delivery<T> {
@@ -30,6 +33,7 @@ impl<T> Delivery<T> {
         Self {
             item: Arc::new(item),
             attempt: 1,
+            place: None,
         }
     }
 

@@ -20,6 +20,8 @@ pub(crate) struct Gauge {
     away: AtomicBool,
     /// If not, nothing more is added, so it holds nobody back.
     subscribed: AtomicBool,
+    /// Its answers go on down the chain, so the later steps wait for them before they flush.
+    call: AtomicBool,
     bell: Arc<Bell>,
 }
 
@@ -33,6 +35,7 @@ impl Gauge {
             limit: Options::default().backlog.into(),
             away: true.into(),
             subscribed: false.into(),
+            call: false.into(),
             bell: site.bell.clone(),
         })
     }
@@ -40,6 +43,14 @@ impl Gauge {
     pub fn subscribe(&self, subscribed: bool, limit: usize) {
         self.limit.store(limit, SeqCst);
         self.subscribed.store(subscribed, SeqCst);
+    }
+
+    pub fn set_call(&self, call: bool) {
+        self.call.store(call, SeqCst);
+    }
+
+    pub fn is_call(&self) -> bool {
+        self.call.load(SeqCst)
     }
 
     pub fn limit(&self) -> usize {
@@ -130,8 +141,18 @@ impl OutboxControl {
         self.ask(Signal::WhenIdle).await
     }
 
+    pub fn is_call(&self) -> bool {
+        self.gauge.is_call()
+    }
+
+    pub async fn emptied(&self) -> Result<(), Error> {
+        self.ask(Signal::WhenEmpty).await
+    }
+
     pub async fn stop(&self, grace: Duration) -> Result<(), Error> {
-        self.ask(|reply| Signal::Stop(grace, reply)).await
+        let stopped = self.ask(|reply| Signal::Stop(grace, reply)).await;
+        self.gauge.set_call(false);
+        stopped
     }
 
     /// None once it is unsubscribed and empty.

@@ -2,6 +2,7 @@
 
 mod actor;
 mod backlog;
+mod call;
 mod delivery;
 mod gauge;
 mod outbox;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use actix::Recipient;
 
 pub(crate) use self::actor::Signal;
+pub use self::call::Call;
 pub use self::delivery::{Delivery, Handled, Nack, RouteError};
 pub(crate) use self::delivery::{
     Failure, Handler, RouteAnswer, RouteReply, attempt, handler_of, run_guarded,

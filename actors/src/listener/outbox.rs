@@ -7,10 +7,12 @@ use actix::{Actor, Addr};
 
 use super::actor::{Attach, Committed, ListenerActor, Post, Signal};
 use super::backlog::Backlog;
+use super::segment::Place;
 use super::{Gauge, Kinds, Listener, OutboxControl, RouteReply, segment};
 use crate::chain::{Epoch, Site};
 use crate::persistence::{Role, Space};
-use crate::{Codec, Data, Error, Origin};
+use crate::store::Record;
+use crate::{Codec, Data, Error, Origin, codec};
 
 /// A segment is closed at this many bytes or results, so that reading one back is cheap.
 const SEGMENT_BYTES: usize = 256 << 10;
@@ -34,7 +36,7 @@ pub(super) struct Outbox<T: Data> {
     /// Whether the subscription outlives this run.
     pub stored: bool,
     actor: Addr<ListenerActor<T>>,
-    gauge: Arc<Gauge>,
+    pub gauge: Arc<Gauge>,
     space: Option<Space>,
     filling: Committed<T>,
     bytes: Vec<u8>,
@@ -191,6 +193,15 @@ impl<T: Data> Outbox<T> {
             drop(reserved);
             actor.do_send(segment);
         }));
+    }
+
+    /// Stores an acknowledgement ahead of the listener's actor, in the record of an epoch.
+    pub fn acknowledge(&self, Place { segment, index }: Place, record: &mut Record) {
+        if let Some(space) = self.space {
+            let mut frame = Vec::new();
+            codec::own_frame(segment::DONE, &(index, index + 1), &mut frame);
+            record.append(space.key(segment), &frame);
+        }
     }
 
     /// Empties the segment being filled.

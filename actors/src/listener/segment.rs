@@ -15,7 +15,7 @@ pub(super) const DONE: u8 = 2;
 pub(super) const FAILED: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub segment: u64,
     pub index: u32,
 }

@@ -149,7 +149,11 @@ impl<T: Data> Topic<T> {
         Ok(())
     }
 
-    async fn outbox(&mut self, listener: &str, site: &Site) -> Result<&mut Outbox<T>, Error> {
+    pub(super) async fn outbox(
+        &mut self,
+        listener: &str,
+        site: &Site,
+    ) -> Result<&mut Outbox<T>, Error> {
         let known = self
             .outboxes
             .iter()

@@ -204,6 +204,7 @@ impl<E: Mergeable> Desk<E> {
         let delivery = Delivery {
             item: Arc::new(merged),
             attempt: backouts.saturating_add(1),
+            place: None,
         };
         let retry = self.options.retry;
         let (how, round) = match attempt(
@@ -272,7 +273,7 @@ impl<E: Mergeable> actix::Handler<Signal> for MergingListener<E> {
                 self.reading = true;
                 self.watch_arrivals(self.arrivals.clone(), context);
             }
-            Signal::WhenIdle(waiter) => self.idle_waiters.push(waiter),
+            Signal::WhenIdle(waiter) | Signal::WhenEmpty(waiter) => self.idle_waiters.push(waiter),
             Signal::Stop(grace, waiter) => {
                 self.reading &= self.drains;
                 self.stop_waiter = Some(waiter);

@@ -1,5 +1,6 @@
 //! The engine, through its public API.
 
+mod calls;
 mod chains;
 mod controls;
 mod dead_letters;

@@ -169,6 +169,8 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             Some(refusal) => Room::Refuse(refusal),
             None => Room::of(&self.site.outboxes.borrow()),
         };
+        let is_full = matches!(room, Room::For(0) | Room::Refuse(_));
+        (self.site.bell.is_full).store(is_full, Ordering::Relaxed);
         let most = match room {
             Room::For(releases) => releases.min(EPOCH_ITEMS),
             Room::Refuse(_) => EPOCH_ITEMS,

@@ -61,6 +61,7 @@ impl<T: Data> ListenerActor<T> {
         let delivery = Delivery {
             item: result.item.clone(),
             attempt: result.failures.saturating_add(1),
+            place: Some(result.place),
         };
         let answer = attempt(
             handler,

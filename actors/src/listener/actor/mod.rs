@@ -37,6 +37,8 @@ pub(crate) enum Signal {
     /// The whole chain has loaded, so deliveries may start.
     Begin,
     WhenIdle(Waiter),
+    /// Unlike an idle one, an empty subscription has nothing to retry.
+    WhenEmpty(Waiter),
     /// Finishes what it can within the grace, then stores the acknowledgements.
     Stop(Duration, Waiter),
 }
@@ -85,6 +87,7 @@ pub(super) struct ListenerActor<T> {
     /// Set while the actor waits to try the store again.
     store_failure: Option<Error>,
     idle_waiters: Vec<Waiter>,
+    empty_waiters: Vec<Waiter>,
     stop_waiter: Option<Waiter>,
 }
 
@@ -116,6 +119,7 @@ impl<T: Data> ListenerActor<T> {
             saving: false,
             store_failure: None,
             idle_waiters: Vec::new(),
+            empty_waiters: Vec::new(),
             stop_waiter: None,
         }
     }
@@ -127,6 +131,11 @@ impl<T: Data> ListenerActor<T> {
             self.read_more(context);
         }
         self.save(context);
+        if self.post.gauge.backlog() == 0 {
+            for waiter in self.empty_waiters.drain(..) {
+                let _ = waiter.send(Ok(()));
+            }
+        }
         let working = self.delivering && (self.under_way > 0 || self.reading);
         if working || self.saving {
             return;
@@ -255,6 +264,7 @@ impl<T: Data> actix::Handler<Signal> for ListenerActor<T> {
         match signal {
             Signal::Begin => self.delivering = true,
             Signal::WhenIdle(waiter) => self.idle_waiters.push(waiter),
+            Signal::WhenEmpty(waiter) => self.empty_waiters.push(waiter),
             Signal::Stop(grace, waiter) => {
                 self.stop_waiter = Some(waiter);
                 let grace = tokio::time::sleep(grace).into_actor(self);
