@@ -9,4 +9,5 @@ mod inputs;
 mod outputs;
 mod shape;
 mod signals;
+mod state;
 mod support;

@@ -2,6 +2,7 @@
 
 mod copy;
 mod open;
+mod rows;
 mod snapshot;
 
 use std::collections::HashMap;
@@ -15,10 +16,6 @@ use heed::types::Bytes;
 use heed::{Database, Env, PutFlags, RoTxn, RwTxn, WithoutTls};
 
 use super::{EntryKey, Operation, Record, Snapshot, Store, StoreError, Visitor};
-
-/// The largest row: eight 4 KiB pages less their header. A larger value needs a longer run of free
-/// pages, which a fragmented file lacks, so the file would grow.
-const ROW: usize = 8 * 4096 - 16;
 
 type Table = Database<'static, Bytes, Bytes>;
 
@@ -55,13 +52,9 @@ impl Store for LmdbStore {
         let last = self.tables.journal.last(&txn).map_err(access)?;
         let first = last.map_or(Ok(0), |(key, _)| row_after(key))?;
         let pieces = records.iter().map(Record::as_bytes);
-        in_rows(pieces, first, |number, row| {
-            self.tables.journal.put_with_flags(
-                &mut txn,
-                PutFlags::APPEND,
-                &number.to_be_bytes(),
-                row,
-            )
+        let keys = (first..).map(u64::to_be_bytes);
+        rows::write(pieces, keys, |key, row| {
+            (self.tables.journal).put_with_flags(&mut txn, PutFlags::APPEND, key, row)
         })?;
         self.commit(txn)
     }
@@ -110,7 +103,8 @@ impl Tables {
     fn journal(&self, txn: &RoTxn) -> Result<Record, StoreError> {
         let mut bytes = Vec::new();
         for row in self.journal.iter(txn).map_err(access)? {
-            bytes.extend_from_slice(row.map_err(access)?.1);
+            let (key, row) = row.map_err(access)?;
+            bytes.extend_from_slice(rows::read(key, row)?);
         }
         Ok(Record::from_bytes(bytes))
     }
@@ -127,8 +121,9 @@ impl Tables {
         let mut current = None;
         let mut value = Vec::new();
         for row in self.entries.range(txn, &range).map_err(access)? {
-            let (key, piece) = row.map_err(access)?;
-            let (key, _) = EntryKey::split_from(key).ok_or_else(bad_key)?;
+            let (row_key, row) = row.map_err(access)?;
+            let piece = rows::read(row_key, row)?;
+            let (key, _) = EntryKey::split_from(row_key).ok_or_else(bad_key)?;
             if let Some(whole) = current.replace(key).filter(|previous| *previous != key) {
                 if visit(whole, &value).is_break() {
                     return Ok(ControlFlow::Break(()));
@@ -168,13 +163,14 @@ impl LmdbStore {
         if folded.pieces.is_empty() {
             return Ok(());
         }
-        in_rows(folded.pieces.iter().copied(), first, |number, row| {
-            self.tables.entries.put(txn, &row_key(key, number), row)
+        let keys = (first..).map(|number| row_key(key, number));
+        rows::write(folded.pieces.iter().copied(), keys, |key, row| {
+            self.tables.entries.put(txn, key, row)
         })
     }
 
     fn commit(&self, txn: RwTxn) -> Result<(), StoreError> {
-        txn.commit().map_err(access)?;
+        txn.commit().map_err(|cause| access(explain(cause)))?;
         // The commit stands whatever happens here, so a failure must not be reported as its own.
         if let Err(cause) = self.cover_last_page() {
             tracing::warn!(%cause, "cannot extend the store's file to its last page");
@@ -216,32 +212,6 @@ fn fold(journal: &Record) -> Result<Vec<(EntryKey, Folded<'_>)>, StoreError> {
     Ok(entries)
 }
 
-/// Writes the pieces, joined, as one or more rows numbered from `first`.
-fn in_rows<'a>(
-    pieces: impl Iterator<Item = &'a [u8]>,
-    first: u64,
-    mut put: impl FnMut(u64, &[u8]) -> heed::Result<()>,
-) -> Result<(), StoreError> {
-    let mut number = first;
-    let mut row = Vec::new();
-    for mut piece in pieces {
-        while row.len() + piece.len() > ROW {
-            let (head, rest) = piece.split_at(ROW - row.len());
-            if row.is_empty() {
-                put(number, head).map_err(access)?;
-            } else {
-                row.extend_from_slice(head);
-                put(number, &row).map_err(access)?;
-                row.clear();
-            }
-            number += 1;
-            piece = rest;
-        }
-        row.extend_from_slice(piece);
-    }
-    put(number, &row).map_err(access)
-}
-
 fn row_key(key: EntryKey, number: u64) -> [u8; EntryKey::LENGTH + 8] {
     let mut bytes = [0; EntryKey::LENGTH + 8];
     bytes[..EntryKey::LENGTH].copy_from_slice(&key.to_bytes());
@@ -257,6 +227,17 @@ fn row_after(key: &[u8]) -> Result<u64, StoreError> {
 
 fn bad_key() -> StoreError {
     StoreError::Damaged("a row has an impossible key".into())
+}
+
+/// LMDB reports a write that was cut short as `EIO`, which hides its usual cause.
+fn explain(cause: heed::Error) -> String {
+    const EIO: i32 = 5;
+    match &cause {
+        heed::Error::Io(io) if cfg!(unix) && io.raw_os_error() == Some(EIO) => {
+            format!("{cause}; the disk may be full")
+        }
+        _ => cause.to_string(),
+    }
 }
 
 fn access(cause: impl std::fmt::Display) -> StoreError {

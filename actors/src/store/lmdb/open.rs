@@ -9,7 +9,7 @@ use heed::types::Bytes;
 use heed::{CommitOrAbort, Env, EnvFlags, EnvOpenOptions, MdbError, WithoutTls};
 
 use super::snapshot::LmdbSnapshot;
-use super::{LmdbStore, Tables, access};
+use super::{LmdbStore, Tables, access, explain};
 use crate::store::{FORMAT_VERSION, Snapshot, StoreError};
 
 pub(super) const DATA_FILE: &str = "data.mdb";
@@ -17,6 +17,9 @@ pub(super) const DATA_FILE: &str = "data.mdb";
 /// the store exists, which tells a lost data file from a new store.
 pub(super) const LOCK_FILE: &str = "gatherer.lock";
 pub(super) const MARK: &[u8] = b"gatherer\n";
+/// LMDB's own lock file, and its size for the default of 126 readers.
+const READERS_FILE: &str = "lock.mdb";
+const READERS_BYTES: u64 = 8192;
 
 const ABOUT: Option<&str> = Some("gatherer");
 const JOURNAL: Option<&str> = Some("journal");
@@ -41,12 +44,15 @@ impl LmdbStore {
             TryLockError::WouldBlock => StoreError::InUse(directory.into()),
             TryLockError::Error(cause) => failed(cause),
         })?;
-        let env = open_env(directory, EnvFlags::empty())?;
-        env.clear_stale_readers().map_err(access)?;
-        if env.unnamed_database_stat().entries == 0 && !is_marked(directory) {
-            create_tables(&env).map_err(|cause| failed_in(directory, cause))?;
-        }
-        let tables = open_tables(env, directory)?;
+        allocate_reader_table(directory).map_err(failed)?;
+        let data = directory.join(DATA_FILE);
+        let is_new = !is_marked(directory) && !data.try_exists().map_err(failed)?;
+        // Half a header, as a full disk leaves, would pass for another program's file ever after.
+        let tables = for_writing(directory).inspect_err(|_| {
+            if is_new {
+                let _ = fs::remove_file(&data);
+            }
+        })?;
         if !is_marked(directory) {
             lock.write_all(MARK)
                 .and_then(|()| sync_names(directory))
@@ -66,6 +72,30 @@ impl LmdbStore {
         snapshot.lock = Some(lock);
         Ok(Box::new(snapshot))
     }
+}
+
+fn for_writing(directory: &Path) -> Result<Tables, StoreError> {
+    let env = open_env(directory, EnvFlags::empty())?;
+    env.clear_stale_readers().map_err(access)?;
+    if env.unnamed_database_stat().entries == 0 && !is_marked(directory) {
+        create_tables(&env).map_err(|cause| failed_in(directory, explain(cause)))?;
+    }
+    open_tables(env, directory)
+}
+
+/// LMDB would map a sparse file, and on a full disk touching that is a fault, not an error.
+fn allocate_reader_table(directory: &Path) -> std::io::Result<()> {
+    let path = directory.join(READERS_FILE);
+    let missing = READERS_BYTES.saturating_sub(fs::metadata(&path).map_or(0, |file| file.len()));
+    // Closing the file would drop the locks that a reader in this process has on it.
+    if missing == 0 {
+        return Ok(());
+    }
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.create(true).append(true).open(path)?;
+    file.write_all(&vec![0; missing as usize])
 }
 
 /// The tables, and a lock that keeps their file from being replaced.
