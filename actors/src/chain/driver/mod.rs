@@ -127,6 +127,10 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                 Some(Turn::First) => {
                     let cut;
                     (cut, starting) = self.cut_first().await;
+                    // It may fail after every reload, and then no request would ever get a turn.
+                    if let Err(error) = &cut.commit {
+                        self.refuse_waiting(error);
+                    }
                     cut
                 }
                 Some(Turn::Items { submissions, room }) => self.cut_items(submissions, &room).await,
