@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::codec::{self, DecodeError};
 use crate::persistence::{Persistence, Space};
 use crate::store::Record;
-use crate::{Error, Refusal, StoreError, Time};
+use crate::{Codec, Error, Refusal, StoreError, Time};
 
 const ABOUT: u8 = 1;
 const PAYLOAD: u8 = 2;
@@ -77,6 +77,13 @@ impl DeadLetter {
             at,
             payload,
         }
+    }
+
+    pub(crate) fn payload_of(item: &impl Serialize, codec: Codec) -> Vec<u8> {
+        codec.to_bytes(item).unwrap_or_else(|cause| {
+            tracing::error!(%cause, "a dead letter is kept without its item");
+            Vec::new()
+        })
     }
 
     /// A visitor that gathers the oldest `most` letters with an id below the end of `ids`.

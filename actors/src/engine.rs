@@ -18,6 +18,8 @@ use crate::{Error, ManualClock, Time, lock};
 
 /// Each listener has a thread to itself up to this many, so one that blocks holds up no other.
 const LISTENER_THREADS: usize = 32;
+/// Dead letters that nobody looks at must not take all the memory.
+const DEAD_LETTER_MEMORY: u64 = 256 << 20;
 
 /// What aggregators and chains run on. It is cheap to clone, and works from any async runtime.
 ///
@@ -88,6 +90,8 @@ impl EngineBuilder {
 
     /// Refuses new items while the store holds more than this many bytes. Timers, deliveries and
     /// operators still work, and free space. By default only the disk limits it.
+    ///
+    /// The dead letters of all chains in memory are held to the same limit, by default 256 MiB.
     pub fn store_limit(mut self, bytes: u64) -> Self {
         self.store_limit = Some(bytes);
         self
@@ -118,7 +122,10 @@ impl EngineBuilder {
             listener_threads: Pool::new("gatherer-listen", LISTENER_THREADS),
             store_thread: Pool::new("gatherer-store", 1),
             durable,
-            volatile: LazyPersistence::new(MemoryStore::default(), None),
+            volatile: LazyPersistence::new(
+                MemoryStore::default(),
+                self.store_limit.or(Some(DEAD_LETTER_MEMORY)),
+            ),
             id_stores: SharedIdStores::default(),
             activity: AtomicU64::new(0),
             stopped: watch::Sender::new(false),

@@ -223,10 +223,7 @@ impl Epoch {
     }
 
     pub fn dead_letter(&mut self, origin: Origin, refusal: Refusal, at: Time, item: &impl Data) {
-        let payload = self.site.codec.to_bytes(item).unwrap_or_else(|cause| {
-            tracing::error!(%cause, "a dead letter is kept without its item");
-            Vec::new()
-        });
+        let payload = DeadLetter::payload_of(item, self.site.codec);
         self.site.dead_letters.add(
             DeadLetter::new(origin, refusal, at, payload),
             &mut self.record,

@@ -147,7 +147,7 @@ impl Persistence {
             .limit
             .filter(|_| self.store.full.load(Ordering::Relaxed))?;
         let message = format!(
-            "the store is past its limit of {limit} bytes; release or discard what it holds, or raise the limit"
+            "the store is past its limit of {limit} bytes; release or discard its groups or dead letters, or raise the limit"
         );
         Some(Refusal::new(Code::LimitExceeded, message))
     }

@@ -7,7 +7,33 @@ use super::{EntryKey, Operation, Record, Snapshot, Store, StoreError, Visitor};
 
 /// A store in memory. Clones share their entries, so a test can restart an engine without a disk.
 #[derive(Clone, Debug, Default)]
-pub struct MemoryStore(Arc<RwLock<BTreeMap<EntryKey, Vec<u8>>>>);
+pub struct MemoryStore(Arc<RwLock<Entries>>);
+
+#[derive(Clone, Debug, Default)]
+struct Entries {
+    values: BTreeMap<EntryKey, Vec<u8>>,
+    /// Kept up, since a limit asks for it after each commit.
+    bytes: usize,
+}
+
+impl Entries {
+    fn change(&mut self, key: EntryKey, operation: Operation<'_>) {
+        let size = |value: &Vec<u8>| EntryKey::LENGTH + value.len();
+        let old = self.values.remove(&key);
+        self.bytes -= old.as_ref().map_or(0, size);
+        let value = match operation {
+            Operation::Put(value) => value.to_vec(),
+            Operation::Append(more) => {
+                let mut value = old.unwrap_or_default();
+                value.extend_from_slice(more);
+                value
+            }
+            Operation::Delete => return,
+        };
+        self.bytes += size(&value);
+        self.values.insert(key, value);
+    }
+}
 
 impl Store for MemoryStore {
     fn append(&self, records: &[Record]) -> Result<(), StoreError> {
@@ -17,13 +43,7 @@ impl Store for MemoryStore {
             .collect::<Result<_, _>>()?;
         let mut entries = self.0.write().unwrap_or_else(PoisonError::into_inner);
         for (key, operation) in changes {
-            match operation {
-                Operation::Put(value) => drop(entries.insert(key, value.to_vec())),
-                Operation::Append(value) => {
-                    entries.entry(key).or_default().extend_from_slice(value)
-                }
-                Operation::Delete => drop(entries.remove(&key)),
-            }
+            entries.change(key, operation);
         }
         Ok(())
     }
@@ -36,6 +56,7 @@ impl Store for MemoryStore {
     fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
         let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
         let _ = entries
+            .values
             .range(from..)
             .try_for_each(|(key, value)| visit(*key, value));
         Ok(())
@@ -50,10 +71,7 @@ impl Store for MemoryStore {
 
     fn size(&self) -> Result<u64, StoreError> {
         let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        Ok(entries
-            .values()
-            .map(|value| (EntryKey::LENGTH + value.len()) as u64)
-            .sum())
+        Ok(entries.bytes as u64)
     }
 }
 

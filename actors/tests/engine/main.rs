@@ -10,6 +10,7 @@ mod limits;
 mod listeners;
 mod model;
 mod mule;
+mod operators;
 mod options;
 mod panics;
 mod pitfalls;

@@ -11,10 +11,6 @@ use crate::support::*;
 const TIMEOUT: i64 = 30;
 const EVICTION: i64 = 20;
 
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("GATHERER_SEEDS").map_or(12, |count| count.parse().unwrap())
-}
-
 /// Lines with the second at which each arrives. A line's number is its place.
 fn schedule(random: &mut Rng) -> Vec<(i64, Line)> {
     let mut now = 0;

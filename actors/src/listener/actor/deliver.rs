@@ -117,7 +117,7 @@ impl<T: Data> ListenerActor<T> {
                 ..result
             });
         } else {
-            let payload = self.post.codec.to_bytes(&result.item).unwrap_or_default();
+            let payload = DeadLetter::payload_of(&result.item, self.post.codec);
             let letter = DeadLetter::new(self.post.origin.clone(), refusal, now, payload);
             self.post.dead_letters.add(
                 DeadLetter {

@@ -230,6 +230,13 @@ pub fn numbers() -> Aggregator<Standard<u32, ()>> {
     Aggregator::batches("numbers")
 }
 
+/// `GATHERER_SEEDS` says how many, and `GATHERER_SEED` which is first.
+pub fn seeds() -> std::ops::Range<u64> {
+    let setting = |name| std::env::var(name).ok().map(|it| it.parse().unwrap());
+    let first = setting("GATHERER_SEED").unwrap_or(0);
+    first..first + setting("GATHERER_SEEDS").unwrap_or(12)
+}
+
 pub fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
