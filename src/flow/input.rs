@@ -126,6 +126,10 @@ impl Input {
         }
         Some(match self.decode(text) {
             Ok((message, correlated)) => self.complete(message, correlated, text, origin),
+            Err(EnvelopeError::Json(cause @ JsonError::Syntax { .. })) if text.contains("}\r{") => {
+                let hint = "lines must end in LF or CRLF, and these end in CR alone";
+                Intake::unreadable(text, origin, format_args!("{cause}; {hint}"))
+            }
             Err(EnvelopeError::Json(cause @ JsonError::Syntax { .. })) if is_fragment(text) => {
                 let hint =
                     "if one value spans several lines, set `format = \"document\"` in [input]";

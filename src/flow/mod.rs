@@ -74,7 +74,8 @@ impl Flow {
     /// If `path` ends in `.json`, the text is a [node](crate::rules), and the flow is a `rules`
     /// step with the node's name that reads envelopes.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, FlowError> {
-        let path = path.as_ref();
+        // TOML would keep the carriage returns in a string of several lines.
+        let (text, path) = (&text.replace("\r\n", "\n"), path.as_ref());
         match path.extension() {
             Some(extension) if extension.eq_ignore_ascii_case("json") => read::node(text, path),
             _ => read::flow(text, path),

@@ -20,22 +20,91 @@ fn files_and_standard_input_are_read_in_order() {
     }
 }
 
+/// UTF-8 without and with a byte-order mark, and UTF-16 in both orders.
+fn encodings(text: &str) -> [Vec<u8>; 4] {
+    let marked = format!("\u{FEFF}{text}");
+    let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
+    [
+        text.into(),
+        marked.clone().into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ]
+}
+
 #[test]
 fn every_way_to_save_a_file_gives_the_clean_result() {
     let folder = Folder::with(PAIRS);
     for text in ["\"é\"\n2\n", "\"é\"\r\n2\r\n", "\n\"é\"\n \t\n\n2"] {
-        let marked = format!("\u{FEFF}{text}");
-        let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
-        for bytes in [
-            text.as_bytes().to_vec(),
-            marked.as_bytes().to_vec(),
-            utf16(u16::to_le_bytes),
-            utf16(u16::to_be_bytes),
-        ] {
+        for bytes in encodings(text) {
             folder.write("in", &bytes);
             assert_eq!(folder.run("in -", &bytes).bodies(), r#"["é",2] ["é",2]"#);
         }
     }
+}
+
+#[test]
+fn every_way_to_save_a_flow_or_its_node_gives_the_clean_result() {
+    let flow = "# é\n\n[[step]]\nname = 's'\ntype = 'rules'\nconfig = 'node.json'\nroute.bypass = 'drop'\n\
+        [[step]]\nname = 't'\ntype = 'batch'\nsize = 2\nmerge.join = \'\'\'é\n\'\'\'";
+    let node = r#"{ "Name": "n", "OutLink": ["a", "b", "c", "d"], "Ruleset": [{
+        "Name": "all", "PatternGroup": [{ "Pattern": ["."] }], "KeyTemplate": "one",
+        "Aggregation": [{ "FieldName": "n", "Operation": "count" }],
+        "BodyAggregation": { "Operation": "append", "Delimiter": "ø" } },
+        { "Name": "rest", "PreferredOutLink": "a", "PatternGroup": [{ "Pattern": ["^$"] }] }] }"#;
+    let folder = Folder::with("");
+    for ending in ["\n", "\r\n"] {
+        let saved = |text: &str| encodings(&text.replace('\n', ending));
+        for (flow, node) in saved(flow).into_iter().zip(saved(node)) {
+            folder.write("flow.toml", flow);
+            folder.write("node.json", node);
+            assert_eq!(folder.run("", "1\n2\n\"\"").bodies(), r#""é\n1ø2""#);
+        }
+    }
+    folder.write(
+        "flow.toml",
+        flow.bytes().chain(*b" # caf\xE9").collect::<Vec<_>>(),
+    );
+    folder.run("", "").expect(2, "UTF-8");
+}
+
+#[test]
+fn json_that_is_not_one_value_a_line_is_told_what_to_change() {
+    let folder = Folder::with(SINGLES);
+    for (input, words) in [
+        ("{\n  \"a\": 1\n}\n", "document"),
+        ("[\r\n{\"a\":1},\r\n]", "document"),
+        ("{\"a\":1}\r{\"a\":2}\r", "CR alone"),
+    ] {
+        let run = folder.run("", input);
+        assert_eq!(run.at("/aggregation"), "");
+        assert!(
+            run.stdout.lines().all(|line| line.contains(words)),
+            "{}",
+            run.stdout
+        );
+    }
+}
+
+#[test]
+fn a_stray_line_costs_no_other() {
+    let input = "```jsonl\n// exported\n1\n{\"a\":NaN}\n8.9e1\n```\n";
+    let run = Folder::with(PAIRS).run("", input);
+    assert_eq!(run.at("/error/code"), [r#""BAD_INPUT""#; 4].join(" "));
+    assert!(run.stdout.contains(r#""body":[1,8.9e1]"#), "{}", run.stdout);
+}
+
+#[test]
+fn nesting_is_refused_past_its_limit_whatever_its_depth() {
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth) + "\n";
+    let run = Folder::with(SINGLES).run("--state state", [128, 129, 1 << 20].map(nested).concat());
+    run.expect(0, "");
+    let failures: Vec<_> = run
+        .stdout
+        .lines()
+        .map(|line| line.contains("BAD_INPUT"))
+        .collect();
+    assert_eq!(failures, [false, true, true]);
 }
 
 #[test]
