@@ -29,6 +29,12 @@ struct Reads<E> {
     most: usize,
 }
 
+impl<E> Reads<E> {
+    fn has_room(&self) -> bool {
+        self.results.len() < self.most
+    }
+}
+
 impl<E: Mergeable> Coalesce<E> {
     pub fn new(stock: Stock<E>, pace: Option<Duration>) -> Self {
         Self {
@@ -82,26 +88,21 @@ impl<E: Mergeable> Coalesce<E> {
         Ok(true)
     }
 
-    /// Makes every read that can be made by the time of `stamp`.
+    /// Makes every read of the waiting events that can be made by `now`.
     fn catch_up(
         &mut self,
-        stamp: Stamp,
+        now: Time,
         reads: &mut Reads<E>,
         epoch: &mut Epoch,
     ) -> Result<(), Error> {
-        while self.stock.shelf.depth() > 0 && reads.results.len() < reads.most {
+        while self.stock.shelf.depth() > 0 && reads.has_room() {
             let at = match self.free_at() {
-                Some(free) if free > stamp.time => break,
+                Some(free) if free > now => break,
                 // Real time that has passed cannot be used again, so only a replay goes back.
-                Some(free) if stamp.cause == Stamp::DEADLINE && epoch.site.timers.is_none() => {
-                    Stamp {
-                        time: free,
-                        ..stamp
-                    }
-                }
-                _ => stamp,
+                Some(free) if epoch.site.timers.is_none() => free,
+                _ => now,
             };
-            if !self.read(at, reads, epoch)? {
+            if !self.read(Stamp::deadline(at), reads, epoch)? {
                 break;
             }
         }
@@ -127,11 +128,13 @@ impl<E: Mergeable> Coalesce<E> {
         };
         let earlier_read = self.last_read;
         for (stamp, event) in events {
-            self.catch_up(Stamp::deadline(stamp.time), &mut reads, epoch)?;
+            self.catch_up(stamp.time, &mut reads, epoch)?;
             self.stock.admit(stamp, &event, epoch);
-            self.catch_up(stamp, &mut reads, epoch)?;
+            if reads.has_room() && self.free_at().is_none_or(|free| free <= stamp.time) {
+                self.read(stamp, &mut reads, epoch)?;
+            }
         }
-        self.catch_up(Stamp::deadline(epoch.now), &mut reads, epoch)?;
+        self.catch_up(epoch.now, &mut reads, epoch)?;
         if epoch.flushes(self.stock.shelf.is_stored()) {
             while self.read(Stamp::action(epoch.now), &mut reads, epoch)? {}
         }

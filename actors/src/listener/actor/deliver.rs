@@ -141,6 +141,10 @@ impl<T: Data> ListenerActor<T> {
     fn finish(&mut self, result: &Undelivered<T>) {
         self.backlog.finish(result.place);
         self.post.gauge.lower(1);
+        // A coalescing step may have waited for this.
+        if self.post.gauge.backlog() == 0 {
+            self.post.core.stir();
+        }
     }
 
     fn start_sink(&mut self, context: &mut Context<Self>) {
