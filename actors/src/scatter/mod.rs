@@ -114,7 +114,8 @@ impl<R: Data> ScatterGather<R> {
         self
     }
 
-    /// The route for late answers. It is retried like any route. Without one, they are only logged.
+    /// The route for late answers. It is retried like any route. Without one, or when its attempts
+    /// are used up, they are only logged.
     pub fn on_invalidate<Handling>(
         mut self,
         route: impl Fn(Delivery<LateReply<R>>) -> Handling + Send + 'static,

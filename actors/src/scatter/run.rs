@@ -1,12 +1,13 @@
 //! Running gathers: the work goes on a thread of the engine's, so that it can outlast its caller.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use actix::{Message, Recipient};
+use actix::{Addr, Message, Recipient};
 use futures_util::future::{LocalBoxFuture, select};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -18,8 +19,8 @@ use super::{Gathered, LateReply, ScatterGather};
 use crate::clock::Clock;
 use crate::listener::run_guarded;
 use crate::{
-    Aggregator, Chain, Code, Data, Delivery, Engine, Error, Handle, Handled, Listener, Nack,
-    Outcome, Reason, Refused, Release, Time, lock,
+    Add, Aggregation, Aggregator, Chain, Code, Data, Delivery, Engine, Entrance, Error, Handle,
+    Handled, Listener, Nack, Outcome, Reason, Refused, Release, Time, lock,
 };
 
 type Job = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
@@ -40,8 +41,15 @@ enum Exit<R> {
 #[derive(Clone)]
 pub struct ScatterHandle<R: Data> {
     chain: Handle<Step<R>, Exit<R>>,
-    waiting: Waiting<R>,
     jobs: mpsc::UnboundedSender<Job>,
+    scatterer: Scatterer<R>,
+}
+
+/// What a gather needs. It holds no [`Handle`], so that late work does not keep the engine running.
+#[derive(Clone)]
+struct Scatterer<R: Data> {
+    entrance: Addr<Entrance<Step<R>>>,
+    waiting: Waiting<R>,
     clock: Clock,
     concurrency: usize,
     eviction: Duration,
@@ -97,13 +105,17 @@ impl<R: Data> ScatterHandle<R> {
             .listener_threads
             .run(|| drop(tokio::task::spawn_local(spawn_jobs())))
             .await?;
-        Ok(Self {
-            chain,
+        let scatterer = Scatterer {
+            entrance: chain.address(),
             waiting,
-            jobs,
             clock: engine.core().clock.clone(),
             concurrency,
             eviction,
+        };
+        Ok(Self {
+            chain,
+            jobs,
+            scatterer,
         })
     }
 
@@ -119,7 +131,7 @@ impl<R: Data> ScatterHandle<R> {
     {
         let parts: Vec<P> = parts.into_iter().collect();
         let (result, gathered) = oneshot::channel();
-        let this = self.clone();
+        let this = self.scatterer.clone();
         let job: Job =
             Box::new(move || Box::pin(async move { this.gather(parts, work, result).await }));
         self.jobs.send(job).map_err(|_| Error::Stopped)?;
@@ -143,6 +155,14 @@ impl<R: Data> ScatterHandle<R> {
         };
         self.run(requests, ask).await
     }
+}
+
+impl<R: Data> Scatterer<R> {
+    /// Tells the gather what has happened, and returns it as it then is, if it took that in.
+    async fn tell(&self, gather: Uuid, event: Event<R>) -> Option<Aggregation> {
+        let answer = self.entrance.send(Add(Step { gather, event })).await;
+        answer.ok()?.ok()?.aggregation
+    }
 
     async fn gather<P, Working>(
         &self,
@@ -153,48 +173,29 @@ impl<R: Data> ScatterHandle<R> {
         Working: Future<Output: Handled<Value = R>>,
     {
         let gather = Uuid::new_v4();
-        let (ended, end) = watch::channel(None);
-        let (stop_sending, mut end_of_gather) = (ended.clone(), end.clone());
+        let (ended, mut end) = watch::channel(None);
         lock(&self.waiting).insert(gather, Caller { result, ended });
-        if self
-            .chain
-            .send(Step {
-                gather,
-                event: Event::Scattered { parts: parts.len() },
-            })
-            .await
-            .is_err()
-        {
+        let scattered = Event::Scattered { parts: parts.len() };
+        if self.tell(gather, scattered).await.is_none() {
             lock(&self.waiting).remove(&gather);
             return;
         }
+        // `end` says so too, but perhaps only after the next part has been sent.
+        let open = Cell::new(true);
         let work_on = async |(index, part)| {
             let answer = run_guarded(async { work(part).await }).await;
-            let receipt = self
-                .chain
-                .send(Step {
-                    gather,
-                    event: Event::Answered((index, answer)),
-                })
-                .await;
-            // The caller's listener says so too, but perhaps only after the next part has been sent.
-            let closed_at = receipt.map_or(Some(self.clock.now()), |receipt| {
-                receipt.aggregation?.closed_at
-            });
-            stop_sending.send_modify(|end| *end = end.or(closed_at));
+            let state = self.tell(gather, Event::Answered((index, answer))).await;
+            if state.is_none_or(|state| state.closed_at.is_some()) {
+                open.set(false);
+            }
         };
         let unsent = stream::iter(parts.into_iter().enumerate())
-            .take_while(|_| std::future::ready(end.borrow().is_none()));
+            .take_while(|_| std::future::ready(open.get()));
         let evicted = async {
-            let end = end_of_gather
-                .wait_for(Option::is_some)
-                .await
-                .ok()
-                .and_then(|end| *end);
-            self.clock
-                .clone()
-                .sleep_until(end.unwrap_or(Time::EPOCH) + self.eviction)
-                .await;
+            let end = end.wait_for(Option::is_some).await.map(|end| *end);
+            if let Ok(Some(end)) = end {
+                self.clock.clone().sleep_until(end + self.eviction).await;
+            }
         };
         select(
             pin!(unsent.for_each_concurrent(self.concurrency, work_on)),
