@@ -102,7 +102,7 @@ impl<C: Data + PartialEq, V: Data> Mergeable for Event<C, V> {
     }
 
     fn merges_with(&self, later: &Self) -> bool {
-        self.kind == later.kind && self.context == later.context
+        self.kind == later.kind && self.priority == later.priority && self.context == later.context
     }
 
     fn merge(&mut self, later: Self) {

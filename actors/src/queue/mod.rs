@@ -4,12 +4,14 @@ mod coalesce;
 mod event;
 mod merge;
 mod reader;
+mod round;
 mod shelf;
 mod stage;
 mod stock;
 mod table;
 mod unit;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use std::time::Duration;
 use self::coalesce::Coalesce;
 pub use self::event::{CorrelationId, Event, Mergeable, Merged};
 use self::merge::MergeRules;
+use self::reader::Readers;
 use self::shelf::Shelf;
 pub(crate) use self::shelf::{COUNTERS as COUNTERS_ENTRY, stored_depth};
 use self::stage::{Arrivals, QueueStage};
@@ -141,7 +144,7 @@ impl<E: Mergeable> Queue<E> {
     ///
     /// It takes the oldest event and merges later ones with the same tag into it, until the
     /// threshold is reached, none waits, or the next cannot merge. If a merged event fails, its
-    /// members are retried singly.
+    /// members are retried singly. While it pauses before a retry, another reader may take the event.
     pub fn listener(mut self, listener: Listener<Merged<E>>) -> Self {
         self.listeners.push(listener);
         self
@@ -155,7 +158,12 @@ impl<E: Mergeable> Queue<E> {
     }
 
     fn stock<In>(&self, chain: &mut Chain<In, E>, misplaced: (bool, &'static str)) -> Stock<E> {
+        let names: HashSet<_> = self.listeners.iter().map(Listener::name).collect();
         let rules = [
+            (
+                names.len() < self.listeners.len(),
+                "two listeners have one name",
+            ),
             (self.max_depth == 0, "`max_depth` must be positive"),
             (self.backout_limit == 0, "`backout_limit` must be positive"),
             (self.pace == Some(Duration::ZERO), "`pace` must be positive"),
@@ -225,6 +233,7 @@ impl<In: Data, E: Mergeable> Chain<In, E> {
             backout_limit,
             arrivals: arrivals.clone(),
             listeners,
+            readers: Readers::new(),
             held: Default::default(),
         };
         let handle = self.then(stage).start(engine).await?;

@@ -1,45 +1,44 @@
 //! The merging listener actor: it reads a queue, merges what already waits, and never waits for more.
 
+use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, WrapFuture};
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, WrapFuture};
 use tokio::sync::{oneshot, watch};
 use tracing::Instrument;
 
-use super::stage::{Arrivals, BackOut, Changes, Lent, Request};
-use super::unit::new_unit;
+use super::round::{Desk, Round};
+use super::stage::Arrivals;
 use super::{Mergeable, Merged};
-use crate::chain::{Controller, Site};
+use crate::chain::Site;
 use crate::clock::Clock;
-use crate::listener::{Failure, Gauge, Handler, Options, OutboxControl, Signal, Target, attempt};
-use crate::{Delivery, Error, Listener, Refusal, Time};
+use crate::listener::{Gauge, OutboxControl, Signal};
+use crate::{Error, Listener};
 
 const STORE_PAUSE: Duration = Duration::from_millis(200);
 
 type Waiter = oneshot::Sender<Result<(), Error>>;
 
-/// What each read needs.
-struct Desk<E> {
-    handler: Handler<Merged<E>>,
-    options: Options,
-    step: String,
-    controller: Arc<OnceLock<Controller>>,
-    clock: Clock,
-    span: tracing::Span,
+/// A queue's merging listeners, by name.
+pub(super) struct Readers<E: Mergeable>(HashMap<String, Reader<E>>);
+
+struct Reader<E: Mergeable> {
+    actor: Addr<MergingListener<E>>,
+    subscribed: bool,
 }
 
-/// How one read, delivery and commit went.
-enum Round {
-    Empty,
-    Done,
-    PauseUntil(Time),
-    Away,
+/// Has the actor read for this listener from now on, or for none.
+struct Assign<E>(Option<Desk<E>>);
+
+impl<E> actix::Message for Assign<E> {
+    type Result = ();
 }
 
-pub(super) struct MergingListener<E> {
+struct MergingListener<E> {
     desk: Rc<Desk<E>>,
+    gauge: Arc<Gauge>,
     /// Marked as seen before each read, so an empty read with no change since means an empty queue.
     arrivals: watch::Receiver<()>,
     empty: bool,
@@ -47,77 +46,82 @@ pub(super) struct MergingListener<E> {
     /// The queue is in memory and has no next run, so a shutdown empties it.
     drains: bool,
     under_way: usize,
-    paused_until: Option<Time>,
     store_failure: Option<Error>,
     idle_waiters: Vec<Waiter>,
     stop_waiter: Option<Waiter>,
 }
 
-impl<E: Mergeable> MergingListener<E> {
-    pub async fn start(
+impl<E: Mergeable> Readers<E> {
+    pub fn new() -> Self {
+        Self(HashMap::new())
+    }
+
+    /// Adds the listener, in place of one of the same name. While the chain loads, it waits for
+    /// the signal to begin.
+    pub async fn add(
+        &mut self,
         listener: Listener<Merged<E>>,
         step: &str,
         arrivals: &Arrivals,
         drains: bool,
         site: &Site,
     ) -> Result<(), Error> {
-        listener.check()?;
-        let (gauge, span) = (
-            Gauge::new(site, step, listener.name(), 0),
-            tracing::info_span!("listener", name = listener.name()),
-        );
-        let Listener {
-            target: Target::Handler(handler),
-            options,
-            ..
-        } = listener
-        else {
-            return Err(Error::config(
-                step,
-                "a sink cannot read a queue; put it after `Chain::coalesce`",
-            ));
-        };
-        let (controller, clock) = (site.controller.clone(), site.core.clock.clone());
-        let (desk, arrivals) = (
-            Desk {
-                handler,
-                options,
-                step: step.into(),
-                controller,
-                clock,
-                span,
-            },
-            arrivals.subscribe(),
-        );
+        let name = listener.name().to_owned();
+        let desk = Desk::new(listener, step, site)?;
+        if let Some(reader) = self.0.get_mut(&name) {
+            reader.subscribed = true;
+            reader.actor.do_send(Assign(Some(desk)));
+            return Ok(());
+        }
+        let gauge = Gauge::new(site, step, &name, 0);
+        // Events wait on the queue and not for one reader, so none holds the senders back.
+        gauge.subscribe(true, usize::MAX);
+        gauge.set_away(false);
+        let (own_gauge, arrivals) = (gauge.clone(), arrivals.subscribe());
         let start = move || {
-            Actor::start(Self {
+            Actor::start(MergingListener {
                 desk: Rc::new(desk),
+                gauge: own_gauge,
                 arrivals,
                 empty: false,
                 reading: false,
                 drains,
                 under_way: 0,
-                paused_until: None,
                 store_failure: None,
                 idle_waiters: Vec::new(),
                 stop_waiter: None,
             })
         };
         let actor = site.core.listener_threads.run(start).await?;
-        site.outboxes
-            .borrow_mut()
-            .push(OutboxControl::new(actor.recipient(), gauge));
+        let control = OutboxControl::new(actor.clone().recipient(), gauge);
+        if site.controller.get().is_some() {
+            control.begin();
+        }
+        site.outboxes.borrow_mut().push(control);
+        let subscribed = true;
+        self.0.insert(name, Reader { actor, subscribed });
         Ok(())
     }
 
+    /// Ends the listener's reading, and says whether there was one of this name.
+    pub fn remove(&mut self, name: &str) -> bool {
+        let reader = self.0.get_mut(name).filter(|reader| reader.subscribed);
+        reader.is_some_and(|reader| {
+            reader.subscribed = false;
+            reader.actor.do_send(Assign(None));
+            true
+        })
+    }
+}
+
+impl<E: Mergeable> MergingListener<E> {
     /// Starts whatever can start. Every event ends here.
     fn proceed(&mut self, context: &mut Context<Self>) {
         if self.arrivals.has_changed().unwrap_or(false) {
             self.empty = false;
         }
-        self.paused_until
-            .take_if(|time| *time <= self.desk.clock.now());
-        let held_up = self.paused_until.is_some() || self.store_failure.is_some();
+        let paused = self.desk.is_paused();
+        let held_up = paused || self.store_failure.is_some();
         while self.reading
             && !self.empty
             && !held_up
@@ -126,18 +130,20 @@ impl<E: Mergeable> MergingListener<E> {
             self.arrivals.mark_unchanged();
             self.under_way += 1;
             let (desk, since) = (self.desk.clone(), self.arrivals.clone());
+            let used = desk.clone();
             let round = async move { desk.round().instrument(desk.span.clone()).await };
             context.spawn(round.into_actor(self).map(move |round, actor, context| {
                 actor.under_way -= 1;
-                actor.conclude(round, since.has_changed().unwrap_or(false), context);
+                // How a listener that has since been replaced fared says nothing of the new one.
+                if Rc::ptr_eq(&used, &actor.desk) {
+                    actor.conclude(round, since.has_changed().unwrap_or(false), context);
+                }
                 actor.proceed(context);
             }));
         }
         if self.under_way == 0 {
             let result = self.store_failure.clone().map_or(Ok(()), Err);
-            let retries = self.reading
-                && self.paused_until.is_some()
-                && matches!(self.desk.clock, Clock::System);
+            let retries = self.reading && paused && matches!(self.desk.clock, Clock::System);
             let stop_waiter = self.stop_waiter.take_if(|_| !retries);
             self.reading &= stop_waiter.is_none();
             for waiter in self.idle_waiters.drain(..).chain(stop_waiter) {
@@ -158,9 +164,9 @@ impl<E: Mergeable> MergingListener<E> {
             Ok(Round::Away) => {
                 tracing::warn!(parent: &self.desk.span, "the listener's actor has stopped; its events stay on the queue");
                 self.reading = false;
+                self.gauge.set_away(true);
             }
             Ok(Round::PauseUntil(time)) => {
-                self.paused_until = self.paused_until.max(Some(time));
                 let pause = self.desk.clock.clone().sleep_until(time).into_actor(self);
                 context.spawn(pause.map(|(), actor, context| actor.proceed(context)));
             }
@@ -185,83 +191,22 @@ impl<E: Mergeable> MergingListener<E> {
     }
 }
 
-impl<E: Mergeable> Desk<E> {
-    async fn round(&self) -> Result<Round, Error> {
-        let (queue, unit) = (self.controller.get().ok_or(Error::Stopped)?, new_unit());
-        let lent: Option<Lent<E>> = queue
-            .request(&self.step, Request::<E>::GetMerged(unit))
-            .await?;
-        let Some(Lent {
-            merged,
-            places,
-            backouts,
-        }) = lent
-        else {
-            return Ok(Round::Empty);
-        };
-        queue.core.stir();
-        let reason = merged.aggregation.reason;
-        let delivery = Delivery {
-            item: Arc::new(merged),
-            attempt: backouts.saturating_add(1),
-            place: None,
-        };
-        let retry = self.options.retry;
-        let (how, round) = match attempt(
-            &self.handler,
-            delivery,
-            self.options.time_limit,
-            &self.clock,
-        )
-        .await
-        {
-            Ok(_) => {
-                let commit = Request::<E>::Commit(
-                    unit,
-                    Changes {
-                        seen: places,
-                        merged: reason,
-                        written: Vec::new(),
-                    },
-                );
-                queue
-                    .request::<Result<(), Refusal>, _>(&self.step, commit)
-                    .await??;
-                return Ok(Round::Done);
-            }
-            Err(Failure::Away) => (BackOut::Untouched, Round::Away),
-            Err(Failure::Retry(cause) | Failure::Reject(cause)) if places.len() > 1 => {
-                tracing::warn!(%cause, members = places.len(), "a merged event failed; its members are tried singly");
-                (BackOut::Unmerge, Round::Done)
-            }
-            Err(Failure::Retry(cause)) if backouts.saturating_add(1) < retry.attempts => {
-                tracing::warn!(%cause, attempt = backouts + 1, "delivery failed");
-                let next = self.clock.now() + retry.pause_after(backouts + 1);
-                (
-                    BackOut::Failed {
-                        cause,
-                        limit: Some(retry.attempts),
-                    },
-                    Round::PauseUntil(next),
-                )
-            }
-            Err(Failure::Retry(cause) | Failure::Reject(cause)) => (
-                BackOut::Failed {
-                    cause,
-                    limit: Some(0),
-                },
-                Round::Done,
-            ),
-        };
-        queue
-            .request::<(), _>(&self.step, Request::<E>::BackOut(unit, how))
-            .await
-            .map(|()| round)
-    }
-}
-
 impl<E: Mergeable> Actor for MergingListener<E> {
     type Context = Context<Self>;
+}
+
+impl<E: Mergeable> actix::Handler<Assign<E>> for MergingListener<E> {
+    type Result = ();
+
+    fn handle(&mut self, Assign(desk): Assign<E>, context: &mut Context<Self>) {
+        self.reading = desk.is_some();
+        self.gauge.subscribe(self.reading, usize::MAX);
+        self.gauge.set_away(!self.reading);
+        if let Some(desk) = desk {
+            self.desk = Rc::new(desk);
+        }
+        self.proceed(context);
+    }
 }
 
 impl<E: Mergeable> actix::Handler<Signal> for MergingListener<E> {

@@ -91,6 +91,8 @@ pub(super) struct Shelf {
     next: u64,
     depth: u64,
     saved: (u64, u64),
+    /// The weight that was left when memory was last freed.
+    floor: usize,
 }
 
 impl Shelf {
@@ -104,6 +106,7 @@ impl Shelf {
             next: 0,
             depth: 0,
             saved: (0, 0),
+            floor: 0,
         }
     }
 
@@ -127,6 +130,7 @@ impl Shelf {
             next: saved.0,
             depth: saved.1,
             saved,
+            floor: 0,
         })
     }
 
@@ -140,7 +144,11 @@ impl Shelf {
     }
 
     pub fn is_heavy(&self) -> bool {
-        self.events.weight() + self.index.weight() > MOST_WEIGHT
+        self.weight() > self.floor + MOST_WEIGHT
+    }
+
+    fn weight(&self) -> usize {
+        self.events.weight() + self.index.weight()
     }
 
     /// Frees memory once the store has caught up. The events that readers hold stay out of sight.
@@ -148,6 +156,8 @@ impl Shelf {
         self.events.rely_on_store();
         self.index.rely_on_store();
         held.for_each(|event| self.take(event));
+        // What readers hold cannot be dropped, so it must not count as a reason to try again.
+        self.floor = self.weight();
     }
 
     pub fn add(&mut self, priority: i32, label: Label, body: Vec<u8>, record: &mut Record) {

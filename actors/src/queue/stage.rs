@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::merge::decode;
-use super::reader::MergingListener;
+use super::reader::Readers;
 use super::shelf::{Shelf, Shelved};
 use super::stock::Stock;
 use super::{CorrelationId, Mergeable, Merged, Received};
-use crate::chain::{Epoch, Site, Stage, Stamped, Work};
+use crate::chain::{Action, Epoch, Site, Stage, Stamped, Work};
 use crate::{Code, Error, Listener, Reason, Refusal};
 
 /// What a unit of work asks for. Each names the unit.
@@ -22,6 +22,10 @@ pub(super) enum Request<E> {
     /// Answered with a `Result<(), Refusal>`.
     Commit(u64, Changes<E>),
     BackOut(u64, BackOut),
+    /// Answered with a `Result<(), Error>`.
+    Listen(Listener<Merged<E>>),
+    /// Answered with a `u64`.
+    Depth,
 }
 
 pub(super) struct Changes<E> {
@@ -51,12 +55,13 @@ pub(super) struct Lent<E> {
 /// Moves on after each commit that makes events readable.
 pub(super) type Arrivals = Arc<watch::Sender<()>>;
 
-pub(super) struct QueueStage<E> {
+pub(super) struct QueueStage<E: Mergeable> {
     pub stock: Stock<E>,
     pub backout_limit: u32,
     pub arrivals: Arrivals,
     /// Started by the first load.
     pub listeners: Vec<Listener<Merged<E>>>,
+    pub readers: Readers<E>,
     pub held: HashMap<u64, Vec<Shelved>>,
 }
 
@@ -65,18 +70,18 @@ impl<E: Mergeable> QueueStage<E> {
         self.held.clear();
         self.stock.load(site).await?;
         self.arrivals.send_replace(());
-        let drains = !self.stock.shelf.is_stored();
         for listener in std::mem::take(&mut self.listeners) {
-            MergingListener::start(
-                listener,
-                &self.stock.refuser.step,
-                &self.arrivals,
-                drains,
-                site,
-            )
-            .await?;
+            self.listen(listener, site).await?;
         }
         Ok(())
+    }
+
+    async fn listen(&mut self, listener: Listener<Merged<E>>, site: &Site) -> Result<(), Error> {
+        let (step, drains) = (&self.stock.refuser.step, !self.stock.shelf.is_stored());
+        (self
+            .readers
+            .add(listener, step, &self.arrivals, drains, site))
+        .await
     }
 
     async fn serve(&mut self, mut events: Vec<Stamped<E>>, epoch: &mut Epoch) -> Result<(), Error> {
@@ -113,8 +118,16 @@ impl<E: Mergeable> QueueStage<E> {
                 self.back_out(unit, &how, epoch);
                 epoch.answer(());
             }
+            Some(Request::Listen(listener)) => {
+                let added = self.listen(listener, &epoch.site).await;
+                epoch.answer(added);
+            }
+            Some(Request::Depth) => epoch.answer(self.stock.shelf.depth()),
             None => {}
         }
+        epoch.action.take_if(|action| {
+            matches!(action, Action::Unsubscribe { listener } if self.readers.remove(listener))
+        });
         if readable {
             let (arrivals, core) = (self.arrivals.clone(), epoch.site.core.clone());
             epoch.after_commit.push(Box::new(move || {

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::select;
 use uuid::Uuid;
 
 use super::merge::MergeRules;
 use super::shelf::Shelved;
 use super::stage::{Arrivals, BackOut, Changes, Request};
-use super::{CorrelationId, Mergeable};
+use super::{CorrelationId, Mergeable, Merged};
 use crate::chain::Controller;
 use crate::refusal::guarded;
-use crate::{Code, Data, Error, Handle, Refusal, Time};
+use crate::{Code, Data, Error, Handle, Listener, Refusal, Time};
 
 /// A number that no other unit of work has.
 pub(super) fn new_unit() -> u64 {
@@ -30,6 +30,15 @@ pub(super) struct Counter<E> {
     pub step: String,
     pub rules: MergeRules<E>,
     pub arrivals: Arrivals,
+}
+
+impl<E: Mergeable> Counter<E> {
+    fn request<A: 'static>(
+        &self,
+        request: Request<E>,
+    ) -> impl Future<Output = Result<A, Error>> + use<A, E> {
+        self.controller.request(&self.step, request)
+    }
 }
 
 /// A running [`Queue`](crate::Queue) of `E`. It dereferences to the [`Handle`] of the chain that
@@ -53,13 +62,13 @@ impl<E: Mergeable, In: Data> QueueHandle<E, In> {
 
     /// How many events are on the queue, with those that units of work hold.
     pub async fn depth(&self) -> Result<u64, Error> {
-        Ok(self
-            .handle
-            .stats()
-            .await?
-            .steps
-            .last()
-            .map_or(0, |queue| queue.queued))
+        self.counter.request(Request::Depth).await
+    }
+
+    /// Adds a merging reader, as [`Queue::listener`](crate::Queue::listener) does. One of the same
+    /// name is replaced, and [`unsubscribe`](Handle::unsubscribe) takes it away.
+    pub async fn listen(&self, listener: Listener<Merged<E>>) -> Result<(), Error> {
+        self.counter.request(Request::Listen(listener)).await?
     }
 }
 
@@ -145,20 +154,18 @@ impl<E: Mergeable> UnitOfWork<E> {
     /// Like [`get`](Self::get), and waits for an event for up to `patience` on the engine's clock.
     pub async fn get_within(&mut self, patience: Duration) -> Result<Option<Received<E>>, Error> {
         let core = self.counter.controller.core.clone();
-        let mut timeout = pin!(core.clock.clone().sleep_until(core.clock.now() + patience));
+        let deadline = core.clock.now() + patience;
         let mut arrivals = self.counter.arrivals.subscribe();
         loop {
-            if let Some(received) = self.get().await? {
-                return Ok(Some(received));
+            // By the clock, since arrivals that other readers win may never let a timer be first.
+            let last_try = core.clock.now() >= deadline;
+            let received = self.get().await?;
+            if received.is_some() || last_try {
+                return Ok(received);
             }
-            if let Either::Right(_) = select(
-                select(pin!(arrivals.changed()), pin!(core.stopped())),
-                &mut timeout,
-            )
-            .await
-            {
-                return Ok(None);
-            }
+            let timeout = core.clock.clone().sleep_until(deadline);
+            let (arrival, stop) = (pin!(arrivals.changed()), pin!(core.stopped()));
+            select(select(arrival, stop), pin!(timeout)).await;
         }
     }
 
@@ -197,6 +204,7 @@ impl<E: Mergeable> UnitOfWork<E> {
             written,
         };
         Ok(self
+            .counter
             .request::<Result<(), Refusal>>(Request::Commit(self.unit, changes))
             .await??)
     }
@@ -213,7 +221,7 @@ impl<E: Mergeable> UnitOfWork<E> {
             cause: Refusal::new(Code::DeliveryFailed, cause),
             limit: None,
         };
-        self.request(Request::BackOut(
+        self.counter.request(Request::BackOut(
             self.unit,
             if self.seen.is_empty() {
                 BackOut::Untouched
@@ -228,18 +236,13 @@ impl<E: Mergeable> UnitOfWork<E> {
         correlation: Option<CorrelationId>,
     ) -> Result<Option<Received<E>>, Error> {
         self.reading = true;
-        let received: Option<Received<E>> =
-            self.request(Request::Get(self.unit, correlation)).await?;
+        let received: Option<Received<E>> = self
+            .counter
+            .request(Request::Get(self.unit, correlation))
+            .await?;
         self.seen
             .extend(received.as_ref().map(|received| received.place));
         Ok(received)
-    }
-
-    fn request<A: 'static>(
-        &self,
-        request: Request<E>,
-    ) -> impl Future<Output = Result<A, Error>> + use<A, E> {
-        self.counter.controller.request(&self.counter.step, request)
     }
 }
 

@@ -119,7 +119,7 @@ impl<T: Data> Validator<T> {
         self
     }
 
-    /// Remembers this many ids at most. The oldest goes first.
+    /// Remembers this many ids at most. The oldest goes first; in a shared store, whoever saw it.
     pub fn max_entries(mut self, ids: usize) -> Self {
         self.settings.max_entries = ids;
         self
