@@ -20,6 +20,7 @@ struct Shared {
 struct State {
     commits: usize,
     bytes: usize,
+    entries_read: usize,
     failing: Range<usize>,
     unreadable: bool,
     stalled: bool,
@@ -46,6 +47,11 @@ impl Disk {
 
     pub fn bytes(&self) -> usize {
         self.state().bytes
+    }
+
+    /// How many entries scans have visited.
+    pub fn entries_read(&self) -> usize {
+        self.state().entries_read
     }
 
     /// Fails these commits, counted from the next as 0.
@@ -124,6 +130,9 @@ impl<S: Store> Store for Wrapped<S> {
         if self.0.state().unreadable {
             return Err(StoreError::Access("the disk cannot be read".into()));
         }
-        self.1.scan(from, visit)
+        self.1.scan(from, &mut |key, entry| {
+            self.0.state().entries_read += 1;
+            visit(key, entry)
+        })
     }
 }
