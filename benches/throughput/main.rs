@@ -4,6 +4,11 @@
 //! `GATHERER_BENCH_ROUNDS` sets the number of rounds, and `GATHERER_BENCH_ROW` keeps only the rows
 //! whose name contains it, for a profiler.
 
+#[cfg(feature = "flow")]
+mod merges;
+mod queue;
+#[cfg(feature = "flow")]
+mod rulesets;
 mod standard;
 mod table;
 
@@ -12,9 +17,10 @@ fn main() -> table::Result<()> {
         .skip(1)
         .find(|word| !word.starts_with('-'))
         .unwrap_or_default();
-    let tables = [standard::table()];
+    let tables = [standard::table(), queue::table()].into_iter();
+    #[cfg(feature = "flow")]
+    let tables = tables.chain([rulesets::table()]).chain(merges::tables());
     tables
-        .into_iter()
         .filter(|table| table.name.contains(&filter))
         .try_for_each(table::Table::run)
 }
