@@ -88,7 +88,7 @@ impl Node {
     ) -> Chain<In, (Outlet, Message)> {
         let (entering, leaving) = (Arc::clone(&self.ruleset), Arc::clone(&self.ruleset));
         chain
-            .map(move |message| entering.classify(message))
+            .map_at(move |message, now| entering.classify(message, now))
             .outcomes(sessions)
             .flat_map(move |outcome| {
                 let (input, aggregates) = match outcome {

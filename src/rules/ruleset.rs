@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
-
 use super::LOG;
 use super::display::Mask;
 use super::field::{Field, View};
@@ -14,7 +12,7 @@ use super::policy::{Closed, Input};
 use super::rule::{Action, Gathering, Rule};
 use super::session::Session;
 use crate::message::{Aggregation, Json, Message, uuid_text};
-use crate::{Code, Reason};
+use crate::{Code, Reason, Time};
 
 pub(super) struct Ruleset {
     pub name: String,
@@ -44,8 +42,8 @@ impl Ruleset {
             .map(|rule| (&*rule.layout.rule, rule.pending.get()))
     }
 
-    pub fn classify(&self, message: &Message) -> Input {
-        let view = View::new(message, message.at.unwrap_or_else(|| Utc::now().into()));
+    pub fn classify(&self, message: &Message, now: Time) -> Input {
+        let view = View::new(message, now);
         let passing = |outlet, message| Input {
             message,
             outlet,

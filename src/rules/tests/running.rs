@@ -256,7 +256,7 @@ fn masks_and_the_heartbeat_are_logged() {
     let log = Log::default();
     tracing::subscriber::with_default(log.clone(), || {
         for message in messages(["v=1 w=2 JMSType=t |a\nb", "w=2 JMSType=t |c"]) {
-            node.ruleset.classify(&message);
+            node.ruleset.classify(&message, crate::Time::EPOCH);
         }
         pending::log(&node.ruleset);
     });
