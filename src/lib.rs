@@ -22,3 +22,8 @@ pub mod rules;
 pub mod steps;
 #[cfg(feature = "flow")]
 pub mod xml;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/queue.md")]
+#[doc = include_str!("../docs/split-and-dedupe.md")]
+mod pages {}

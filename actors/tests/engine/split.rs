@@ -152,11 +152,7 @@ fn whole_chain(seen: &Seen<Release<(), Numbers>>) -> Chain<Basket, Release<(), N
     Chain::new("baskets")
         .dedupe(Validator::new("once", |basket: &Basket| basket.0))
         .split(Splitter::new("numbers", |basket: Basket| basket.1))
-        .aggregate(
-            pairs
-                .reduce(0, |sum, part| *sum += part.body)
-                .max_size(2),
-        )
+        .aggregate(pairs.reduce(0, |sum, part| *sum += part.body).max_size(2))
         .map(|pair| pair.body)
         .aggregate(Aggregator::batches("sums").max_size(2))
         .listener(seen.listener("watch"))
