@@ -111,8 +111,7 @@ impl<'a> Importer<'a> {
 
         let step = self.step(element, "group", &from);
         if let Some(correlation) = correlation {
-            let key = self.xpath_call(correlation);
-            self.graph.set(step, "group_by", key);
+            self.correlate(correlation, element, step);
         }
         if copies > 1 {
             self.graph
@@ -151,6 +150,28 @@ impl<'a> Importer<'a> {
             Some(on_complete) => self.mediators(on_complete, done),
             None => Ok(done),
         }
+    }
+
+    /// Synapse describes `corelateOn` both as a key and as an element that bundled messages have.
+    /// The elements that are merged can only be meant as the second.
+    fn correlate(&mut self, correlation: &Element, aggregate: &Element, step: usize) {
+        let path = correlation.peek("expression").map(str::trim);
+        let merges_it = |element: &Element| {
+            matches!(element.kind(), "aggregator" | "onComplete")
+                && element.peek("expression").map(str::trim) == path
+        };
+        let key = match self.xpath_call(correlation) {
+            Value::String(call)
+                if call.starts_with("xpath(") && aggregate.children.iter().any(merges_it) =>
+            {
+                let comment =
+                    "Messages that have the merged element are bundled, whatever its value.";
+                self.graph.comment(step, comment);
+                format!("'bundle' if {call} is not none else none").into()
+            }
+            key => key,
+        };
+        self.graph.set(step, "group_by", key);
     }
 
     /// Sets the closing options, and says whether there are any.

@@ -300,6 +300,19 @@ async fn bundles_follow_one_another() {
 }
 
 #[tokio::test]
+async fn correlating_on_the_merged_element_bundles_the_messages_that_have_it() {
+    let xml = "<aggregate><corelateOn expression='//q'/><aggregator expression='//q'/>
+        <completeCondition><messageCount max='2'/></completeCondition></aggregate>";
+    let input = r#"{"body":"<r><q>1</q></r>"}
+        {"body":"<r/>"}
+        {"body":"<r><q/></r>"}"#;
+    assert_eq!(
+        show(&run(&steps(xml), input).await, "[outlet, body]"),
+        [r#"["failure","<r/>"]"#, r#"["done","<r><q>1</q><q/></r>"]"#]
+    );
+}
+
+#[tokio::test]
 async fn a_proxy_rejoins_its_split_and_discards_what_is_late() {
     assert_eq!(
         results(

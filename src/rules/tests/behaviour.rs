@@ -45,6 +45,16 @@ fn body_patterns_select_and_exclude() {
 }
 
 #[test]
+fn a_selector_reads_the_age_on_the_chains_clock() {
+    let node = routing(json!({"JMSPropertyGroup": [{"JMSAge": ["[0,1000)"]}]}));
+    let out = run(
+        &node,
+        ["@5000 |new", "@1000 |delayed", "JMSTimestamp=4500 |undated"],
+    );
+    assert_eq!(out.ids("nohit"), [1]);
+}
+
+#[test]
 fn jms_fields_have_defaults_and_numbers() {
     let key = "##JMSPriority##,##JMSFamily##,##JMSAge##,##JMSDate##,##4096##,##JMSOther##,###1###";
     let node = rule(json!({
