@@ -20,7 +20,7 @@ const VALUES: &[&str] = &[
     r#"{"a":[{"id":2},{"id":3}],"b":{"c":1}}"#,
 ];
 
-fn node(options: Value) -> String {
+pub fn node(options: Value) -> String {
     let mut rule = json!({
         "Name": "rule",
         "PatternGroup": [{ "Pattern": ["^"] }],
