@@ -205,6 +205,7 @@ impl Engine {
         let Some(disk) = self.0.core.durable().await? else {
             return Ok(());
         };
+        let id_stores = &self.0.core.id_stores;
         for (name, space) in disk.spaces().await {
             let ran = lock(&self.0.chains)
                 .iter()
@@ -212,13 +213,14 @@ impl Engine {
             let first = match name.role {
                 Role::Groups | Role::Queue if !ran => 0,
                 Role::Outbox { .. } if !ran => 1,
+                Role::SeenIds if name.chain.is_empty() && !id_stores.is_used(&name.step) => 0,
                 _ => continue,
             };
             disk.scan(space, first, |_, _| {
                 tracing::warn!(
                     name = name.chain,
                     step = name.step,
-                    "the store holds items under a name that was not started"
+                    "the store holds state under a name that was not started"
                 );
                 Ok(false)
             })?;

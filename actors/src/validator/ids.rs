@@ -85,3 +85,9 @@ pub(crate) struct SharedIdStores {
     /// One lock for all of them, so that chains which use several cannot deadlock.
     pub(super) turn: Arc<tokio::sync::Mutex<()>>,
 }
+
+impl SharedIdStores {
+    pub fn is_used(&self, name: &str) -> bool {
+        crate::lock(&self.by_name).contains_key(name)
+    }
+}

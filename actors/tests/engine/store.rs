@@ -240,6 +240,30 @@ async fn undelivered_releases_also_refuse_a_changed_type_or_step() {
 }
 
 #[tokio::test]
+async fn a_renamed_chain_or_id_store_is_warned_of_and_kept() {
+    let chain = |name: &str, ids: &str| {
+        let once = Validator::new("once", |line: &Line| line.number.to_string());
+        Chain::new(name).dedupe(once.store(ids)).aggregate(orders())
+    };
+    let logs = Logs::collect();
+    for mut rig in restarted(|| chain("shop", "ids")).await {
+        for (name, ids, items, warnings) in [
+            ("new", "ids", 0, 1),
+            ("shop", "new", 1, 1),
+            ("shop", "ids", 1, 0),
+        ] {
+            let handle = chain(name, ids).start(&rig.engine).await.unwrap();
+            assert_eq!(handle.stats().await.unwrap().steps[1].open_items, items);
+            rig.engine.shutdown().await.unwrap();
+            let lines = logs.take();
+            let warned = lines.iter().filter(|line| line.contains("not started"));
+            assert_eq!(warned.count(), warnings, "{lines:?}");
+            rig.crash(handle);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_refused_start_subscribes_nobody() {
     for rig in restarted(|| {
         shop("first")

@@ -59,16 +59,28 @@ fn xml_and_its_paths() {
         ["", "a", "/a"],
         ["", "a", "[1]"],
     ];
-    deepen(&shapes, |text| (XPath::as_written(text).map(|path| path.first(&document))).is_ok());
+    deepen(&shapes, |text| {
+        (XPath::as_written(text).map(|path| path.first(&document))).is_ok()
+    });
     let path = XPath::as_written("string(/*)").unwrap();
-    deepen(&[["<a>", "x", "</a>"]], |text| (Document::parse(text).map(|document| path.first(&document))).is_ok());
+    deepen(&[["<a>", "x", "</a>"]], |text| {
+        (Document::parse(text).map(|document| path.first(&document))).is_ok()
+    });
 }
 
 #[test]
 fn json_paths() {
     let root = Json::parse(r#"{"a":{"a":1}}"#).unwrap();
-    let shapes = [["(", "@", ")"], ["@[?", "@", "]"], ["!(", "@", ")"], ["", "@", "||@"], ["", "@", ".a"]];
-    deepen(&shapes, |text| (JsonPath::parse(&format!("$[?{text}]")).map(|path| path.find(&root))).is_ok());
+    let shapes = [
+        ["(", "@", ")"],
+        ["@[?", "@", "]"],
+        ["!(", "@", ")"],
+        ["", "@", "||@"],
+        ["", "@", ".a"],
+    ];
+    deepen(&shapes, |text| {
+        (JsonPath::parse(&format!("$[?{text}]")).map(|path| path.find(&root))).is_ok()
+    });
 }
 
 #[test]
@@ -79,20 +91,35 @@ fn flows_and_nodes() {
         error.to_string().contains("extra")
     });
     let plain = node(json!({ "Extra": 0 }));
-    deepen(&[["[", "1", "]"], ["{\"a\":", "1", "}"]], |text| Node::load(&plain.replace(":0", &format!(":{text}"))).is_ok());
+    deepen(&[["[", "1", "]"], ["{\"a\":", "1", "}"]], |text| {
+        Node::load(&plain.replace(":0", &format!(":{text}"))).is_ok()
+    });
     deepen(&[["(", "a", ")"], ["(?=", "a", ")"]], |text| {
         Node::load(&node(json!({ "KeySubstitution": format!("s/{text}/b/") }))).is_ok()
     });
-    deepen(&[["(", "1", ")"], ["", "1", "+1"], ["1>0?", "1", ":1"]], |text| {
-        let merge = json!({ "Operation": "merge", "JSONPath": format!(".a[{text}]") });
-        Node::load(&node(json!({ "BodyAggregation": merge }))).is_ok()
-    });
+    deepen(
+        &[["(", "1", ")"], ["", "1", "+1"], ["1>0?", "1", ":1"]],
+        |text| {
+            let merge = json!({ "Operation": "merge", "JSONPath": format!(".a[{text}]") });
+            Node::load(&node(json!({ "BodyAggregation": merge }))).is_ok()
+        },
+    );
 }
 
 #[test]
 fn imports() {
     let validator = |id: &str| format!("<idempotent-message-validator idExpression=\"#[{id}]\"/>");
-    let shapes = [["(", "payload", ")"], ["", "payload", ".a"], ["", "payload", " ++ payload"], ["!", "payload", ""]];
-    deepen(&shapes, |text| gatherer::import::translate(&validator(text)).is_ok());
-    deepen(&[["<foreach>", &validator("payload"), "</foreach>"]], |text| gatherer::import::translate(text).is_ok());
+    let shapes = [
+        ["(", "payload", ")"],
+        ["", "payload", ".a"],
+        ["", "payload", " ++ payload"],
+        ["!", "payload", ""],
+    ];
+    deepen(&shapes, |text| {
+        gatherer::import::translate(&validator(text)).is_ok()
+    });
+    deepen(
+        &[["<foreach>", &validator("payload"), "</foreach>"]],
+        |text| gatherer::import::translate(text).is_ok(),
+    );
 }
