@@ -15,6 +15,8 @@ pub mod import;
 #[cfg(feature = "flow")]
 pub mod message;
 #[cfg(feature = "flow")]
+pub mod operator;
+#[cfg(feature = "flow")]
 mod remote;
 #[cfg(feature = "flow")]
 pub mod rules;

@@ -146,15 +146,19 @@ fn pattern<'a, T: Clone, E: ToString>(
     }
 }
 
-fn text_of(value: &Value) -> Option<Cow<'_, str>> {
-    let other = || (!is_none(value)).then(|| value.to_string().into());
-    value.as_str().map(Cow::Borrowed).or_else(other)
+fn text_of(value: &Value) -> Result<Option<Cow<'_, str>>, Error> {
+    Ok(match value.as_str() {
+        Some(text) => Some(text.into()),
+        None if is_none(value) => None,
+        None if value.as_object().is_some() => Some(to_json(value)?.to_string().into()),
+        None => Some(value.to_string().into()),
+    })
 }
 
 fn capture(state: &State<'_, '_>, text: &Value, source: &str) -> Result<Value, Error> {
     let context = Context::of(state)?;
     let regex = pattern(&context.patterns.regexes, source, regex)?;
-    let Some(text) = text_of(text) else {
+    let Some(text) = text_of(text)? else {
         return Ok(().into());
     };
     let found = regex.captures(&*text).map_err(invalid)?;
@@ -171,7 +175,7 @@ fn parse_time(text: &Value, format: Option<&str>) -> Result<Option<i64>, Error> 
         }),
         None => Ok(message::parse_time(&text).map_err(invalid)?.as_millis()),
     };
-    text_of(text).map(parse).transpose()
+    text_of(text)?.map(parse).transpose()
 }
 
 fn formatted_time(text: &str, format: &str) -> ParseResult<i64> {

@@ -172,6 +172,30 @@ fn errors_name_the_expression_and_the_cause() {
 }
 
 #[test]
+fn a_value_that_would_fill_memory_is_refused() {
+    let body = format!(r#"{{"text":"{}","n":9000}}"#, "x".repeat(100_000));
+    let huge = "([[body.text] * body.n] * body.n)";
+    for source in [
+        "body.text * body.n".to_owned(),
+        "[body] * body.n".into(),
+        "[[[body.n] * body.n] * body.n] * body.n".into(),
+        "([body.text] * body.n) | join".into(),
+        "body.text | replace('x', body.text)".into(),
+        format!("{huge} | tojson"),
+        format!("{huge} | string"),
+        format!("{huge} ~ ''"),
+        format!("{{{huge}: 1}}"),
+        format!("sha256({huge})"),
+        format!("capture({huge}, 'y')"),
+    ] {
+        let cause = over(&body, &source, Expression::value).map(drop);
+        let cause = cause.expect_err(&source).cause;
+        let is_limit = cause.contains("too ") || cause.contains("over 64 MiB");
+        assert!(is_limit, "{source}: {cause}");
+    }
+}
+
+#[test]
 fn keys() {
     let key = |text: &str| key_of(&text.parse().unwrap());
     assert_eq!(key("1"), key(r#""1""#));

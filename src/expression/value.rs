@@ -9,6 +9,12 @@ use minijinja::{Error, ErrorKind};
 
 use crate::message::{Json, Kind};
 
+/// The most that the lists and objects of one value may take. The interpreter shares their members,
+/// so its fuel does not bound the text that they stand for.
+const BUILT_BYTES: usize = 64 << 20;
+/// What a member takes besides its text.
+const MEMBER_BYTES: usize = 32;
+
 pub(super) fn invalid(cause: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }
@@ -35,6 +41,18 @@ pub(super) fn from_json(json: Json) -> Value {
 }
 
 pub(super) fn to_json(value: &Value) -> Result<Json, Error> {
+    convert(value, &mut { BUILT_BYTES })
+}
+
+/// Converts a member of a list or an object, and takes its size out of `room`.
+fn charged(value: &Value, room: &mut usize) -> Result<Json, Error> {
+    let json = convert(value, room)?;
+    let too_large = || invalid(format!("its value is over {} MiB", BUILT_BYTES >> 20));
+    *room = (room.checked_sub(json.as_str().len() + MEMBER_BYTES)).ok_or_else(too_large)?;
+    Ok(json)
+}
+
+fn convert(value: &Value, room: &mut usize) -> Result<Json, Error> {
     if let Some(container) = value.downcast_object_ref::<Container>() {
         return Ok(container.json.clone());
     }
@@ -46,11 +64,14 @@ pub(super) fn to_json(value: &Value) -> Result<Json, Error> {
             .ok_or_else(|| invalid(format!("{value} is not a number that JSON can hold"))),
         ValueKind::String => Ok(Json::string(value.as_str().unwrap_or_default())),
         ValueKind::Seq | ValueKind::Iterable => {
-            let elements = value.try_iter()?.checked().map(|item| to_json(&item?));
+            let elements = value.try_iter()?.checked().map(|item| charged(&item?, room));
             Ok(Json::array(elements.collect::<Result<Vec<_>, _>>()?))
         }
         ValueKind::Map => {
-            let member = |name: Value| Ok((name.to_string(), to_json(&value.get_item(&name)?)?));
+            let member = |name: Value| {
+                charged(&name, room)?;
+                Ok((name.to_string(), charged(&value.get_item(&name)?, room)?))
+            };
             let members: Result<Vec<_>, Error> = value.try_iter()?.map(member).collect();
             Ok(Json::object(members?))
         }

@@ -1,6 +1,7 @@
 //! Lays a flow's steps along one chain, each as a branch that takes what is addressed to it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use gatherer_actors::{Chain, Codec};
 use serde::{Deserialize, Serialize};
@@ -22,11 +23,14 @@ enum Transit {
 pub(super) fn build(name: &str, nodes: &[Node]) -> (Chain<Intake, Addressed>, Tally) {
     let mut tally = Tally::default();
     let refused = tally.counter(INPUT, &Outlet::FAILURE.name, false);
+    let taken = Arc::clone(&tally.taken);
     let default_output = Target::Output(Output::DEFAULT.into());
     let mut chain = Chain::new(name)
         .codec(Codec::Bincode)
         .map(move |intake| match intake {
-            Intake::Message(message) => Transit::Step(0, message.clone()),
+            Intake::Message(message) => {
+ taken.fetch_add(1, Ordering::Relaxed);
+ Transit::Step(0, message.clone()) }
             Intake::Failure(message) => {
                 refused.add_one();
                 address(message.clone(), &refused, &default_output)

@@ -16,6 +16,7 @@ pub struct Input {
     time: Option<Expression>,
     id: Option<Expression>,
     correlation_id: Option<Expression>,
+    max_depth: Option<usize>,
 }
 
 /// How input is cut into messages.
@@ -99,6 +100,7 @@ impl Input {
             time: table.read("time", Setting::expression),
             id: table.read("id", Setting::expression),
             correlation_id: table.read("correlation_id", Setting::expression),
+            max_depth: table.read("max_depth", Setting::depth),
         };
         let has_ids = table.has("id") || table.has("correlation_id");
         (table.reading.is_correlated).set(has_ids || input.format == Format::Envelope);
@@ -160,6 +162,12 @@ impl Input {
         text: &str,
         origin: Origin<'_>,
     ) -> Intake {
+        if let Some(levels) = self.max_depth
+            && !message.body.is_within_depth(levels)
+        {
+            let cause = format_args!("the body is nested more than {levels} levels deep");
+            return Intake::unreadable(text, origin, cause);
+        }
         let mut message = message;
         let time = match self.apply(&mut message, correlated) {
             Ok(time) => time,

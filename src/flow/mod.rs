@@ -27,6 +27,7 @@
 
 mod chain;
 mod input;
+mod outline;
 mod output;
 mod read;
 mod report;
@@ -42,6 +43,7 @@ use std::path::Path;
 use gatherer_actors::Chain;
 
 pub use input::{Format, Input, Intake, Origin};
+pub(crate) use outline::Outline;
 pub use output::{Addressed, Output};
 pub use report::{Finding, FlowError, Report};
 use routes::Node;
@@ -56,6 +58,7 @@ pub struct Flow {
     /// Upstream steps first.
     nodes: Vec<Node>,
     warnings: Report,
+    source: std::sync::Arc<Source>,
 }
 
 impl Flow {
@@ -91,6 +94,10 @@ impl Flow {
     /// properties that have no effect.
     pub fn run_warnings(&self) -> Report {
         self.warnings.without_harmless()
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
     }
 
     /// How text becomes messages.

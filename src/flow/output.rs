@@ -3,8 +3,10 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use gatherer_actors::{Chain, Listener};
 use serde::{Deserialize, Serialize};
 
+use super::Intake;
 use crate::message::Record;
 use crate::steps::options::Setting;
 
@@ -49,6 +51,24 @@ impl Output {
     /// The name that routes use.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The name under which the store keeps the records that wait for it.
+    pub fn listener_name(&self) -> String {
+        format!("output.{}", self.name)
+    }
+
+    /// Makes `listener` take this output's records. The default output is attached last.
+    pub fn attach(
+        &self,
+        chain: Chain<Intake, Addressed>,
+        listener: Listener<Addressed>,
+    ) -> Chain<Intake, Addressed> {
+        let name = Arc::clone(&self.name);
+        match &*name {
+            Self::DEFAULT => chain.listener(listener),
+            _ => chain.deliver_if(move |record| record.output == name, listener),
+        }
     }
 
     /// The file, with the flow file's folder applied. The default output has none.

@@ -38,6 +38,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
     Ok(Flow {
         warnings: warnings(Source::new(text, path), problems)?,
+        source: Source::new(text, path),
         input: input.unwrap_or_default(),
         outputs,
         nodes,
@@ -50,6 +51,7 @@ pub(super) fn node(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let (node, problems) = steps::load_node(&file);
     let alone = node.map(|node| Node::alone(node.name().into(), Box::new(node)));
     Ok(Flow {
+        source: Arc::clone(&file),
         warnings: warnings(file, problems)?,
         input: Input::of_envelopes(),
         outputs: Output::read_all(&[], path),
@@ -96,6 +98,7 @@ fn read_step<'a>(mut table: Table<'a>) -> Declared<'a> {
     });
     Declared {
         name,
+        kind: kind.map_or("", |(_, kind)| kind),
         route,
         durable,
         step,

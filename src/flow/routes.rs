@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Output;
 use crate::steps::options::{Setting, suggest};
-use crate::steps::{Outlet, Step};
+use crate::steps::{Outlet, Step, TYPES};
 
 /// The step name on records of input that was turned away.
 pub(super) const INPUT: &str = "input";
@@ -14,6 +14,7 @@ pub(super) const RESERVED: [&str; 3] = [INPUT, Output::DEFAULT, DROP];
 /// A `[[step]]` table, as far as it could be read.
 pub(super) struct Declared<'a> {
     pub name: Option<(&'a str, Setting<'a>)>,
+    pub kind: &'a str,
     pub route: Vec<Setting<'a>>,
     pub durable: bool,
     pub step: Option<Box<dyn Step>>,
@@ -24,6 +25,7 @@ pub(super) struct Node {
     /// Its place in the file, from 0.
     pub number: usize,
     pub name: Arc<str>,
+    pub kind: &'static str,
     pub durable: bool,
     pub step: Box<dyn Step>,
     /// Every outlet. One that is dropped or off has no targets.
@@ -37,6 +39,7 @@ impl Node {
         Self {
             number: 0,
             name,
+            kind: "rules",
             durable: true,
             routes: step.outlets().into_iter().map(route).collect(),
             step,
@@ -111,6 +114,7 @@ impl<'a> Declared<'a> {
         Some(Node {
             number,
             name: self.name().into(),
+            kind: TYPES.iter().find(|(kind, _)| *kind == self.kind)?.0,
             durable: self.durable,
             routes: routes.collect(),
             step: self.step?,

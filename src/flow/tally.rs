@@ -5,7 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The running counts of one chain. They include what went on to another step or was dropped.
 #[derive(Clone, Debug, Default)]
-pub struct Tally(Vec<Arc<Counter>>);
+pub struct Tally {
+    rows: Vec<Arc<Counter>>,
+    /// Messages that went from the input to the first step.
+    pub(super) taken: Arc<AtomicU64>,
+}
 
 /// One row of a [`Tally`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,19 +46,28 @@ impl Tally {
             dropped,
             count: AtomicU64::new(0),
         });
-        self.0.push(Arc::clone(&counter));
+        self.rows.push(Arc::clone(&counter));
         counter
     }
 
     /// A row for each outlet that has been used, upstream steps first.
     pub fn counts(&self) -> impl Iterator<Item = Count<'_>> {
-        let rows = self.0.iter().map(|counter| Count {
+        let rows = self.rows.iter().map(|counter| Count {
             step: &counter.step,
             outlet: &counter.outlet,
             count: counter.count.load(Ordering::Relaxed),
             dropped: counter.dropped,
         });
         rows.filter(|row| row.count > 0)
+    }
+
+    pub(crate) fn of(&self, step: &str, outlet: &str) -> u64 {
+        if step == super::routes::INPUT && outlet == "done" {
+            return self.taken.load(Ordering::Relaxed);
+        }
+        let mut rows = self.counts();
+        let row = rows.find(|row| row.step == step && row.outlet == outlet);
+        row.map_or(0, |row| row.count)
     }
 
     /// How many messages have left any step by an outlet of this name.

@@ -112,6 +112,11 @@ impl Json {
         Ok(Self::from_compact(&compact))
     }
 
+    /// Whether its lists and objects nest no more than `levels` deep.
+    pub(crate) fn is_within_depth(&self, levels: usize) -> bool {
+        scan::compact(self.as_str(), levels).is_some()
+    }
+
     fn from_compact(text: &str) -> Self {
         Self(Text::Shared(text.into(), 0..text.len()))
     }

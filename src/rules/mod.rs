@@ -49,6 +49,7 @@ mod rule;
 mod ruleset;
 mod selector;
 mod session;
+mod sight;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -59,6 +60,7 @@ pub use link::Outlet;
 pub use load::{LoadError, Loader, Problem, Severity};
 pub use node::Node;
 pub use plugin::{Aggregate, Plugin, PluginError};
+pub(crate) use sight::{open_sessions, session_key};
 
 /// The `tracing` target of all that a node logs.
 const LOG: &str = "gatherer::rules";

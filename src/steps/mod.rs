@@ -17,7 +17,7 @@ mod rules;
 mod set;
 mod split;
 
-use gatherer_actors::Chain;
+use gatherer_actors::{Chain, OpenGroup};
 
 pub(crate) use arrival::Arrival;
 use options::Table;
@@ -51,6 +51,20 @@ pub(crate) trait Step: Send + Sync {
 
     /// Adds what the step does to `chain`, which carries only the messages addressed to it.
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures;
+
+    /// How its open groups are shown to an operator, if it has any.
+    fn look(&self) -> Option<Look> {
+        None
+    }
+}
+
+pub(crate) type Look = fn(&OpenGroup) -> Sight;
+
+/// What can be read of an open group.
+pub(crate) struct Sight {
+    pub key: Option<Json>,
+    pub body: Option<Json>,
+    pub missing: Option<Json>,
 }
 
 /// Stands in for a step that has errors, so that its routes can be checked against these outlets.

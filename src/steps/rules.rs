@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::options::{Problem, Setting, Source, Table};
-use super::{Arrivals, Departures, Leaving, Outlet, Placement, Step, Unread};
+use super::{Arrivals, Departures, Leaving, Look, Outlet, Placement, Sight, Step, Unread};
 use crate::rules::{self, Node, Severity};
 
 pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
@@ -47,6 +47,14 @@ impl Step for Node {
             is_off: false,
         };
         Node::outlets(self).iter().map(outlet).collect()
+    }
+
+    fn look(&self) -> Option<Look> {
+        Some(|group| Sight {
+            key: rules::session_key(group),
+            body: rules::open_sessions(group),
+            missing: None,
+        })
     }
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {

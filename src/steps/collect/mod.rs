@@ -13,7 +13,7 @@ use self::options::Settings;
 use self::release::Folding;
 use super::merge::{self, Merge};
 use super::options::Table;
-use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Leaving, Look, Outlet, Placement, Step};
 use crate::expression::{Expression, Scope};
 
 /// The engine totals whole numbers, so `max_sum` counts in units of this many decimals.
@@ -52,6 +52,10 @@ impl<M: Merge> Step for Arc<Collect<M>> {
             INCREMENTAL,
             THROUGH,
         ]
+    }
+
+    fn look(&self) -> Option<Look> {
+        Some(release::sight)
     }
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
@@ -111,6 +115,8 @@ impl<M: Merge> Collect<M> {
             .with(settings.quorum, Builder::quorum)
             .with(settings.min_at_timeout, Builder::min_at_timeout)
             .with(settings.eviction, Builder::eviction)
+            .with(settings.max_open_groups, Builder::max_open_groups)
+            .with(settings.max_group_bytes, Builder::max_group_bytes)
             .with(settings.schedule.clone(), |a, cron| {
                 a.schedule(move |time| cron.next_after(time))
             })

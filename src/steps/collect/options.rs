@@ -35,6 +35,8 @@ pub(super) struct Settings {
     pub timeout: Option<Duration>,
     pub ends_when: Option<Expression>,
     pub complete_when: Option<Expression>,
+    pub max_open_groups: Option<usize>,
+    pub max_group_bytes: Option<usize>,
 
     pub period: Option<Duration>,
     pub idle: Option<Duration>,
@@ -108,6 +110,8 @@ impl<'a> Options<'a> {
             size: table.read("size", Setting::size),
             timeout: table.read("timeout", Setting::duration),
             ends_when: table.read("ends_when", Setting::condition),
+            max_open_groups: table.read("max_open_groups", Setting::limit),
+            max_group_bytes: table.read("max_group_bytes", Setting::limit),
             ..Settings::default()
         };
         Self {

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use gatherer_actors::{Fold, Missing, Position, Refusal, Release};
+use gatherer_actors::{Fold, Missing, OpenGroup, Position, Refusal, Release};
 use serde::{Deserialize, Serialize};
 
 use super::Collect;
 use crate::expression::{Expression, id_of, key_of};
 use crate::message::{Aggregation, Json, Message, Parent, uuid_text};
-use crate::steps::Arrival;
 use crate::steps::merge::{Item, Merge};
+use crate::steps::{Arrival, Sight};
 
 /// What a release takes from the message that opened it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,6 +104,20 @@ pub(super) fn message(release: &Release<String, (Opening, Json)>, is_group: bool
         at: gathered.closed_at.or(Some(gathered.last_arrival)),
         aggregation,
         error: None,
+    }
+}
+
+pub(super) fn sight(group: &OpenGroup) -> Sight {
+    let key = group.key::<String>().ok().filter(|key| !key.is_empty());
+    let key = key.and_then(|key| match key.starts_with(['[', '{', '"']) {
+        true => Json::parse(&key).ok(),
+        false => Some(Json::string(&key)),
+    });
+    let (opening, body) = group.body::<(Opening, Json)>().ok().unzip();
+    Sight {
+        key,
+        body,
+        missing: opening.map(|opening| missing(&group.aggregation.missing, &opening)),
     }
 }
 

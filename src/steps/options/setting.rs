@@ -99,6 +99,12 @@ impl<'a> Setting<'a> {
         Some(self.count()?.try_into().unwrap_or(usize::MAX))
     }
 
+    /// A limit on nesting. It cannot be raised, since the stack is sized for the default.
+    pub fn depth(self) -> Option<usize> {
+        (Some(self.limit()?).filter(|levels| *levels <= Json::MAX_DEPTH))
+            .or_else(|| self.must_be(&format!("at most {}", Json::MAX_DEPTH)))
+    }
+
     /// An XPath that selects nodes.
     pub fn nodes(self) -> Option<XPath> {
         let path = self.parsed(|path| XPath::new(path, &self.reading.namespaces.borrow()))?;

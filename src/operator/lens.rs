@@ -1,0 +1,166 @@
+//! Reads the engine's values as JSON: by a flow's own types, or else as far as their codec allows.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Action, ControlError, GroupFilter, GroupView, LetterView, OutletStatus, StepStatus};
+use crate::expression::{key_of, key_of_text};
+use crate::flow::{Addressed, Flow, Intake, Outline, Tally};
+use crate::message::{Json, Record};
+use crate::steps::Sight;
+use crate::{DeadLetter, Intervention, Missing, OpenGroup, Origin};
+
+/// The steps of a flow, or none for a chain of a program's own.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Lens(Vec<Outline>);
+
+impl Lens {
+    pub fn of(flow: &Flow) -> Self {
+        Self(flow.outline())
+    }
+
+    fn is_flow(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// Whether starting the flow would do nothing by itself, and lose nothing when it stops.
+    pub fn is_inert(&self) -> bool {
+        self.is_flow() && self.0.iter().all(|step| step.is_inert)
+    }
+
+    pub fn steps(&self, tally: Option<&Tally>) -> Vec<StepStatus> {
+        let status = |step: &Outline| StepStatus {
+            name: step.name.clone(),
+            kind: Some(step.kind.into()),
+            outlets: Vec::from_iter(step.routes.iter().map(|(name, to)| OutletStatus {
+                name: name.clone(),
+                to: to.clone(),
+                count: tally.map(|tally| tally.of(&step.name, name)),
+            })),
+            ..StepStatus::default()
+        };
+        self.0.iter().map(status).collect()
+    }
+
+    /// Those of `groups`, which are oldest first, that pass the filter.
+    pub fn select(&self, groups: &[OpenGroup], filter: &GroupFilter) -> Vec<GroupView> {
+        let wanted = filter.key.as_deref().map(|key| key_of(&written(key)));
+        (groups.iter())
+            .filter(|group| filter.step.as_ref().is_none_or(|step| *step == group.step))
+            .map(|group| self.group(group))
+            .filter(|group| {
+                (wanted.as_ref()).is_none_or(|key| *key == group.key.as_ref().and_then(key_of))
+            })
+            .take(filter.limit)
+            .collect()
+    }
+
+    pub fn group(&self, group: &OpenGroup) -> GroupView {
+        let step = self.0.iter().find(|step| step.name == group.step);
+        let look = step.and_then(|step| step.look);
+        let (sight, gathered) = (look.unwrap_or(plain_sight)(group), &group.aggregation);
+        let contents = group.contents::<Value, Value>().ok();
+        let contents = contents.map(|(state, parts)| [("state", state), ("parts", parts.into())]);
+        GroupView {
+            id: gathered.id,
+            step: group.step.clone(),
+            key: sight.key,
+            count: gathered.count,
+            size: gathered.size,
+            first_arrival: gathered.first_arrival,
+            last_arrival: gathered.last_arrival,
+            deadline: group.deadline,
+            missing: sight.missing.filter(|_| !gathered.missing.is_empty()),
+            body: sight.body,
+            contents: contents.and_then(|members| json(&Value::from_iter(members))),
+        }
+    }
+
+    pub fn letter(&self, letter: DeadLetter) -> LetterView {
+        let item = match &letter.origin {
+            _ if !self.is_flow() => letter.item::<Value>().ok().as_ref().and_then(json),
+            Origin::Entrance => letter.item().ok().and_then(taken),
+            _ => (letter.item().ok()).and_then(|out: Addressed| line(&out.record)),
+        };
+        let (origin, step, listener) = match letter.origin {
+            Origin::Entrance => ("entrance", None, None),
+            Origin::Step(step) => ("step", Some(step), None),
+            Origin::Merge(step) => ("merge", Some(step), None),
+            Origin::Unclaimed(step) => ("unclaimed", Some(step), None),
+            Origin::Listener { step, listener } => ("listener", Some(step), Some(listener)),
+            _ => ("other", None, None),
+        };
+        LetterView {
+            id: letter.id,
+            origin: origin.into(),
+            step,
+            listener,
+            code: letter.refusal.code(),
+            message: letter.refusal.message().into(),
+            attempts: letter.attempts,
+            at: letter.at,
+            item,
+        }
+    }
+
+    pub fn intervention(&self, action: &Action) -> Result<Intervention, ControlError> {
+        Ok(match action {
+            Action::Release { group } => Intervention::release(*group),
+            Action::Discard { group } => Intervention::discard(*group),
+            Action::Forget { step, key } if self.is_flow() => {
+                let key = key_of(&written(key)).unwrap_or_else(|| key_of_text(key));
+                Intervention::forget(step, &key)?
+            }
+            Action::Forget { step, key } => {
+                let key = serde_json::from_str(key).unwrap_or_else(|_| Value::from(&**key));
+                Intervention::forget(step, &key)?
+            }
+            Action::ReplayDeadLetters { from, to } => {
+                Intervention::replay_dead_letters(*from..=*to)
+            }
+            Action::DiscardDeadLetters { from, to } => {
+                Intervention::discard_dead_letters(*from..=*to)
+            }
+        })
+    }
+}
+
+/// A key as an operator writes it.
+fn written(key: &str) -> Json {
+    Json::parse(key).unwrap_or_else(|_| Json::string(key))
+}
+
+fn json(value: &impl Serialize) -> Option<Json> {
+    Json::parse(&serde_json::to_string(value).ok()?).ok()
+}
+
+fn plain_sight(group: &OpenGroup) -> Sight {
+    let part = |part: &Missing| match part {
+        Missing::Index(index) => Json::from(*index),
+        Missing::Value(value) => Json::string(value),
+        _ => Json::NULL,
+    };
+    Sight {
+        key: group.key::<Value>().ok().as_ref().and_then(json),
+        body: group.body::<Value>().ok().as_ref().and_then(json),
+        missing: Some(Json::array(group.aggregation.missing.iter().map(part))),
+    }
+}
+
+fn taken(intake: Intake) -> Option<Json> {
+    let (outlet, message) = match intake {
+        Intake::Message(message) => ("done", message),
+        Intake::Failure(message) => ("failure", message),
+    };
+    line(&Record {
+        step: "input".into(),
+        outlet: outlet.into(),
+        message,
+    })
+}
+
+fn line(record: &Record) -> Option<Json> {
+    let mut line = Vec::new();
+    record.write_line(&mut line);
+    Json::parse(str::from_utf8(&line).ok()?).ok()
+}

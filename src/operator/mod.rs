@@ -1,0 +1,65 @@
+//! What an operator reads and does, with keys and contents as JSON whatever their types.
+//!
+//! [`Controls`] is the whole of it. An [`Operator`] has them over a running chain, and a
+//! [`StateDirectory`] over a stored one.
+
+mod lens;
+mod request;
+mod running;
+mod status;
+mod stored;
+mod view;
+mod wire;
+
+use uuid::Uuid;
+
+pub use request::{Action, GroupFilter, LetterFilter};
+pub use running::Operator;
+pub use status::{ListenerStatus, OutletStatus, Partition, Status, StepStatus, StoreStatus};
+pub use stored::{StateDirectory, remember};
+pub use view::{Effect, GroupView, LetterView};
+
+/// An operator's reads and actions on one chain.
+pub trait Controls: Send + Sync {
+    /// What each step holds and has done.
+    fn status(&self) -> impl Future<Output = Result<Status, ControlError>> + Send;
+
+    /// Open groups, oldest first, without their contents.
+    fn groups(
+        &self,
+        filter: GroupFilter,
+    ) -> impl Future<Output = Result<Vec<GroupView>, ControlError>> + Send;
+
+    /// One open group, with what it holds and what it awaits.
+    fn group(&self, id: Uuid) -> impl Future<Output = Result<GroupView, ControlError>> + Send;
+
+    /// Dead letters, oldest first.
+    fn dead_letters(
+        &self,
+        filter: LetterFilter,
+    ) -> impl Future<Output = Result<Vec<LetterView>, ControlError>> + Send;
+
+    /// Carries an action out, or queues it. Either is committed when this returns.
+    fn act(&self, action: Action) -> impl Future<Output = Result<Effect, ControlError>> + Send;
+}
+
+/// Why a read or an action of [`Controls`] failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ControlError {
+    /// The chain, step, group or id is not there. The text says which.
+    #[error("{0}")]
+    NotFound(String),
+    /// The engine or its store failed.
+    #[error(transparent)]
+    Engine(#[from] crate::Error),
+    /// A service could not be reached, or refused the request.
+    #[error("{0}")]
+    Remote(String),
+}
+
+impl ControlError {
+    fn no_group(id: Uuid) -> Self {
+        Self::NotFound(format!("no open group has the id {id}"))
+    }
+}

@@ -1,0 +1,123 @@
+//! The controls of a chain that runs in this process.
+
+use std::fmt;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::lens::Lens;
+use super::{
+    Action, ControlError, Controls, Effect, GroupFilter, GroupView, LetterFilter, LetterView,
+    Partition, Status,
+};
+use crate::flow::{Addressed, Flow, Intake, Tally};
+use crate::{Data, Handle};
+
+/// The [`Controls`] of a running chain.
+///
+/// ```
+/// use gatherer::operator::{Action, Controls, GroupFilter, Operator};
+/// use gatherer::{Aggregator, Engine};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let engine = Engine::in_memory();
+/// let orders = Aggregator::groups("orders", |order: &u32| *order).max_size(2).start(&engine).await?;
+/// orders.send(7).await?;
+///
+/// let operator = Operator::new(&orders);
+/// let group = operator.groups(GroupFilter::default()).await?[0].id;
+/// assert_eq!(operator.group(group).await?.body.unwrap().as_str(), "[7]");
+/// assert_eq!(operator.act(Action::Discard { group }).await?.affected, 1);
+/// # Ok(()) }
+/// ```
+pub struct Operator<In: Data, Out> {
+    handle: Handle<In, Out>,
+    lens: Lens,
+    tally: Option<Tally>,
+    partitions: Arc<dyn Fn() -> Vec<Partition> + Send + Sync>,
+}
+
+impl<In: Data, Out: Data> Operator<In, Out> {
+    /// For a chain of your own. Keys and contents are shown if it uses the default codec.
+    pub fn new(handle: &Handle<In, Out>) -> Self {
+        Self {
+            handle: handle.clone(),
+            lens: Lens::default(),
+            tally: None,
+            partitions: Arc::new(Vec::new),
+        }
+    }
+
+    /// Adds what `partitions` returns to each status. It should be quick.
+    #[must_use]
+    pub fn partitions(self, partitions: impl Fn() -> Vec<Partition> + Send + Sync + 'static) -> Self {
+        let partitions = Arc::new(partitions);
+        Self { partitions, ..self }
+    }
+}
+
+impl Operator<Intake, Addressed> {
+    /// For the chain and the tally of [`Flow::chain`].
+    pub fn of_flow(flow: &Flow, handle: &Handle<Intake, Addressed>, tally: &Tally) -> Self {
+        Self {
+            lens: Lens::of(flow),
+            tally: Some(tally.clone()),
+            ..Self::new(handle)
+        }
+    }
+}
+
+impl<In: Data, Out: Data> Controls for Operator<In, Out> {
+    async fn status(&self) -> Result<Status, ControlError> {
+        let stats = self.handle.stats().await?;
+        Ok(Status {
+            partitions: (self.partitions)(),
+            ..Status::of(stats, self.lens.steps(self.tally.as_ref()), true)
+        })
+    }
+
+    async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
+        if let Some(step) = &filter.step {
+            self.status().await?.check_step(step)?;
+        }
+        let groups = self.handle.open_groups(filter.reach()).await?;
+        Ok(self.lens.select(&groups, &filter))
+    }
+
+    async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {
+        let group = self.handle.group(id).await?;
+        (group.map(|group| self.lens.group(&group))).ok_or_else(|| ControlError::no_group(id))
+    }
+
+    async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
+        let letters = self.handle.dead_letters(filter.from.., filter.limit);
+        let letters = letters.await?.into_iter();
+        Ok(letters.map(|letter| self.lens.letter(letter)).collect())
+    }
+
+    async fn act(&self, action: Action) -> Result<Effect, ControlError> {
+        let intervention = self.lens.intervention(&action)?;
+        let affected = self.handle.intervene(intervention).await?;
+        tracing::info!(?action, affected, "an operator acted");
+        match action {
+            Action::Release { group } | Action::Discard { group } if affected == 0 => {
+                Err(ControlError::no_group(group))
+            }
+            Action::Forget { step, key } if affected == 0 => {
+                self.status().await?.check_step(&step)?;
+                let cause = format!("step `{step}` does not remember `{key}`");
+                Err(ControlError::NotFound(cause))
+            }
+            _ => Ok(Effect {
+                affected,
+                queued: false,
+            }),
+        }
+    }
+}
+
+impl<In: Data, Out> fmt::Debug for Operator<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Operator").field(&self.handle).finish()
+    }
+}
