@@ -20,6 +20,8 @@ pub mod operator;
 mod remote;
 #[cfg(feature = "flow")]
 pub mod rules;
+#[cfg(feature = "http")]
+pub mod service;
 #[cfg(feature = "flow")]
 pub mod steps;
 #[cfg(feature = "flow")]

@@ -1,21 +1,42 @@
 //! The command line.
 
+#[cfg(feature = "http")]
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
 use gatherer::Time;
 use gatherer::message::parse_time;
 
-const STATUSES: &str = "Exit status: 0 when every input was accounted for, 1 for a failure while \
-    running, 2 for a wrong call or flow, 3 for --fail-on.";
+use super::operate::Operation;
+
+const EXAMPLES: &str = "\
+Examples:
+  gatherer check flow.toml
+  gatherer run flow.toml events.jsonl --state state --output out.jsonl
+  gatherer groups state
+  gatherer dead-letters replay state all";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  Filter a pipe, in memory:
+    tail -f app.log | gatherer run flow.toml
+  Write each record exactly once, however often this is killed and run again:
+    gatherer run flow.toml events.jsonl --state state --output out.jsonl
+  Run history on its own clock, and fail if a group stays incomplete:
+    gatherer run flow.toml history.jsonl --replay --at-end wait --fail-on partial
+
+Exit status: 0 when every input was accounted for, 1 for a failure while running, 2 for a wrong \
+call or flow, 3 for --fail-on.";
 
 /// Turns many messages into one, and loses none.
 #[derive(Debug, Parser)]
-#[command(name = "gatherer", version, after_help = STATUSES)]
+#[command(name = "gatherer", version, after_help = EXAMPLES)]
 pub enum Command {
     /// Run a flow over files or standard input
-    #[command(after_help = STATUSES)]
-    Run(Run),
+    #[command(after_help = RUN_EXAMPLES)]
+    Run(Box<Run>),
     /// Report every error in a flow, each with its line
     Check {
         /// The flow file
@@ -25,6 +46,32 @@ pub enum Command {
     Import {
         /// The XML file
         file: PathBuf,
+    },
+    #[command(flatten)]
+    Operate(Operation),
+    /// Copy a state directory as it stands at one commit, even while it is in use
+    Backup {
+        /// The state directory
+        state: PathBuf,
+        /// A new or empty directory
+        to: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Give the free space in a state directory back to the system
+    Compact {
+        /// The state directory, which must not be in use
+        state: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(gatherer completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
     },
 }
 
@@ -59,6 +106,20 @@ pub struct Run {
     /// Fail a line or document that is longer: bytes, or with KiB, MiB or GiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_size)]
     pub max_message_size: usize,
+    /// Take no more input while this many records wait for one output [default: 100000]
+    #[arg(long, value_name = "N")]
+    pub max_backlog: Option<NonZeroUsize>,
+    /// Refuse input while the state holds more [default: no limit]
+    #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_store_size)]
+    pub max_store_size: Option<u64>,
+    /// Serve the console, metrics, health checks and API there. A bare port is on loopback;
+    /// any other address needs a token in GATHERER_TOKEN
+    #[cfg(feature = "http")]
+    #[arg(long, value_name = "[IP:]PORT", value_parser = parse_address)]
+    pub console: Option<SocketAddr>,
+    /// How to write logs and messages to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -71,13 +132,38 @@ pub enum AtEnd {
     Wait,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
+
+fn bytes(text: &str) -> Option<u64> {
+    let units = [("KiB", 10), ("MiB", 20), ("GiB", 30), ("TiB", 40)];
+    let (number, shift) = (units.into_iter())
+        .find_map(|(name, shift)| Some((text.strip_suffix(name)?, shift)))
+        .unwrap_or((text, 0));
+    let number = number.trim().parse::<u64>().ok()?;
+    number.checked_mul(1 << shift).filter(|size| *size > 0)
+}
+
 fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)];
-    let (number, unit) = (units.into_iter())
-        .find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))
-        .unwrap_or((text, 1));
-    let number = number.trim().parse::<usize>().ok();
-    (number.and_then(|number| number.checked_mul(unit)))
-        .filter(|size| (1..=1 << 30).contains(size))
+    let size = bytes(text).filter(|size| *size <= 1 << 30);
+    (size.map(|size| size as usize))
         .ok_or("write a size from 1 byte to 1GiB, such as 4096, 512KiB or 64MiB")
+}
+
+/// A smaller store would be past its limit with nothing in it.
+fn parse_store_size(text: &str) -> Result<u64, &'static str> {
+    let size = bytes(text).filter(|size| *size >= 1 << 20);
+    size.ok_or("write a size of 1MiB or more, such as 512MiB or 20GiB")
+}
+
+#[cfg(feature = "http")]
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").unwrap_or(text);
+    let on_loopback = port.parse().map(|port: u16| ([127, 0, 0, 1], port).into());
+    (on_loopback.or_else(|_| text.parse()))
+        .map_err(|_| "write a port, or an IP address and a port, such as 9464 or 0.0.0.0:9464")
 }

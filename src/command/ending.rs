@@ -48,13 +48,12 @@ impl Ending<'_> {
     }
 
     async fn wait_for_timers(&self) -> Result<(), Failure> {
+        if self.arguments.replay {
+            return Ok(self.running.advance_past_deadlines().await?);
+        }
         while let Some(deadline) = self.running.next_deadline().await? {
-            if self.arguments.replay {
-                self.running.advance_to(deadline).await?;
-            } else {
-                (self.terminal).show_status(format!("waiting for a timer at {deadline}"));
-                tokio::time::sleep(deadline.since(self.engine.now()).min(LONGEST_SLEEP)).await;
-            }
+            (self.terminal).show_status(format!("waiting for a timer at {deadline}"));
+            tokio::time::sleep(deadline.since(self.engine.now()).min(LONGEST_SLEEP)).await;
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! `gatherer import`.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use super::{Failure, Terminal};
@@ -17,10 +16,7 @@ pub fn import(path: &Path, terminal: &Terminal) -> Result<(), Failure> {
     }
     let import = gatherer::import::translate(&text)
         .map_err(|cause| Failure::Call(format!("{name}: {cause}")))?;
-    let mut stdout = io::stdout();
-    (stdout.write_all(import.flow.as_bytes()))
-        .and_then(|()| stdout.flush())
-        .map_err(|cause| Failure::Running(format!("cannot write to standard output: {cause}")))?;
+    super::print(&import.flow)?;
     for note in &import.notes {
         terminal.say(format_args!("{name}, {note}"));
     }

@@ -5,21 +5,29 @@ mod ending;
 mod files;
 mod import;
 mod intake;
+mod operate;
 mod outputs;
 mod reading;
 mod run;
+mod screen;
+#[cfg(feature = "http")]
+mod serving;
 mod signals;
 mod summary;
+mod table;
 mod terminal;
 
 use std::fmt::Display;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use gatherer::flow::{Flow, FlowError};
+use tokio::runtime::Runtime;
+use tracing::Level;
 
-use self::arguments::Command;
+use self::arguments::{Command, LogFormat};
 use self::terminal::Terminal;
 
 /// Why the exit status is not 0.
@@ -51,10 +59,10 @@ impl Failure {
 
     fn show(&self, terminal: &Terminal) {
         match self {
-            Self::Flow(FlowError::Invalid(report)) => terminal.report(report),
-            Self::Flow(cause) => terminal.say(format_args!("error: {cause}")),
+            Self::Flow(FlowError::Invalid(report)) => terminal.report(Level::ERROR, report),
+            Self::Flow(cause) => terminal.error(cause),
             Self::Running(cause) | Self::Call(cause) | Self::Outlets(cause) => {
-                terminal.say(format_args!("error: {cause}"));
+                terminal.error(cause);
             }
         }
     }
@@ -78,11 +86,18 @@ impl From<gatherer::Error> for Failure {
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    let terminal = Terminal::start();
+    let terminal = Terminal::start(match &command {
+        Command::Run(arguments) => arguments.log_format,
+        _ => LogFormat::Text,
+    });
     let outcome = match command {
         Command::Run(arguments) => run::run(&arguments, &terminal),
         Command::Check { flow } => check(&flow, &terminal),
         Command::Import { file } => import::import(&file, &terminal),
+        Command::Operate(operation) => operate::operate(&operation),
+        Command::Backup { state, to, json } => operate::copies::back_up(&state, &to, json),
+        Command::Compact { state, json } => operate::copies::compact(&state, json),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(failure) = outcome else {
         return ExitCode::SUCCESS;
@@ -92,15 +107,36 @@ pub fn main() -> ExitCode {
 }
 
 fn check(path: &Path, terminal: &Terminal) -> Result<(), Failure> {
-    load(path, terminal)?;
+    let flow = Flow::load(path).map_err(Failure::Flow)?;
+    terminal.report(Level::WARN, flow.warnings());
     terminal.say(format_args!("{} has no errors", path.display()));
     Ok(())
 }
 
 fn load(path: &Path, terminal: &Terminal) -> Result<Flow, Failure> {
     let flow = Flow::load(path).map_err(Failure::Flow)?;
-    if !flow.warnings().is_empty() {
-        terminal.report(flow.warnings());
-    }
+    terminal.report(Level::WARN, &flow.run_warnings());
     Ok(flow)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "gatherer", &mut script);
+    print(&String::from_utf8_lossy(&script))
+}
+
+fn runtime() -> Result<Runtime, Failure> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build().map_err(Failure::running)
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> Result<(), Failure> {
+    let mut stdout = io::stdout();
+    match (stdout.write_all(text.as_bytes())).and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Failure::Running(format!(
+            "cannot write to standard output: {cause}"
+        ))),
+        _ => Ok(()),
+    }
 }

@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Outputs {
     /// Until they are attached.
-    sinks: Vec<(String, Watched)>,
+    listeners: Vec<(Output, Listener<Addressed>)>,
     /// By listener.
     progress: Vec<(String, Progress)>,
     failure: watch::Sender<Option<String>>,
@@ -43,13 +43,13 @@ impl Outputs {
     ) -> Result<Self, Failure> {
         let failure = watch::Sender::new(None);
         let default = (arguments.output.as_deref()).filter(|path| *path != Path::new("-"));
-        let (mut sinks, mut progress, mut claims) = (Vec::new(), Vec::new(), Claims::default());
+        let (mut listeners, mut progress, mut claims) = (Vec::new(), Vec::new(), Claims::default());
         for output in flow.outputs() {
             let path = output.file().or(default);
             let sink = path.map_or_else(FileSink::stdout, FileSink::append);
             let sink = sink.map_err(Failure::call)?.sync(arguments.state.is_some());
             claims.add_output(path, output.name())?;
-            progress.push((listener_name(output.name()), sink.progress()));
+            progress.push((output.listener_name(), sink.progress()));
             let on_screen = path.is_none() && io::stdout().is_terminal();
             let watched = Watched {
                 sink,
@@ -57,11 +57,16 @@ impl Outputs {
                 failure: failure.clone(),
                 screen: on_screen.then(|| terminal.clone()),
             };
-            sinks.push((output.name().to_owned(), watched));
+            let listener = Listener::sink(output.listener_name(), watched);
+            let backlog = arguments.max_backlog.map(usize::from);
+            listeners.push((
+                output.clone(),
+                backlog.into_iter().fold(listener, Listener::backlog),
+            ));
         }
         claims.check_inputs(&arguments.flow, sources)?;
         Ok(Self {
-            sinks,
+            listeners,
             progress,
             failure,
         })
@@ -69,13 +74,8 @@ impl Outputs {
 
     pub fn attach(&mut self, mut chain: Chain<Intake, Addressed>) -> Chain<Intake, Addressed> {
         // The default output is first in the flow, and takes what is left at the end of the chain.
-        for (name, sink) in self.sinks.drain(..).rev() {
-            let listener = Listener::sink(listener_name(&name), sink);
-            chain = if name == Output::DEFAULT {
-                chain.listener(listener)
-            } else {
-                chain.deliver_if(move |record| *record.output == *name, listener)
-            };
+        for (output, listener) in self.listeners.drain(..).rev() {
+            chain = output.attach(chain, listener);
         }
         chain
     }
@@ -119,11 +119,6 @@ impl Outputs {
     pub async fn failure(&self) {
         let _ = self.failure.subscribe().wait_for(Option::is_some).await;
     }
-}
-
-/// Also what `--abandon` calls an output that is gone.
-fn listener_name(output: &str) -> String {
-    format!("output.{output}")
 }
 
 impl Watched {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gatherer::connectors::Source;
 use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::{Engine, Handle, Stats};
+use gatherer::{Engine, EngineBuilder, Handle, Stats, operator};
 
 use super::arguments::Run;
 use super::ending::Ending;
@@ -28,10 +28,7 @@ pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
     summary::check_fail_on(&arguments.fail_on, &flow)?;
     let sources = files::sources(&arguments.inputs)?;
     let outputs = Outputs::open(&flow, arguments, &sources, terminal)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Failure::running)?;
+    let runtime = super::runtime()?;
     let work = work(arguments, &flow, sources, outputs, terminal);
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
     terminal.hide_bar();
@@ -44,6 +41,7 @@ async fn start(
     outputs: &mut Outputs,
 ) -> Result<(Engine, Running, Tally), Failure> {
     let builder = Engine::builder().shutdown_grace(GRACE);
+    let builder = (arguments.max_store_size.into_iter()).fold(builder, EngineBuilder::store_limit);
     let engine = match &arguments.state {
         Some(directory) => builder.open(directory)?,
         None => builder.in_memory(),
@@ -57,6 +55,7 @@ async fn start(
         chain = chain.replay(Intake::time);
     }
     let running = chain.start(&engine).await?;
+    operator::remember(&engine, CHAIN, flow).await?;
     Ok((engine, running, tally))
 }
 
@@ -68,7 +67,11 @@ async fn work(
     terminal: &Terminal,
 ) -> Result<(), Failure> {
     let signals = &Signals::listen(terminal).map_err(Failure::running)?;
+    #[cfg(feature = "http")]
+    let mut console = super::serving::Console::listen(arguments, terminal)?;
     let (engine, running, tally) = &start(arguments, flow, &mut outputs).await?;
+    #[cfg(feature = "http")]
+    console.attach(arguments, (flow, running, tally), signals)?;
     let is_typed = io::stdin().is_terminal() && sources.iter().any(|it| it.path().is_none());
     if !is_typed {
         terminal.show_bar(sources.iter().map(Source::length).sum());

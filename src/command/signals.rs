@@ -19,6 +19,7 @@ impl Signals {
             stop.send_replace(true);
             terminal.say("stopping; a second signal exits at once");
             let number = next().await;
+            terminal.hide_bar();
             std::process::exit(128 + number);
         });
         Ok(Self(stopped))

@@ -1,13 +1,12 @@
 //! What a run has to say at its end.
 
-use std::fmt::Write;
-
 use gatherer::flow::{Flow, Tally};
-use gatherer::{DeadLetter, Stats};
+use gatherer::{DeadLetter, Origin, Stats};
 use indicatif::HumanCount;
 
 use super::Failure;
 use super::run::Running;
+use super::table::table;
 use super::terminal::counted;
 
 const LETTERS_AT_ONCE: usize = 256;
@@ -35,7 +34,7 @@ pub fn tally(messages: u64, tally: &Tally, stats: &Stats, durable: bool) -> Stri
             rows.push((&step.name, kind, count, remark));
         }
     }
-    let cells: Vec<_> = (rows.iter())
+    let cells: Vec<[String; 3]> = (rows.iter())
         .map(|(step, outlet, count, _)| {
             [
                 (*step).into(),
@@ -44,14 +43,9 @@ pub fn tally(messages: u64, tally: &Tally, stats: &Stats, durable: bool) -> Stri
             ]
         })
         .collect();
-    let width = |column: usize| cells.iter().map(|row| row[column].chars().count()).max();
-    let [steps, outlets, counts] = [0, 1, 2].map(|column| width(column).unwrap_or(0));
     let mut text = format!("{} read", counted(messages, "message"));
-    for ([step, outlet, count], (.., remark)) in cells.iter().zip(&rows) {
-        let _ = write!(
-            text,
-            "\n  {step:steps$}  {outlet:outlets$}  {count:>counts$}{remark}"
-        );
+    for (line, (.., remark)) in table("  ", &[2], &cells).lines().zip(&rows) {
+        text.extend(["\n", line, remark]);
     }
     text
 }
@@ -81,7 +75,7 @@ pub fn fail_on(outlets: &[String], tally: &Tally) -> Result<(), Failure> {
     Err(Failure::Outlets(format!("--fail-on: {}", used.join(", "))))
 }
 
-/// Messages that stopped inside the engine. A flow routes its failures, so there should be none.
+/// Messages that stopped inside the engine, or that an output gave up on.
 #[derive(Default)]
 pub struct DeadLetters {
     /// Those below this id have been reported.
@@ -104,7 +98,11 @@ impl DeadLetters {
                  origin, refusal, ..
              }| {
                 let letters = counted(count, "dead letter");
-                format!("{letters} reached no output, the first at {origin:?}: {refusal}")
+                let place = match origin {
+                    Origin::Listener { listener: name, .. } | Origin::Step(name) | Origin::Merge(name) => format!(" at `{name}`"),
+                    _ => String::new(),
+                };
+                format!("{letters} reached no output (see `gatherer dead-letters`); the first failed{place} with {refusal}")
             },
         ))
     }

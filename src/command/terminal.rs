@@ -4,9 +4,15 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use console::Term;
+use gatherer::Time;
 use gatherer::flow::Report;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tracing::Level;
 use tracing_subscriber::EnvFilter;
+
+use super::arguments::LogFormat;
+use super::screen::Screen;
 
 /// Without a warning for each retry of a failed output, whose cause ends the run anyway.
 const DEFAULT_LOG: &str = "warn,gatherer_actors::listener=error";
@@ -17,38 +23,68 @@ const UNKNOWN_LENGTH: &str = "{spinner} {bytes} in {elapsed} · {msg}";
 pub struct Terminal {
     bar: ProgressBar,
     colored: bool,
+    format: LogFormat,
 }
 
 impl Terminal {
     /// Sends the logs here.
-    pub fn start() -> Self {
+    pub fn start(format: LogFormat) -> Self {
         let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let terminal = Self {
             bar: ProgressBar::hidden(),
-            colored: io::stderr().is_terminal() && !no_color,
+            colored: io::stderr().is_terminal() && !no_color && format == LogFormat::Text,
+            format,
         };
         let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
         let writer = terminal.clone();
-        tracing_subscriber::fmt()
+        let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_target(false)
             .with_ansi(terminal.colored)
             .with_writer(move || writer.clone())
-            .log_internal_errors(false)
-            .init();
+            .log_internal_errors(false);
+        match format {
+            LogFormat::Text => logs.init(),
+            LogFormat::Json => logs
+                .json()
+                .flatten_event(true)
+                .with_current_span(false)
+                .init(),
+        }
         terminal
     }
 
     pub fn say(&self, line: impl Display) {
+        self.tell(Level::INFO, "", line);
+    }
+
+    pub fn error(&self, cause: impl Display) {
+        self.tell(Level::ERROR, "error: ", cause);
+    }
+
+    /// What the command says is not subject to the log's filter, but has the log's form.
+    fn tell(&self, level: Level, prefix: &str, text: impl Display) {
+        let line = match self.format {
+            LogFormat::Text => format!("{prefix}{text}"),
+            LogFormat::Json => serde_json::json!({
+                "timestamp": Time::from(chrono::Utc::now()).to_string(),
+                "level": level.as_str(),
+                "message": text.to_string(),
+            })
+            .to_string(),
+        };
         // There is nowhere to report that standard error is closed, and it must not stop the run.
         let _ = self.clone().write_all(format!("{line}\n").as_bytes());
     }
 
-    pub fn report(&self, report: &Report) {
+    pub fn report(&self, level: Level, report: &Report) {
+        if report.is_empty() {
+            return;
+        }
         if self.colored {
-            self.say(report.colored());
+            self.tell(level, "", report.colored());
         } else {
-            self.say(report);
+            self.tell(level, "", report);
         }
     }
 
@@ -59,13 +95,20 @@ impl Terminal {
 
     pub fn show_bar(&self, length: Option<u64>) {
         let template = length.map_or(UNKNOWN_LENGTH, |_| KNOWN_LENGTH);
-        if io::stderr().is_terminal()
+        let screen = Term::buffered_stderr();
+        if screen.is_term()
+            && !console::is_dumb()
+            && self.format == LogFormat::Text
             && let Ok(style) = ProgressStyle::with_template(template)
         {
             self.bar.set_style(style);
             self.bar.set_length(length.unwrap_or_default());
             self.show_progress(0, 0);
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            self.bar
+                .set_draw_target(ProgressDrawTarget::term_like_with_hz(
+                    Box::new(Screen(screen)),
+                    20,
+                ));
             self.bar.enable_steady_tick(Duration::from_millis(100));
         }
     }

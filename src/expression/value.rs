@@ -64,7 +64,10 @@ fn convert(value: &Value, room: &mut usize) -> Result<Json, Error> {
             .ok_or_else(|| invalid(format!("{value} is not a number that JSON can hold"))),
         ValueKind::String => Ok(Json::string(value.as_str().unwrap_or_default())),
         ValueKind::Seq | ValueKind::Iterable => {
-            let elements = value.try_iter()?.checked().map(|item| charged(&item?, room));
+            let elements = value
+                .try_iter()?
+                .checked()
+                .map(|item| charged(&item?, room));
             Ok(Json::array(elements.collect::<Result<Vec<_>, _>>()?))
         }
         ValueKind::Map => {

@@ -29,8 +29,9 @@ pub(super) fn build(name: &str, nodes: &[Node]) -> (Chain<Intake, Addressed>, Ta
         .codec(Codec::Bincode)
         .map(move |intake| match intake {
             Intake::Message(message) => {
- taken.fetch_add(1, Ordering::Relaxed);
- Transit::Step(0, message.clone()) }
+                taken.fetch_add(1, Ordering::Relaxed);
+                Transit::Step(0, message.clone())
+            }
             Intake::Failure(message) => {
                 refused.add_one();
                 address(message.clone(), &refused, &default_output)

@@ -50,7 +50,10 @@ impl<In: Data, Out: Data> Operator<In, Out> {
 
     /// Adds what `partitions` returns to each status. It should be quick.
     #[must_use]
-    pub fn partitions(self, partitions: impl Fn() -> Vec<Partition> + Send + Sync + 'static) -> Self {
+    pub fn partitions(
+        self,
+        partitions: impl Fn() -> Vec<Partition> + Send + Sync + 'static,
+    ) -> Self {
         let partitions = Arc::new(partitions);
         Self { partitions, ..self }
     }

@@ -60,7 +60,7 @@ mod pem {
 
 #[cfg(any(feature = "http", feature = "nats"))]
 impl Tls {
-    pub(super) fn client_config(&self) -> Result<rustls::ClientConfig, ConnectorError> {
+    pub(crate) fn client_config(&self) -> Result<rustls::ClientConfig, ConnectorError> {
         use std::sync::Arc;
 
         let unusable = |cause| ConnectorError::Setting(format!("cannot set up TLS: {cause}"));

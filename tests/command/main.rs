@@ -6,6 +6,8 @@ mod calls;
 mod cases;
 mod crash;
 mod inputs;
+mod limits;
+mod operate;
 mod outputs;
 mod shape;
 mod signals;

@@ -1,0 +1,123 @@
+//! The operator's part of the command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use gatherer::operator::GroupFilter;
+use uuid::Uuid;
+
+#[derive(Debug, Subcommand)]
+pub enum Operation {
+    /// Count what each step holds and has done
+    Status(Target),
+    /// List open groups, oldest first
+    #[command(after_help = "Example:\n  gatherer groups state --step orders --key A-103")]
+    Groups {
+        #[command(flatten)]
+        target: Target,
+        /// Only this step's
+        #[arg(long)]
+        step: Option<String>,
+        /// Only those with this key
+        #[arg(long, allow_negative_numbers = true)]
+        key: Option<String>,
+        /// At most this many
+        #[arg(long, value_name = "N", default_value_t = GroupFilter::default().limit)]
+        limit: usize,
+    },
+    /// Show what an open group holds and awaits
+    Show(OneGroup),
+    /// Release an open group now, as a flush would
+    Release(OneGroup),
+    /// Delete an open group and its messages
+    Discard(OneGroup),
+    /// Forget a closed key or a seen id, so that it can come again
+    #[command(after_help = "Example:\n  gatherer forget state orders A-103")]
+    Forget {
+        #[command(flatten)]
+        target: Target,
+        /// The step that remembers it
+        step: String,
+        /// Read as JSON if it is that, and otherwise as a string
+        #[arg(allow_negative_numbers = true)]
+        key: String,
+    },
+    /// List, replay or discard what could not be processed or delivered
+    #[command(subcommand)]
+    DeadLetters(LetterOperation),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum LetterOperation {
+    /// List them, oldest first
+    List {
+        #[command(flatten)]
+        target: Target,
+        /// Start at this id
+        #[arg(long, value_name = "ID", default_value_t = 0)]
+        from: u64,
+        /// At most this many
+        #[arg(long, value_name = "N", default_value_t = GroupFilter::default().limit)]
+        limit: usize,
+    },
+    /// Put them back where they stopped
+    Replay(SomeLetters),
+    /// Delete them
+    #[command(visible_alias = "drop")]
+    Discard(SomeLetters),
+}
+
+#[derive(Debug, Args)]
+pub struct Target {
+    /// A state directory, or the URL of a running service
+    #[arg(value_name = "STATE")]
+    pub place: PathBuf,
+    /// Which chain, if the store has several
+    #[arg(long, value_name = "NAME")]
+    pub chain: Option<String>,
+    /// Print JSON, one value a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct OneGroup {
+    #[command(flatten)]
+    pub target: Target,
+    /// The group's id, as `groups` lists it
+    pub id: Uuid,
+}
+
+#[derive(Debug, Args)]
+pub struct SomeLetters {
+    #[command(flatten)]
+    pub target: Target,
+    /// An id, a range such as 7-12, or `all`
+    #[arg(value_parser = parse_ids)]
+    pub ids: (u64, u64),
+}
+
+impl Operation {
+    pub fn target(&self) -> &Target {
+        match self {
+            Self::Status(target)
+            | Self::Groups { target, .. }
+            | Self::Forget { target, .. }
+            | Self::DeadLetters(LetterOperation::List { target, .. }) => target,
+            Self::Show(one) | Self::Release(one) | Self::Discard(one) => &one.target,
+            Self::DeadLetters(LetterOperation::Replay(some) | LetterOperation::Discard(some)) => {
+                &some.target
+            }
+        }
+    }
+}
+
+fn parse_ids(text: &str) -> Result<(u64, u64), &'static str> {
+    if text == "all" {
+        return Ok((0, u64::MAX));
+    }
+    let (from, to) = text.split_once('-').unwrap_or((text, text));
+    (from.parse().ok().zip(to.parse().ok()))
+        .filter(|(from, to)| from <= to)
+        .ok_or("write an id, a rising range such as 7-12, or `all`")
+}

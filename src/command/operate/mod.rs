@@ -1,0 +1,122 @@
+//! The operator's subcommands, on a state directory or a running service.
+
+mod arguments;
+pub mod copies;
+mod text;
+
+use gatherer::operator::{
+    Action, ControlError, Controls, GroupFilter, LetterFilter, StateDirectory,
+};
+#[cfg(feature = "http")]
+use gatherer::service::Client;
+use gatherer::{Error, StoreError};
+use serde::Serialize;
+
+pub use self::arguments::Operation;
+use self::arguments::{LetterOperation, SomeLetters};
+use super::{Failure, print};
+
+pub fn operate(operation: &Operation) -> Result<(), Failure> {
+    let target = operation.target();
+    let runtime = super::runtime()?;
+    #[cfg(feature = "http")]
+    if let Some(client) = client(target)? {
+        return print(&runtime.block_on(perform(operation, &client))?);
+    }
+    let stored = StateDirectory::open(&target.place, target.chain.as_deref());
+    let stored = stored.map_err(Failure::call)?;
+    print(&runtime.block_on(perform(operation, &stored))?)
+}
+
+/// The service at a URL, or the one that holds a directory.
+#[cfg(feature = "http")]
+fn client(target: &arguments::Target) -> Result<Option<Client>, Failure> {
+    let token = super::serving::token();
+    let url = target.place.to_str().filter(|place| place.contains("://"));
+    match (url, &target.chain) {
+        (Some(_), Some(_)) => Err(Failure::call("a service has one chain; leave --chain out")),
+        (Some(url), None) => Client::new(url, token).map(Some).map_err(Failure::call),
+        (None, Some(_)) => Ok(None),
+        (None, None) => Client::holding(&target.place, token).map_err(Failure::call),
+    }
+}
+
+/// Returns what to print.
+async fn perform(operation: &Operation, controls: &impl Controls) -> Result<String, Failure> {
+    let json = operation.target().json;
+    let action = match operation {
+        Operation::Status(_) => {
+            let status = controls.status().await?;
+            return if json {
+                lines([status])
+            } else {
+                Ok(text::status(&status))
+            };
+        }
+        Operation::Groups {
+            step, key, limit, ..
+        } => {
+            let mut filter = GroupFilter::default();
+            (filter.step, filter.key, filter.limit) = (step.clone(), key.clone(), *limit);
+            let groups = controls.groups(filter.clone()).await?;
+            if json {
+                return lines(groups);
+            }
+            return Ok(text::groups(&groups, &filter, &controls.status().await?));
+        }
+        Operation::Show(one) => {
+            let group = controls.group(one.id).await?;
+            return if json {
+                lines([group])
+            } else {
+                Ok(text::group(&group))
+            };
+        }
+        Operation::DeadLetters(LetterOperation::List { from, limit, .. }) => {
+            let mut filter = LetterFilter::default();
+            (filter.from, filter.limit) = (*from, *limit);
+            let letters = controls.dead_letters(filter).await?;
+            return if json {
+                lines(letters)
+            } else {
+                Ok(text::letters(&letters, *limit))
+            };
+        }
+        Operation::Release(one) => Action::Release { group: one.id },
+        Operation::Discard(one) => Action::Discard { group: one.id },
+        Operation::Forget { step, key, .. } => Action::Forget {
+            step: step.clone(),
+            key: key.clone(),
+        },
+        &Operation::DeadLetters(LetterOperation::Replay(SomeLetters {
+            ids: (from, to), ..
+        })) => Action::ReplayDeadLetters { from, to },
+        &Operation::DeadLetters(LetterOperation::Discard(SomeLetters {
+            ids: (from, to), ..
+        })) => Action::DiscardDeadLetters { from, to },
+    };
+    let effect = controls.act(action.clone()).await?;
+    if json {
+        lines([effect])
+    } else {
+        Ok(text::effect(&action, effect))
+    }
+}
+
+fn lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<String, Failure> {
+    let line = |value| serde_json::to_string(&value).map(|line| line + "\n");
+    let lines: Result<_, _> = values.into_iter().map(line).collect();
+    lines.map_err(Failure::running)
+}
+
+impl From<ControlError> for Failure {
+    fn from(error: ControlError) -> Self {
+        match error {
+            ControlError::Engine(cause @ Error::Store(StoreError::InUse(_))) => Self::Running(
+                format!("{cause}, or run it with --console to act while it runs"),
+            ),
+            ControlError::Engine(cause) => cause.into(),
+            other => Self::running(other),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! `--console`: the run's metrics, health, API and page.
+
+use gatherer::connectors::Secret;
+use gatherer::flow::{Addressed, Flow, Intake, Tally};
+use gatherer::operator::Operator;
+use gatherer::service::Service;
+
+use super::arguments::Run;
+use super::run::Running;
+use super::signals::Signals;
+use super::{Failure, Terminal};
+
+const TOKEN: &str = "GATHERER_TOKEN";
+
+pub fn token() -> Option<Secret> {
+    std::env::var_os(TOKEN).map(|_| Secret::env(TOKEN))
+}
+
+pub struct Console(Option<Service<Operator<Intake, Addressed>>>);
+
+impl Console {
+    /// Listens before the state is loaded, so that a long recovery is not taken for a dead process.
+    pub fn listen(arguments: &Run, terminal: &Terminal) -> Result<Self, Failure> {
+        let Some(address) = arguments.console else {
+            return Ok(Self(None));
+        };
+        // Anywhere but on loopback, the variable is needed.
+        let needed = (!address.ip().is_loopback()).then(|| Secret::env(TOKEN));
+        let service = Service::listen(address, needed.or_else(token));
+        let service = service.map_err(|cause| Failure::Call(format!("--console: {cause}")))?;
+        terminal.say(format_args!("console at {}", service.url()));
+        Ok(Self(Some(service)))
+    }
+
+    pub fn attach(
+        &mut self,
+        arguments: &Run,
+        (flow, running, tally): (&Flow, &Running, &Tally),
+        signals: &Signals,
+    ) -> Result<(), Failure> {
+        let Some(service) = &mut self.0 else {
+            return Ok(());
+        };
+        if let Some(directory) = &arguments.state {
+            service.announce(directory).map_err(Failure::running)?;
+        }
+        let signals = signals.clone();
+        service.ready_while(move || !signals.have_come());
+        service.attach(Operator::of_flow(flow, running, tally));
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+// @ts-check
+// Keeps the page up to date, and carries out the operator's actions.
+
+import * as api from "./api.js";
+import { byId, counted, number, sum, typed } from "./dom.js";
+import { showFlow, showPartitions } from "./flow.js";
+import { showGroups, showLetters } from "./lists.js";
+import { record, showTiles } from "./tiles.js";
+
+const REFRESH = 1000;
+/** Lists cost the engine more than counts do, so they are read at every so many refreshes. */
+const LISTS_EVERY = 5;
+const GROUPS_LISTED = "25";
+/** @type {Record<api.Action["action"], [verb: string, done: string, noun: string]>} */
+const WORDS = {
+  release: ["Release", "Released", "group"],
+  discard: ["Discard", "Discarded", "group"],
+  forget: ["Forget", "Forgot", "id"],
+  replay_dead_letters: ["Replay", "Replayed", "dead letter"],
+  discard_dead_letters: ["Discard", "Discarded", "dead letter"],
+};
+
+let filter = new URLSearchParams({ limit: GROUPS_LISTED });
+let groups = /** @type {api.Group[]} */ ([]);
+let letters = /** @type {api.Letter[]} */ ([]);
+let refreshesToLists = 0;
+let toastTimer = 0;
+let wake = () => {};
+
+function refreshNow() {
+  refreshesToLists = 0;
+  wake();
+}
+
+/** @type {(words: string, className: string) => void} */
+function toast(words, className) {
+  const element = Object.assign(byId("toast"), { textContent: words, className, hidden: false });
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (element.hidden = true), 8000);
+}
+
+/** @param {unknown} error */
+const causeOf = (error) => (error instanceof Error ? error.message : `${error}`);
+
+/** @param {unknown} error */
+const fail = (error) => toast(causeOf(error), "alarm");
+
+/** @type {(question: string, verb: string) => Promise<boolean>} */
+function confirmed(question, verb) {
+  const dialog = typed("confirm", HTMLDialogElement);
+  byId("confirm-text").textContent = question;
+  byId("confirm-yes").textContent = verb;
+  dialog.returnValue = "no";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+/** @type {(action: api.Action, question?: string) => Promise<void>} */
+async function act(action, question) {
+  const [verb, done, noun] = WORDS[action.action];
+  if (question && !(await confirmed(question, verb))) return;
+  await api.act(action).then(({ affected }) => toast(`${done} ${counted(affected, noun)}`, ""), fail);
+  refreshNow();
+}
+
+/** @type {(words: string, className: string) => void} */
+function showHealth(words, className) {
+  Object.assign(byId("health"), { textContent: words, className: `pill ${className}` });
+}
+
+/** @param {api.Status} status */
+function offerSteps(status) {
+  for (const id of ["search-step", "forget-step"]) {
+    const select = typed(id, HTMLSelectElement);
+    for (const { name, counts } of status.steps) {
+      const isOffered = [...select.options].some((option) => option.value === name);
+      if (counts && !isOffered) select.add(new Option(name, name));
+    }
+  }
+}
+
+/** @type {(listed: number, all: number) => string} */
+const listNote = (listed, all) =>
+  !listed ? "None" : all > listed ? `The oldest ${listed} of ${number(all)}` : "Oldest first";
+
+async function refresh() {
+  const status = await api.status();
+  record(status);
+  if (refreshesToLists-- <= 0) {
+    refreshesToLists = LISTS_EVERY - 1;
+    [groups, letters] = await Promise.all([api.groups(filter), status.dead_letters ? api.letters() : []]);
+  }
+  [byId("login").hidden, byId("console").hidden] = [true, false];
+  if (status.store?.failing) showHealth("Commits fail", "alarm");
+  else if (status.store?.full) showHealth("The store is past its limit", "alarm");
+  else showHealth("Running", "good");
+  byId("console").classList.remove("stale");
+  byId("clock").textContent = status.now.replace("T", " ").replace(/\.\d+Z/, " UTC");
+  showTiles(status);
+  showFlow(status);
+  showPartitions(status);
+  offerSteps(status);
+  showGroups(groups, status.now, { act, fail });
+  showLetters(letters, status.now, { act, fail });
+  const steps = status.steps.filter(({ name }) => (filter.get("step") ?? name) === name);
+  const open = filter.has("key") ? 0 : sum(steps.map((step) => step.open_groups));
+  byId("groups-note").textContent = listNote(groups.length, open);
+  byId("letters-note").textContent = listNote(letters.length, status.dead_letters);
+  byId("letters-actions").hidden = !letters.length;
+}
+
+/** @param {unknown} error */
+function showFailure(error) {
+  refreshesToLists = 0;
+  if (error instanceof api.Unauthorized) {
+    [byId("login").hidden, byId("console").hidden] = [false, true];
+    if (api.hasToken()) byId("login-hint").textContent = "That token is wrong.";
+    return showHealth("Locked", "");
+  }
+  byId("console").classList.add("stale");
+  showHealth(error instanceof TypeError ? "No answer" : causeOf(error), "alarm");
+}
+
+/** @type {(id: string, submit: () => void) => void} */
+function onSubmit(id, submit) {
+  byId(id).addEventListener("submit", (event) => {
+    event.preventDefault();
+    submit();
+  });
+}
+
+function search() {
+  const step = typed("search-step", HTMLSelectElement).value;
+  const key = typed("search-key", HTMLInputElement).value;
+  filter = new URLSearchParams({ limit: GROUPS_LISTED, ...(step && { step }), ...(key && { key }) });
+  refreshNow();
+}
+
+const forgetting = typed("forget", HTMLDialogElement);
+onSubmit("login", () => {
+  api.keepToken(typed("token", HTMLInputElement).value);
+  refreshNow();
+});
+onSubmit("search", search);
+onSubmit("forget-form", () => {
+  const step = typed("forget-step", HTMLSelectElement).value;
+  forgetting.close();
+  act({ action: "forget", step, key: typed("forget-key", HTMLInputElement).value });
+});
+byId("search-step").onchange = search;
+byId("forget-open").onclick = () => forgetting.showModal();
+byId("forget-cancel").onclick = () => forgetting.close();
+byId("replay-all").onclick = () =>
+  act({ action: "replay_dead_letters", from: 0, to: Number.MAX_SAFE_INTEGER }, "Replay every dead letter?");
+byId("discard-listed").onclick = () => {
+  // Only what the operator has seen, whatever comes in meanwhile.
+  const question = `Delete ${counted(letters.length, "dead letter")}? This cannot be undone.`;
+  act({ action: "discard_dead_letters", from: 0, to: letters.at(-1)?.id ?? 0 }, question);
+};
+
+for (;;) {
+  if (!document.hidden) await refresh().catch(showFailure);
+  await new Promise((resolve) => {
+    wake = () => resolve(undefined);
+    setTimeout(wake, REFRESH);
+  });
+}

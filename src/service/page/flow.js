@@ -1,0 +1,132 @@
+// @ts-check
+// The flow as columns of cards, with a line for each route.
+
+import { byId, counted, make, number, perSecond, shape, typed } from "./dom.js";
+import { rate } from "./tiles.js";
+
+/**
+ * @typedef {import("./api.js").Status} Status
+ * @typedef {import("./api.js").Step} Step
+ * @typedef {import("./api.js").Outlet} Outlet
+ * @typedef {{ from: HTMLElement, to: string, className: string }} Edge
+ */
+
+const TROUBLE = ["failure", "partial", "late"];
+
+/** A program's own chain has no outlets, so its counts stand in for them. */
+function outletsOf(/** @type {Step} */ step) {
+  if (step.type || !step.counts) return step.outlets;
+  const { accepted, released, refused } = step.counts;
+  const counts = Object.entries({ accepted, ...released, ...refused });
+  return counts.map(([name, count]) => /** @type {Outlet} */ ({ name, count, to: [] }));
+}
+
+/** @type {(name: string, kind: string, note: string, rows: HTMLElement[]) => HTMLElement} */
+const card = (name, kind, note, rows) =>
+  make(
+    "div",
+    "card",
+    make("div", "title", make("strong", "", name), make("span", "kind", kind)),
+    ...(note ? [make("div", "note", note)] : []),
+    ...rows,
+  );
+
+/** @type {(step: Step, edges: Edge[]) => HTMLElement} */
+function stepCard(step, edges) {
+  const rows = outletsOf(step).flatMap(({ name, count, to }) => {
+    const isRouted = name === "done" || to.some((target) => target !== "output");
+    if (!count && !isRouted) return [];
+    const speed = rate((status) => {
+      const same = status.steps.find((other) => other.name === step.name);
+      return (same && outletsOf(same).find((outlet) => outlet.name === name)?.count) ?? 0;
+    });
+    const className = `${TROUBLE.includes(name) ? "trouble" : ""} ${speed ? "live" : ""}`;
+    const row = make(
+      "div",
+      `outlet ${className}`,
+      make("span", "", step.type && !to.length ? `${name} (dropped)` : name),
+      make("b", "", speed ? `${perSecond(speed)}/s` : ""),
+      make("span", "quiet", number(count ?? 0)),
+    );
+    row.title = to.length ? `to ${to.join(", ")}` : "";
+    edges.push(...to.map((target) => ({ from: row, to: target, className })));
+    return [row];
+  });
+  const notes = [
+    step.open_groups && `${number(step.open_groups)} open, holding ${number(step.open_items)}`,
+    step.queued && `${number(step.queued)} queued`,
+    step.remembered_ids && `${counted(step.remembered_ids, "id")} remembered`,
+  ];
+  const kind = step.type === "input" ? "" : (step.type ?? "");
+  return card(step.name, kind, notes.filter(Boolean).join("\n"), rows);
+}
+
+/** @type {(edges: Edge[], cards: Map<string, HTMLElement>) => void} */
+function draw(edges, cards) {
+  const origin = byId("flow").getBoundingClientRect();
+  const paths = edges.flatMap(({ from, to, className }) => {
+    const target = cards.get(to)?.firstElementChild;
+    if (!target) return [];
+    const [start, end] = [from.getBoundingClientRect(), target.getBoundingClientRect()];
+    const [x1, y1] = [start.right - origin.left, start.top + start.height / 2 - origin.top];
+    const [x2, y2] = [end.left - origin.left, end.top + end.height / 2 - origin.top];
+    // A route that skips a column passes under its cards, and not through them.
+    const between = [...cards.values()]
+      .map((other) => other.getBoundingClientRect())
+      .filter((box) => box.left > start.right && box.right < end.left);
+    /** @type {(ax: number, ay: number, bx: number, by: number) => string} */
+    const curve = (ax, ay, bx, by) => `C${(ax + bx) / 2},${ay} ${(ax + bx) / 2},${by} ${bx},${by}`;
+    let way = curve(x1, y1, x2, y2);
+    if (between.length) {
+      const left = Math.min(...between.map((box) => box.left)) - origin.left;
+      const right = Math.max(...between.map((box) => box.right)) - origin.left;
+      const below = Math.max(y1, ...between.map((box) => box.bottom - origin.top + 12));
+      way = `${curve(x1, y1, left, below)} H${right} ${curve(right, below, x2, y2)}`;
+    }
+    return [shape("path", { d: `M${x1},${y1} ${way}`, class: className })];
+  });
+  typed("edges", SVGSVGElement).replaceChildren(...paths);
+}
+
+/** @param {Status} status */
+export function showFlow(status) {
+  const edges = /** @type {Edge[]} */ ([]);
+  const cards = /** @type {Map<string, HTMLElement>} */ (new Map());
+  const depths = /** @type {Map<string, number>} */ (new Map());
+  const columns = /** @type {HTMLElement[][]} */ ([]);
+  // Steps come upstream first, so each one's depth is known by its turn.
+  for (const step of status.steps) {
+    const depth = depths.get(step.name) ?? columns.length;
+    for (const target of step.outlets.flatMap((outlet) => outlet.to)) {
+      depths.set(target, Math.max(depths.get(target) ?? 0, depth + 1));
+    }
+    const element = stepCard(step, edges);
+    cards.set(step.name, element);
+    (columns[depth] ??= []).push(element);
+  }
+  const ends = status.listeners.map(({ name, backlog, away }) => {
+    const output = name.replace(/^output\./, "");
+    const note = `${number(backlog)} waiting${away ? ", away" : ""}`;
+    const element = card(output, output === name ? "listener" : "output", note, []);
+    if (output !== name) cards.set(output, element);
+    return element;
+  });
+  const filled = [...columns, ends].filter((column) => column?.length);
+  byId("columns").replaceChildren(...filled.map((column) => make("div", "column", ...column)));
+  draw(edges, cards);
+}
+
+/** @param {Status} status */
+export function showPartitions({ partitions }) {
+  byId("cluster").hidden = !partitions.length;
+  const cells = partitions.map(({ number: id, owner, lag }) =>
+    make(
+      "div",
+      owner ? "partition" : "partition alarm",
+      make("strong", "", `${id}`),
+      make("span", "", owner ?? "no owner"),
+      make("span", "quiet", lag === null ? "" : `lag ${number(lag)}`),
+    ),
+  );
+  byId("partitions").replaceChildren(...cells);
+}

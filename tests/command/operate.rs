@@ -1,0 +1,234 @@
+//! The operator's subcommands on a state directory.
+
+use gatherer::flow::{Flow, Origin};
+use gatherer::{Aggregator, Codec, Engine, Listener, Nack, operator};
+
+use crate::support::{Folder, PAIRS, SINGLES, members};
+
+const ORDERS: &str = "[input]\ntime = 'body.at'\n\
+    [[step]]\nname = 'once'\ntype = 'dedupe'\nid = '[body.order, body.part]'\nttl = 'forever'\n\
+    [[step]]\nname = 'orders'\ntype = 'group'\ngroup_by = 'body.order'\ncontent = 'body.price'\n\
+    distinct_by = 'body.part'\nexpect = ['a', 'b', 'c']\ntimeout = '1h'\neviction = 'forever'\n\
+    route = { partial = 'alerts' }\n[output.alerts]\nfile = 'alerts'\n";
+const LINES: &str = r#"{"order":"A","part":"a","price":1.50,"at":1000}
+{"order":7,"part":"b","price":2,"at":61000}
+{"order":"A","part":"c","price":3,"at":121000}
+"#;
+
+impl Folder {
+    /// What a subcommand that must succeed prints.
+    #[track_caller]
+    fn ask(&self, arguments: &str) -> String {
+        let finished = self.call(arguments, "");
+        assert_eq!(finished.expect(0, "").stderr, "");
+        finished.stdout
+    }
+
+    /// The id of the open group with this key.
+    fn id(&self, key: &str) -> String {
+        let listed = self.ask(&format!("groups state --json --key {key}"));
+        members(&listed, "/id").replace('"', "")
+    }
+}
+
+fn orders(flags: &str) -> Folder {
+    let folder = Folder::with(ORDERS);
+    folder.run(&format!("--state state {flags}"), LINES).expect(0, "");
+    folder
+}
+
+#[test]
+fn status_groups_and_show_read_a_flow_from_its_store_alone() {
+    let folder = orders("--replay");
+    std::fs::remove_file(folder.path("flow.toml")).unwrap();
+    let status = folder.ask("status state");
+    assert!(status.contains("orders     2        3   2m 0s"), "{status}");
+    let json = folder.ask("status state --json");
+    assert_eq!(members(&json, "/steps/2/counts/accepted"), "3");
+
+    let listed = folder.ask("groups state --json");
+    assert_eq!(members(&listed, "/key"), r#""A" "7""#);
+    let first = folder.ask("groups state --limit 1");
+    assert!(first.contains("2 of 3  2m 0s  in 58m 0s  A\nthe oldest of 2"), "{first}");
+    assert_eq!(folder.ask("groups state --step once"), "no open groups\n");
+
+    let shown = folder.ask(&format!("show state {}", folder.id("A")));
+    assert!(shown.contains("awaits  [\"b\"]\n"), "{shown}");
+    assert!(shown.contains("holds   [1.50,3]\n"), "{shown}");
+    let json = folder.ask(&format!("show state {} --json", folder.id("A")));
+    assert!(json.contains(r#""body":[1.50,3]"#), "{json}");
+}
+
+#[test]
+fn actions_on_a_flow_happen_at_once_and_the_next_run_delivers() {
+    for flags in ["", "--replay"] {
+        let folder = orders(flags);
+        let (released, discarded) = (folder.id("A"), folder.id("7"));
+        assert_eq!(folder.ask(&format!("release state {released}")), "released 1 group\n");
+        let effect = folder.ask(&format!("discard state {discarded} --json"));
+        assert_eq!(effect, "{\"affected\":1,\"queued\":false}\n");
+        assert_eq!(folder.ask("groups state"), "no open groups\n");
+        folder.call(&format!("release state {released}"), "").expect(1, "no open group");
+        assert_eq!(folder.read("alerts"), "");
+
+        let again = || folder.run(&format!("--state state {flags}"), LINES.lines().next().unwrap());
+        assert_eq!(again().at("/outlet"), r#""duplicate""#);
+        assert_eq!(members(&folder.read("alerts"), "/body"), "[1.5,3]");
+        assert_eq!(folder.ask(r#"forget state once ["A","a"]"#), "forgot 1 id\n");
+        assert_eq!(again().at("/outlet"), r#""late""#);
+        folder.ask(r#"forget state once ["A","a"]"#);
+        folder.ask("forget state orders A");
+        assert_eq!(again().expect(0, "still open").stdout, "");
+    }
+}
+
+#[test]
+fn an_action_fires_no_timer_that_is_overdue() {
+    let folder = Folder::with(&format!("{PAIRS}group_by = 'body'\ntimeout = '1h'"));
+    let flow = Flow::load(folder.path("flow.toml")).unwrap();
+    let long_ago = gatherer::ManualClock::default();
+    let engine = Engine::builder().clock(&long_ago).open(folder.path("state"));
+    plant(&engine.unwrap(), &flow, &["1", "2", "3"]);
+    assert!(folder.ask("groups state").contains("overdue"));
+    for key in ["1", "2"] {
+        folder.ask(&format!("discard state {}", folder.id(key)));
+    }
+    assert_eq!(folder.run("--state state", "").bodies(), "[3]");
+}
+
+#[test]
+fn an_action_that_a_step_in_memory_would_swallow_is_queued() {
+    let volatile = PAIRS.replace("'s'", "'t'\ndurable = false");
+    let folder = Folder::with(&format!("{PAIRS}group_by = 'body'\n{volatile}"));
+    folder.run("--state state", "1\n").expect(0, "");
+    let effect = folder.ask(&format!("release state {}", folder.id("1")));
+    assert_eq!(effect, "queued for the next start\n");
+    assert!(folder.ask("status state").contains("1 action queued"));
+    assert_eq!(folder.run("--state state", "2\n2\n").bodies(), "[[1],[2,2]]");
+}
+
+#[test]
+fn mistakes_are_named_and_create_nothing() {
+    let folder = orders("");
+    for (call, status, words) in [
+        ("status nowhere", 2, "no store"),
+        ("forget nowhere a b", 2, "no store"),
+        ("compact nowhere", 1, "no store"),
+        ("backup nowhere copy", 1, "no store"),
+        ("status state --chain other", 2, "it has flow"),
+        ("groups state --step order", 1, "no step `order`"),
+        ("forget state order A", 1, "no step `order`"),
+        ("forget state orders B", 1, "does not remember `B`"),
+        ("show state A", 2, "invalid value"),
+        ("dead-letters drop state 9-3", 2, "rising range"),
+        ("backup state .", 1, "new or empty"),
+    ] {
+        assert_eq!(folder.call(call, "").expect(status, words).stdout, "", "{call}");
+    }
+    assert!(!folder.path("nowhere").exists() && !folder.path("copy").exists());
+}
+
+#[test]
+fn reading_and_backing_up_work_while_a_run_holds_the_store() {
+    let folder = Folder::with(PAIRS);
+    let mut live = folder.start("--state state");
+    live.send("1\n2\n3\n");
+    assert_eq!(live.body(), "[1,2]");
+    let id = members(&folder.ask("groups state --json"), "/id").replace('"', "");
+    assert!(folder.ask(&format!("show state {id}")).contains("holds   [3]"));
+    folder.call(&format!("discard state {id}"), "").expect(1, "--console");
+    folder.call("compact state", "").expect(1, "in use");
+    folder.ask("backup state copy");
+    live.child.stdin = None;
+    live.finish().expect(0, "");
+
+    assert!(folder.ask("compact state").starts_with("compacted from"));
+    for state in ["state", "copy"] {
+        let bodies = folder.run(&format!("--state {state}"), "4\n").bodies();
+        // The backup may be from before the first pair was acknowledged.
+        assert_eq!(bodies.trim_start_matches("[1,2] "), "[3,4]");
+    }
+}
+
+/// Runs the flow in this process, with an output that rejects every record.
+#[tokio::main]
+async fn plant(engine: &Engine, flow: &Flow, lines: &[&str]) {
+    let reject = |_| async { Err::<(), _>(Nack::reject("no room\n\u{1b}[2J")) };
+    let chain = flow.chain("flow").0.listener(Listener::from_fn("output.output", reject));
+    let running = chain.start(engine).await.unwrap();
+    operator::remember(engine, "flow", flow).await.unwrap();
+    let origin = Origin { file: "test", line: None };
+    let messages = lines.iter().filter_map(|line| flow.input().read(line, origin));
+    running.send_all(messages).await.into_result().unwrap();
+    engine.shutdown().await.unwrap();
+}
+
+#[test]
+fn dead_letters_are_listed_replayed_and_discarded() {
+    let folder = Folder::with(SINGLES);
+    let flow = Flow::load(folder.path("flow.toml")).unwrap();
+    plant(&Engine::open(folder.path("state")).unwrap(), &flow, &["10", "20", "30", "40"]);
+    let listed = folder.ask("dead-letters list state --json --from 2 --limit 2");
+    assert_eq!(members(&listed, "/item/body"), "[20] [30]");
+    let table = folder.ask("dead-letters list state");
+    assert!(table.contains(r"no room\n\u{1b}[2J"), "{table}");
+    // Those of earlier runs are worth a warning, and no failure.
+    assert_eq!(folder.run("--state state", "").expect(0, "4 dead letters").stdout, "");
+
+    assert_eq!(folder.ask("dead-letters drop state 2-3"), "discarded 2 dead letters\n");
+    assert_eq!(folder.ask("dead-letters replay state all"), "replayed 2 dead letters\n");
+    assert_eq!(folder.ask("dead-letters list state"), "no dead letters\n");
+    assert_eq!(folder.run("--state state", "").bodies(), "[10] [40]");
+}
+
+#[tokio::test]
+async fn a_programs_own_store_is_decoded_as_far_as_it_can_be_and_actions_are_queued() {
+    let folder = Folder::with("");
+    let lines = |name| {
+        let orders = Aggregator::groups(name, |line: &(u32, u64)| line.0);
+        orders.sequence(|line| line.1).max_size(2)
+    };
+    let engine = Engine::open(folder.path("state")).unwrap();
+    for (name, codec) in [("plain", Codec::SelfDescribing), ("packed", Codec::Bincode)] {
+        let handle = lines(name).codec(codec).start(&engine).await.unwrap();
+        handle.send_all([(7, 1), (8, 0), (8, 1)]).await;
+    }
+    engine.shutdown().await.unwrap();
+
+    folder.call("status state", "").expect(2, "plain, packed");
+    let on = |chain, call: &str| folder.ask(&format!("{call} --chain {chain}"));
+    let show = |chain| {
+        let id = members(&on(chain, "groups state --json"), "/id").replace('"', "");
+        (on(chain, &format!("show state {id}")), id)
+    };
+    assert!(show("packed").0.contains("only its program"));
+    let (shown, id) = show("plain");
+    assert!(shown.contains("awaits  [0]") && shown.contains("[[7,1]]"), "{shown}");
+    assert_eq!(members(&on("plain", "dead-letters list state --json"), "/item/key"), "8");
+    assert_eq!(on("plain", "dead-letters discard state all"), "discarded 1 dead letter\n");
+    for call in [&format!("discard state {id}"), "forget state plain 8"] {
+        assert_eq!(on("plain", call), "queued for the next start\n");
+    }
+
+    let engine = Engine::open(folder.path("state")).unwrap();
+    let handle = lines("plain").start(&engine).await.unwrap();
+    assert!(handle.open_groups(9).await.unwrap().is_empty());
+    handle.send((8, 0)).await.unwrap();
+}
+
+#[test]
+fn a_rulesets_sessions_are_shown() {
+    let folder = Folder::with("[[step]]\nname = 'n'\ntype = 'rules'\nconfig = 'node.json'");
+    let rule = r#"{"Name":"pages","KeyTemplate":"k","TimeToLive":"3600","SessionSize":"5",
+        "Aggregation":[{"FieldName":"hits","Operation":"count"}],"JMSPropertyGroup":[{"JMSType":"."}]}"#;
+    folder.write("node.json", format!(r#"{{"Name":"n","LinkName":"in","OutLink":["done"],"Ruleset":[{rule}]}}"#));
+    folder.run("--state state", "1\n").expect(0, "still open");
+}
+
+#[test]
+fn help_has_examples_and_completions_name_the_subcommands() {
+    let folder = Folder::with("");
+    assert!(folder.ask("--help").contains("Examples:\n  gatherer check"));
+    assert!(folder.ask("run --help").contains("Exit status"));
+    assert!(folder.ask("completions bash").contains("dead-letters"));
+}
