@@ -78,9 +78,15 @@ impl Codec {
         .inspect_err(|_| out.truncate(start))
     }
 
-    pub(crate) fn to_bytes(self, value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
+    /// The value as the engine would store it.
+    pub fn to_bytes(self, value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
         let mut bytes = Vec::new();
         self.encode(value, &mut bytes).map(|()| bytes)
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave, in whichever codec.
+    pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+        decode(bytes)
     }
 
     /// Appends the user's value to `out` as a frame.

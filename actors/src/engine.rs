@@ -200,6 +200,12 @@ impl Engine {
         self.0.shutdown.get_or_init(stop).await.clone()
     }
 
+    /// Stops it as a crash would, whoever still holds a clone or a handle. It waits only for the
+    /// commit that is under way.
+    pub fn abort(&self) {
+        self.0.core.stop();
+    }
+
     /// A renamed aggregator leaves its groups under the old name, where nothing else would show them.
     async fn warn_of_idle_chains(&self) -> Result<(), Error> {
         let Some(disk) = self.0.core.durable().await? else {

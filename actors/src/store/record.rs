@@ -92,7 +92,8 @@ impl Record {
         self.0.is_empty()
     }
 
-    pub(crate) fn put(&mut self, key: EntryKey, value: &[u8]) {
+    /// Adds the change that sets an entry to `value`.
+    pub fn put(&mut self, key: EntryKey, value: &[u8]) {
         self.push(PUT, key, value);
     }
 
