@@ -2,6 +2,8 @@
 
 pub use gatherer_actors::*;
 
+#[cfg(feature = "cluster")]
+pub mod cluster;
 #[cfg(feature = "flow")]
 pub mod connectors;
 #[cfg(feature = "cron")]

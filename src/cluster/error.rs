@@ -1,0 +1,38 @@
+//! Why a worker cannot start, or has stopped.
+
+use crate::StoreError;
+
+/// Why a worker cannot start, or has stopped. Its partitions lose nothing: other workers take them.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClusterError {
+    /// The settings are impossible.
+    #[error("the cluster is set up wrongly: {}", .0.join("; "))]
+    Config(Vec<String>),
+    /// The server is older than 2.10.
+    #[error(
+        "the NATS server `{name}` is version {version}, and a cluster needs 2.10 or later: \
+         an older one lets a worker that has lost its lease go on writing"
+    )]
+    OldServer {
+        /// What the server calls itself.
+        name: String,
+        /// Its version.
+        version: String,
+    },
+    /// NATS cannot be reached, or refuses what the cluster needs.
+    #[error("{0}")]
+    Nats(String),
+    /// The cluster exists already, with other settings. Nothing was changed.
+    #[error("{0}")]
+    Mismatch(String),
+    /// This worker's disk has failed, or its steps do not fit what a partition holds.
+    #[error(transparent)]
+    Engine(#[from] crate::Error),
+}
+
+impl From<StoreError> for ClusterError {
+    fn from(error: StoreError) -> Self {
+        Self::Engine(error.into())
+    }
+}

@@ -1,0 +1,138 @@
+//! Feeds a partition's chain from its inbox, and trims both of its streams.
+
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::Parcel;
+use super::handover::{Position, Receiver};
+use super::journal::Journal;
+use super::parcel::INPUT;
+use super::partition::Admit;
+use super::reader::{Read, Reader};
+use super::status::Condition;
+use super::stream::{Failure, Stream};
+use crate::store::Store;
+use crate::{Data, Handle};
+
+/// What the chain's position is stored under.
+const SOURCE: &str = "inbox";
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Intake<'a, Out> {
+    pub partition: u32,
+    pub inbox: Stream,
+    pub admit: Admit,
+    pub running: &'a Handle<Parcel, Out>,
+    pub condition: &'a watch::Sender<Condition>,
+    /// The inbox is committed up to this message.
+    pub done: AtomicU64,
+}
+
+impl<Out: Data> Intake<'_, Out> {
+    pub async fn run(&self) -> Infallible {
+        tokio::select! {
+            never = self.feed() => never,
+            never = self.trim() => never,
+        }
+    }
+
+    async fn feed(&self) -> Infallible {
+        loop {
+            let Err(cause) = self.feed_from_last_commit().await;
+            tracing::warn!(%cause, "the partition takes no input; trying again");
+            (self.condition).send_modify(|it| it.problem = Some(cause.to_string()));
+            sleep(PAUSE).await;
+        }
+    }
+
+    async fn feed_from_last_commit(&self) -> Result<Infallible, Failure> {
+        let position: Position = self.running.position(SOURCE).await?.unwrap_or_default();
+        self.done.store(position.done, Ordering::Relaxed);
+        let mut reader = Reader::start(self.inbox.clone(), position.done + 1);
+        let (mut receiver, mut feed) = (Receiver::at(position), self.running.feed());
+        loop {
+            let mut parcels = Vec::new();
+            for read in reader.next().await {
+                self.open(&read, &mut receiver, &mut parcels)?;
+            }
+            let position = receiver.position();
+            feed.push_at(parcels, SOURCE, &position).await?;
+            feed.wait().await.into_result()?;
+            if let Some(failure) = feed.failure() {
+                return Err(failure.clone().into());
+            }
+            self.done.store(position.done, Ordering::Relaxed);
+            self.condition.send_modify(|it| it.problem = None);
+        }
+    }
+
+    fn open(
+        &self,
+        Read { sequence, message }: &Read,
+        receiver: &mut Receiver,
+        parcels: &mut Vec<Parcel>,
+    ) -> Result<(), Failure> {
+        let (stream, missing) = (&self.inbox.name, receiver.reach(*sequence));
+        if missing > 0 {
+            tracing::error!(
+                stream,
+                missing,
+                "messages were deleted before they were read"
+            );
+        }
+        if self.partition == INPUT {
+            parcels.push((self.admit)(message)?);
+            return Ok(());
+        }
+        match receiver.take(&message.payload) {
+            Ok(new) => parcels.extend(new),
+            Err(cause) => tracing::error!(stream, sequence, %cause, "skipping a foreign message"),
+        }
+        Ok(())
+    }
+
+    /// Measures the lag, and deletes what has been committed.
+    async fn trim(&self) -> Infallible {
+        loop {
+            let round = async {
+                let (state, done) = (self.inbox.state().await?, self.done.load(Ordering::Relaxed));
+                let lag = state.last_sequence.saturating_sub(done).min(state.messages);
+                self.condition.send_modify(|it| it.lag = Some(lag));
+                if state.messages > lag {
+                    self.inbox.trim(done + 1).await?;
+                }
+                Ok::<_, Failure>(())
+            };
+            if let Err(cause) = round.await {
+                tracing::debug!(%cause, "cannot trim the inbox");
+                self.condition.send_modify(|it| it.lag = None);
+            }
+            sleep(PAUSE).await;
+        }
+    }
+}
+
+/// Writes a snapshot whenever the journal is `slack` bytes longer than twice the state, and
+/// deletes what came before.
+pub(super) async fn trim_journal(journal: &Journal, stream: Stream, slack: u64) -> Infallible {
+    loop {
+        sleep(PAUSE).await;
+        let round = async {
+            if stream.state().await?.bytes > slack.saturating_add(2 * journal.size()?) {
+                let journal = journal.clone();
+                let start = tokio::task::spawn_blocking(move || journal.write_snapshot()).await??;
+                while let Err(cause) = stream.trim(start).await {
+                    stream.back_off("trim", cause).await;
+                }
+            }
+            Ok::<_, Failure>(())
+        };
+        if let Err(cause) = round.await {
+            tracing::debug!(%cause, "cannot trim the journal");
+        }
+    }
+}

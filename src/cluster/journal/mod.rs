@@ -1,0 +1,170 @@
+//! A partition's store: a journal in JetStream, and a local copy that the engine reads.
+
+mod frame;
+mod local;
+mod log;
+mod replay;
+mod restore;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use self::frame::Kind;
+use self::local::Local;
+pub(super) use self::local::discard;
+pub(super) use self::log::Log;
+use super::lock;
+use crate::StoreError;
+use crate::store::{EntryKey, Record, Snapshot, Store, Visitor};
+
+/// How much of a snapshot is written while the engine's commits wait.
+const SLICE_BYTES: usize = 4 << 20;
+
+/// Any failure to write ends it for good. The write may yet be stored, so the engine must not go on
+/// as if it were not; the next term reads the truth from the journal.
+#[derive(Clone)]
+pub(super) struct Journal(Arc<Shared>);
+
+struct Shared {
+    writer: Mutex<Writer>,
+    local: RwLock<Option<Local>>,
+    ended: watch::Sender<Option<StoreError>>,
+    runtime: Handle,
+}
+
+struct Writer {
+    log: Log,
+    /// Committed, and not yet in the copy. So a commit waits for no local disk.
+    unsaved: Vec<Record>,
+}
+
+impl Journal {
+    /// Reads everything before the claim, into the copy in `directory` or else into memory.
+    pub async fn restore(log: Log, directory: Option<&Path>) -> Result<Self, StoreError> {
+        let local = restore::restore(&log, directory).await?;
+        let unsaved = Vec::new();
+        Ok(Self(Arc::new(Shared {
+            writer: Mutex::new(Writer { log, unsaved }),
+            local: RwLock::new(Some(local)),
+            ended: watch::Sender::new(None),
+            runtime: Handle::current(),
+        })))
+    }
+
+    /// Waits until it can write no more, and says why.
+    pub async fn ended(&self) -> StoreError {
+        let mut ended = self.0.ended.subscribe();
+        let cause = ended.wait_for(Option::is_some).await;
+        (cause.ok().and_then(|cause| cause.clone())).unwrap_or(StoreError::Closed)
+    }
+
+    /// Blocks a thread of the engine's on `work`, unless the journal ends first.
+    pub fn block_on<V>(&self, work: impl Future<Output = V>) -> Result<V, StoreError> {
+        self.0.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                cause = self.ended() => Err(cause),
+                value = work => Ok(value),
+            }
+        })
+    }
+
+    /// Ends it and lets go of the copy. It blocks.
+    pub fn close(&self) {
+        self.end(StoreError::Closed);
+        let _writer = lock(&self.0.writer);
+        (self.0.local.write().unwrap_or_else(PoisonError::into_inner)).take();
+    }
+
+    /// Writes every entry again, between the engine's commits, and returns the sequence before
+    /// which the journal is then needless. It blocks.
+    pub fn write_snapshot(&self) -> Result<u64, StoreError> {
+        let start = self.write(|Writer { log, .. }| {
+            self.block_on(log.write(Kind::SnapshotStart, &[]))??;
+            Ok(log.head.sequence)
+        })?;
+        let mut next = Some(EntryKey::default());
+        while let Some(from) = next {
+            let began = std::time::Instant::now();
+            next = self.write(|writer| {
+                self.save(writer)?;
+                let (record, rest) = self.read(|local| local.slice(from, SLICE_BYTES))?;
+                self.block_on(writer.log.write_record(record.as_bytes()))??;
+                Ok(rest)
+            })?;
+            // The lock is not fair, so the engine is given as long as the slice took.
+            self.block_on(async { tokio::time::sleep(began.elapsed()).await })?;
+        }
+        self.write(|writer| {
+            self.block_on(writer.log.write(Kind::SnapshotEnd, &[]))??;
+            // Or the copy would end with a message that is about to be trimmed.
+            writer.unsaved.push(Record::default());
+            self.save(writer)
+        })?;
+        Ok(start)
+    }
+
+    fn write<V>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<V, StoreError>,
+    ) -> Result<V, StoreError> {
+        let mut writer = lock(&self.0.writer);
+        let ended = self.0.ended.borrow().clone();
+        (ended.map_or_else(|| work(&mut writer), Err)).inspect_err(|cause| self.end(cause.clone()))
+    }
+
+    fn read<V>(&self, work: impl FnOnce(&Local) -> Result<V, StoreError>) -> Result<V, StoreError> {
+        let local = self.0.local.read().unwrap_or_else(PoisonError::into_inner);
+        work(local.as_ref().ok_or(StoreError::Closed)?)
+    }
+
+    fn save(&self, Writer { log, unsaved }: &mut Writer) -> Result<(), StoreError> {
+        if unsaved.is_empty() {
+            return Ok(());
+        }
+        self.read(|local| local.save(unsaved, Some(log.head)))
+    }
+
+    fn end(&self, cause: StoreError) {
+        self.0.ended.send_modify(|ended| {
+            ended.get_or_insert(cause);
+        });
+    }
+}
+
+impl Store for Journal {
+    fn append(&self, records: &[Record]) -> Result<(), StoreError> {
+        let pieces: Vec<_> = records.iter().map(Record::as_bytes).collect();
+        let joined = pieces.concat();
+        self.write(|writer| {
+            self.block_on(writer.log.write_record(&joined))??;
+            writer.unsaved.push(Record::from_bytes(joined));
+            Ok(())
+        })
+    }
+
+    fn compact(&self) -> Result<(), StoreError> {
+        self.write(|writer| self.save(writer))
+    }
+
+    fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
+        self.read(|local| local.0.scan(from, visit))
+    }
+
+    fn snapshot(&self) -> Result<Box<dyn Snapshot>, StoreError> {
+        self.compact()?;
+        self.read(|local| local.0.snapshot())
+    }
+
+    fn back_up(&self, to: &Path) -> Result<(), StoreError> {
+        self.compact()?;
+        self.read(|local| local.0.back_up(to))
+    }
+
+    fn size(&self) -> Result<u64, StoreError> {
+        self.read(|local| local.0.size())
+    }
+}

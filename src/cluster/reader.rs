@@ -1,0 +1,137 @@
+//! Reads a stream in order from a given sequence, through the loss of any server.
+//!
+//! The position is the caller's to store, so the server's consumer holds nothing of value: it is
+//! unreplicated, takes no acknowledgements, and is replaced at the first doubt.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use async_nats::StatusCode;
+use async_nats::jetstream::Message;
+use async_nats::jetstream::consumer::pull::{BatchConfig, Config};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy};
+use futures_util::StreamExt;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::stream::{Failure, Stream};
+use super::task::Task;
+
+const PULL_MESSAGES: usize = 8192;
+/// The server answers a pull within this time, if only to say that nothing came.
+const PULL_TIME: Duration = Duration::from_secs(1);
+const SILENCE: Duration = Duration::from_secs(3);
+/// When the server forgets a consumer that was replaced.
+const ABANDONED: Duration = Duration::from_secs(30);
+
+pub(super) struct Read {
+    pub sequence: u64,
+    pub message: Message,
+}
+
+/// Sequences rise, and skip only what the stream no longer holds.
+pub(super) struct Reader {
+    batches: mpsc::Receiver<Vec<Read>>,
+    _task: Task,
+}
+
+impl Reader {
+    pub fn start(stream: Stream, from: u64) -> Self {
+        let (to, batches) = mpsc::channel(2);
+        let task = Task::spawn(async move {
+            let mut next = from.max(1);
+            loop {
+                let Err(cause) = consume(&stream, &mut next, &to).await;
+                stream.back_off("read", cause).await;
+            }
+        });
+        Self {
+            batches,
+            _task: task,
+        }
+    }
+
+    /// Waits for one message, and returns all that have come. It can be cancelled.
+    pub async fn next(&mut self) -> Vec<Read> {
+        let Some(mut reads) = self.batches.recv().await else {
+            return std::future::pending().await;
+        };
+        for _ in 0..self.batches.len() {
+            reads.extend(self.batches.try_recv().into_iter().flatten());
+        }
+        reads
+    }
+}
+
+async fn consume(
+    stream: &Stream,
+    next: &mut u64,
+    to: &mpsc::Sender<Vec<Read>>,
+) -> Result<Infallible, Failure> {
+    let config = Config {
+        deliver_policy: DeliverPolicy::ByStartSequence {
+            start_sequence: *next,
+        },
+        ack_policy: AckPolicy::None,
+        inactive_threshold: ABANDONED,
+        memory_storage: true,
+        num_replicas: 1,
+        ..Config::default()
+    };
+    let consumer = timeout(SILENCE, stream.api().await?.create_consumer(config)).await??;
+    let client = stream.context.client();
+    let inbox = client.new_inbox();
+    let mut replies = (client.subscribe(inbox.clone()).await?).ready_chunks(PULL_MESSAGES);
+    let mut delivered = 0;
+    loop {
+        let pull = BatchConfig {
+            batch: PULL_MESSAGES,
+            expires: Some(PULL_TIME),
+            max_bytes: client.max_payload() + (256 << 10),
+            ..BatchConfig::default()
+        };
+        consumer.request_batch(pull, inbox.clone().into()).await?;
+        let mut awaited = PULL_MESSAGES;
+        while awaited > 0 {
+            let replies = timeout(SILENCE, replies.next()).await?;
+            let (mut reads, mut after) = (Vec::new(), *next);
+            for message in replies.ok_or("the connection is closed")? {
+                if has_ended(&message)? {
+                    awaited = 0;
+                    continue;
+                }
+                let context = stream.context.clone();
+                let message = Message { message, context };
+                let info = message.info()?;
+                let sequence = info.stream_sequence;
+                (delivered, awaited) = (delivered + 1, awaited.saturating_sub(1));
+                if info.consumer_sequence != delivered {
+                    return Err("a message went missing on the way".into());
+                }
+                // A replica that is behind starts earlier than it was asked to.
+                if sequence >= after {
+                    after = sequence + 1;
+                    reads.push(Read { sequence, message });
+                }
+            }
+            if !reads.is_empty() {
+                to.send(reads).await.map_err(|_| "nobody is reading")?;
+                *next = after;
+            }
+        }
+    }
+}
+
+/// Whether this is the server's word that a pull is over.
+fn has_ended(message: &async_nats::Message) -> Result<bool, Failure> {
+    // What the stream holds has a reply subject, whatever status its publisher gave it.
+    let Some(status) = message.status.filter(|_| message.reply.is_none()) else {
+        return Ok(false);
+    };
+    let words = message.description.as_deref().unwrap_or_default();
+    match words {
+        "Message Size Exceeds MaxBytes" | "Batch Completed" => Ok(true),
+        _ if status == StatusCode::TIMEOUT => Ok(true),
+        _ => Err(format!("the server answered {status} {words}").into()),
+    }
+}

@@ -1,0 +1,151 @@
+//! A cluster's settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::{ClusterError, Parcel, Stages};
+use crate::remote::NatsServer;
+use crate::{Chain, Data};
+
+pub(crate) const MOST_PARTITIONS: u32 = 1024;
+pub(crate) const MOST_REPLICAS: usize = 5;
+pub(crate) const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+
+/// A cluster's name and settings, and this worker's. See the [module](super) for an example.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Cluster {
+    pub(super) name: String,
+    pub(super) server: NatsServer,
+    pub(super) subject: String,
+    pub(super) partitions: u32,
+    pub(super) replicas: usize,
+    pub(super) lease: Duration,
+    pub(super) snapshot_after: u64,
+    worker: Option<String>,
+    state: Option<PathBuf>,
+}
+
+impl Cluster {
+    /// The cluster of this name, which reads what producers publish to `subject`. It keeps a
+    /// stream of its own for that, so no other stream may have the subject.
+    pub fn new(name: impl Into<String>, server: NatsServer, subject: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            server,
+            subject: subject.into(),
+            partitions: 16,
+            replicas: 3,
+            lease: Duration::from_secs(5),
+            snapshot_after: 16 << 20,
+            worker: None,
+            state: None,
+        }
+    }
+
+    /// How many partitions keys hash to: 16 by default, and at most 1,024. It is fixed for the
+    /// cluster's life. One worker runs at most 64.
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions, ..self }
+    }
+
+    /// How many servers keep each stream, if this worker makes the cluster. The default is 3.
+    pub fn replicas(self, replicas: usize) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// How long a silent worker keeps its partitions: 5 seconds by default, and at least 1.
+    /// Give every worker the same.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// A snapshot replaces a partition's journal once that is this many bytes longer than twice
+    /// its state. The default is 16 MiB.
+    pub fn snapshot_after(mut self, bytes: u64) -> Self {
+        self.snapshot_after = bytes;
+        self
+    }
+
+    /// What the [`Status`](super::Status) calls this worker. By default it has a random name.
+    pub fn worker(mut self, name: impl Into<String>) -> Self {
+        self.worker = Some(name.into());
+        self
+    }
+
+    /// Keeps this worker's copies of its partitions in LMDB under `directory`, and not in memory.
+    /// Either way JetStream has all of the state.
+    pub fn state(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.state = Some(directory.into());
+        self
+    }
+
+    /// Reads each published message as one or more JSON values of type `T`, and takes each to the
+    /// partition of its key. There it crosses the steps that `steps` adds, listeners included.
+    ///
+    /// `steps` is called whenever a partition comes to this worker. A message that cannot be
+    /// read, and an item that a step refuses, become dead letters of their partition.
+    pub fn by<T: Data, K: Serialize, Out: Data>(
+        self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+        steps: impl Fn(Chain<Parcel, T>) -> Chain<Parcel, Out> + Send + Sync + 'static,
+    ) -> Stages<Out> {
+        Stages::first(self, key, steps)
+    }
+
+    pub(super) fn folder(&self) -> Option<PathBuf> {
+        Some(self.state.as_ref()?.join(&self.name))
+    }
+
+    pub(super) fn worker_name(&self, id: Uuid) -> String {
+        (self.worker.clone()).unwrap_or_else(|| format!("{:08x}", id.as_fields().0))
+    }
+
+    pub(super) fn check(&self) -> Result<(), ClusterError> {
+        let partitions = (1..=MOST_PARTITIONS).contains(&self.partitions);
+        let replicas = (1..=MOST_REPLICAS).contains(&self.replicas);
+        let rules = [
+            (is_name(&self.name), format!("the name must be {NAME}")),
+            (
+                is_subject(&self.subject),
+                format!("the subject must be {SUBJECT}"),
+            ),
+            (
+                partitions,
+                format!("`partitions` must be from 1 to {MOST_PARTITIONS}"),
+            ),
+            (
+                replicas,
+                format!("`replicas` must be from 1 to {MOST_REPLICAS}"),
+            ),
+            (
+                self.lease >= SHORTEST_LEASE,
+                "`lease` must be a second or more".into(),
+            ),
+        ];
+        let broken = rules.into_iter().filter(|(holds, _)| !holds);
+        let problems: Vec<_> = broken.map(|(_, problem)| problem).collect();
+        (problems.is_empty().then_some(())).ok_or(ClusterError::Config(problems))
+    }
+}
+
+pub(crate) const NAME: &str = "up to 64 letters, digits and hyphens";
+pub(crate) const SUBJECT: &str =
+    "a NATS subject whose first word is neither `gatherer` nor a wildcard";
+
+/// It goes into subjects and the names of streams and folders.
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name
+            .chars()
+            .all(|it| it.is_ascii_alphanumeric() || it == '-')
+}
+
+pub(crate) fn is_subject(subject: &str) -> bool {
+    let is_word = |word: &str| !word.is_empty() && !word.contains(|it: char| it <= ' ');
+    let mut words = subject.split('.');
+    words.clone().all(is_word) && !matches!(words.next(), Some("gatherer" | "*" | ">"))
+}

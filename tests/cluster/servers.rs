@@ -1,0 +1,126 @@
+//! Three private servers that form a JetStream cluster, and a producer.
+
+use std::fmt::Display;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::{self, Context, stream};
+use tokio::runtime::Runtime;
+
+use crate::support::nats::Nats;
+use crate::support::{PATIENCE, free_port};
+
+pub const CLUSTER: &str = "shop";
+pub const SUBJECT: &str = "shop.lines";
+/// The servers' message size. It is small, so that most records take several messages.
+pub const MAX_PAYLOAD: usize = 16 << 10;
+
+/// One cluster at a time, or they would starve each other of their leases.
+static TURN: Mutex<()> = Mutex::new(());
+
+pub struct Servers {
+    pub each: Vec<Nats>,
+    pub client: Client,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Servers {
+    pub fn start() -> Self {
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let ports = [free_port(), free_port(), free_port()];
+        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
+        let start = |(number, port)| {
+            Nats::start(&format!(
+                "server_name: n{number}\nmax_payload: {MAX_PAYLOAD}\n\
+                 cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?}, no_advertise: true }}"
+            ))
+        };
+        let each: Vec<_> = ports.into_iter().enumerate().map(start).collect();
+        Self {
+            client: Client::connect(&urls(&each)),
+            each,
+            _turn: turn,
+        }
+    }
+
+    pub fn urls(&self) -> String {
+        urls(&self.each)
+    }
+
+    /// The server that leads one of the cluster's streams.
+    pub fn leader_of(&mut self, stream: &str) -> &mut Nats {
+        let leader = self.client.retry(async |context| {
+            let info = context.get_stream(stream).await?.cached_info().clone();
+            Ok::<_, async_nats::Error>(info.cluster.and_then(|it| it.leader).ok_or("no leader")?)
+        });
+        &mut self.each[leader[1..].parse::<usize>().unwrap()]
+    }
+}
+
+fn urls(servers: &[Nats]) -> String {
+    (servers.iter().map(Nats::url).collect::<Vec<_>>()).join(",")
+}
+
+pub struct Client {
+    context: Context,
+    published: Mutex<u64>,
+    runtime: Runtime,
+}
+
+impl Client {
+    fn connect(urls: &str) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let urls: Vec<_> = urls.split(',').collect();
+        let context = async { jetstream::new(async_nats::connect(urls).await.unwrap()) };
+        Self {
+            context: runtime.block_on(context),
+            published: Mutex::new(0),
+            runtime,
+        }
+    }
+
+    pub fn run<V>(&self, work: impl Future<Output = V>) -> V {
+        self.runtime.block_on(work)
+    }
+
+    /// Repeats `work` until the servers let it succeed.
+    pub fn retry<V, E: Display>(&self, work: impl AsyncFn(&Context) -> Result<V, E>) -> V {
+        let start = Instant::now();
+        loop {
+            match self.run(work(&self.context)) {
+                Ok(value) => return value,
+                Err(cause) => assert!(start.elapsed() < PATIENCE, "gave up: {cause}"),
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// Puts one message on the cluster's subject exactly once, whichever server dies meanwhile.
+    pub fn publish(&self, text: impl Into<String>) {
+        let mut published = self.published.lock().unwrap();
+        let message = PublishMessage::build().payload(text.into().into());
+        let message = message.expected_last_sequence(*published);
+        self.retry(async |context| {
+            match context.send_publish(SUBJECT, message.clone()).await?.await {
+                Err(error) if error.kind() != PublishErrorKind::WrongLastSequence => Err(error),
+                _ => Ok(()),
+            }
+        });
+        *published += 1;
+    }
+
+    pub fn state_of(&self, stream: &str) -> stream::State {
+        let stream = self.retry(async |context| context.get_stream(stream).await);
+        stream.cached_info().state.clone()
+    }
+}
+
+pub fn journal(partition: u32) -> String {
+    format!("gatherer_{CLUSTER}_journal_{partition}")
+}
+
+pub fn inbox(partition: u32) -> String {
+    format!("gatherer_{CLUSTER}_inbox_{partition}")
+}
