@@ -12,6 +12,10 @@ mod rulesets;
 mod standard;
 mod table;
 
+/// The command's allocator, for every row alike.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> table::Result<()> {
     let filter = std::env::args()
         .skip(1)
