@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::{OnceCell, watch};
 
+use crate::budget::{Budget, DEFAULT_BUDGET};
 use crate::chain::Controller;
 use crate::clock::Clock;
 use crate::persistence::{Persistence, Role, SharedStore};
@@ -20,6 +21,7 @@ use crate::{Error, ManualClock, Time, lock};
 const LISTENER_THREADS: usize = 32;
 /// Dead letters that nobody looks at must not take all the memory.
 const DEAD_LETTER_MEMORY: u64 = 256 << 20;
+pub(crate) const MOST_SHARDS: usize = 1024;
 
 /// What aggregators and chains run on. It is cheap to clone, and works from any async runtime.
 ///
@@ -50,7 +52,10 @@ struct Running {
 pub(crate) struct Core {
     pub clock: Clock,
     pub grace: Duration,
+    pub shards: usize,
+    pub budget: Arc<Budget>,
     pub chain_threads: Pool,
+    pub shard_threads: Pool,
     pub listener_threads: Pool,
     store_thread: Pool,
     durable: Option<LazyPersistence>,
@@ -73,6 +78,8 @@ pub struct EngineBuilder {
     clock: Clock,
     store_limit: Option<u64>,
     grace: Duration,
+    shards: Option<usize>,
+    memory_budget: usize,
 }
 
 impl EngineBuilder {
@@ -97,6 +104,22 @@ impl EngineBuilder {
         self
     }
 
+    /// Over how many shards each aggregator spreads its keys, from 1 to 1,024. The default is the
+    /// number of cores. Results do not depend on it, and it can change between runs.
+    pub fn shards(mut self, shards: usize) -> Self {
+        self.shards = Some(shards.clamp(1, MOST_SHARDS));
+        self
+    }
+
+    /// About how many bytes stored groups and remembered ids may take in memory; 1 GiB by default.
+    /// Past that, idle ones sleep in the store until an item or a deadline needs them. A sleeping
+    /// group still takes about 55 bytes and an id about 20, and a quarter of the budget is always
+    /// left for what is awake.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self
+    }
+
     /// An engine whose state is in LMDB in `directory`, which is created if need be.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Engine, Error> {
         Ok(self.store(LmdbStore::open(directory)?))
@@ -118,7 +141,10 @@ impl EngineBuilder {
         let core = Arc::new(Core {
             clock: self.clock,
             grace: self.grace,
+            shards: self.shards.unwrap_or(cores),
+            budget: Arc::new(Budget::new(self.memory_budget)),
             chain_threads: Pool::new("gatherer-chain", cores),
+            shard_threads: Pool::new("gatherer-shard", (cores - 1).max(1)),
             listener_threads: Pool::new("gatherer-listen", LISTENER_THREADS),
             store_thread: Pool::new("gatherer-store", 1),
             durable,
@@ -145,6 +171,8 @@ impl Engine {
             clock: Clock::System,
             store_limit: None,
             grace: Duration::from_secs(30),
+            shards: None,
+            memory_budget: DEFAULT_BUDGET,
         }
     }
 
@@ -335,6 +363,7 @@ impl Core {
         }
         for threads in [
             &self.chain_threads,
+            &self.shard_threads,
             &self.listener_threads,
             &self.store_thread,
         ] {

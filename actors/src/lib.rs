@@ -4,12 +4,14 @@
 //! and take the releases in routes or [`Listener`]s. The `gatherer` crate re-exports all of this.
 
 mod aggregator;
+mod budget;
 mod chain;
 mod clock;
 mod codec;
 mod dead_letter;
 mod engine;
 mod error;
+mod fingerprint;
 mod group;
 mod inspect;
 mod intervention;

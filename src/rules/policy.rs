@@ -72,6 +72,9 @@ impl Policy for Sessioning {
     type Change = Change;
     type Output = Sessions;
 
+    /// Each rule's pending count is kept by the groups that are in memory.
+    const MAY_SLEEP: bool = false;
+
     const FINISHES_SAFELY: bool = true;
 
     fn key(&self, input: &Input) -> Result<Key, Refusal> {

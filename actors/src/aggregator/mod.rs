@@ -21,7 +21,8 @@ pub use self::selected::Selected;
 pub(crate) use self::selected::Selector;
 pub use self::standard::Standard;
 use crate::chain::Refuser;
-use crate::group::{GroupStage, Happening, Limits, Rules};
+use crate::engine::MOST_SHARDS;
+use crate::group::{GroupStage, Happening, Limits, Placement, Rules};
 use crate::listener::{Kind, handler_of};
 use crate::{
     Chain, Codec, Delivery, Engine, Error, Handle, Handled, Listener, Outcome, Policy, Release,
@@ -67,8 +68,7 @@ pub struct Aggregator<P: Policy> {
 #[derive(Default)]
 struct Setup {
     name: String,
-    in_memory: bool,
-    codec: Option<Codec>,
+    placement: Placement,
     incremental: bool,
     pass_through: bool,
     discard_timed_out: bool,
@@ -95,17 +95,25 @@ impl<P: Policy> Aggregator<P> {
     /// Keeps its state in memory, even on an engine that has a store. That is faster. A shutdown
     /// flushes it, and a crash loses it; so does a failed commit of a stored chain that it is in.
     pub fn in_memory(mut self) -> Self {
-        self.setup.in_memory = true;
+        self.setup.placement.in_memory = true;
         self
     }
 
     /// How its keys, items and releases are stored.
     pub fn codec(mut self, codec: Codec) -> Self {
-        self.setup.codec = Some(codec);
+        self.setup.placement.codec = Some(codec);
         self
     }
 
-    /// Refuses an item that would open a group while this many are open. By default there is no limit.
+    /// Spreads its keys over this many shards, in place of [the engine's number](crate::EngineBuilder::shards).
+    /// Results do not depend on it, and it can change between runs.
+    pub fn shards(mut self, shards: usize) -> Self {
+        self.setup.placement.shards = Some(shards);
+        self
+    }
+
+    /// Refuses an item that would open a group while this many are open. By default there is no
+    /// limit. It spans the keys, so an aggregator that has one runs as one shard.
     pub fn max_open_groups(mut self, groups: usize) -> Self {
         self.setup.limits.open_groups = Some(groups);
         self
@@ -205,8 +213,8 @@ impl<P: Policy> Aggregator<P> {
     /// A chain of the same name with this as its one step, for a chain's settings or further steps.
     pub fn into_chain(self) -> Chain<P::Item, Released<P>> {
         let mut chain = Chain::new(&self.setup.name);
-        chain.draft.settings.in_memory = self.setup.in_memory;
-        chain.draft.settings.codec = self.setup.codec.unwrap_or_default();
+        chain.draft.settings.in_memory = self.setup.placement.in_memory;
+        chain.draft.settings.codec = self.setup.placement.codec.unwrap_or_default();
         chain.aggregate(self)
     }
 
@@ -241,7 +249,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
                 .into_listener()
                 .map(|routes| routes.retry(setup.route_retry)),
         );
-        let (codec, discard_timed_out) = (setup.codec, setup.discard_timed_out);
+        let (codec, discard_timed_out) = (setup.placement.codec, setup.discard_timed_out);
         let (chain, refuser) = self.groups(setup, policy, false);
         chain.then(Dispatch::new(refuser, listeners, codec, discard_timed_out))
     }
@@ -271,8 +279,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
     ) -> (Chain<In, Happening<P>>, Refuser) {
         let Setup {
             name,
-            in_memory,
-            codec,
+            placement,
             incremental,
             pass_through,
             limits,
@@ -285,6 +292,12 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
         self.draft.report_broken(
             &name,
             [
+                (
+                    placement
+                        .shards
+                        .is_some_and(|shards| !(1..=MOST_SHARDS).contains(&shards)),
+                    "`shards` must be from 1 to 1,024",
+                ),
                 (
                     limits.open_groups == Some(0),
                     "`max_open_groups` must be positive",
@@ -307,7 +320,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             keeps_inputs: refuser.to_sender && !passes_items_on,
         };
         (
-            self.then(GroupStage::new(rules, codec, in_memory, refuser.clone())),
+            self.then(GroupStage::new(rules, placement, refuser.clone())),
             refuser,
         )
     }

@@ -39,15 +39,17 @@ pub struct Stats {
 pub struct StepStats {
     /// The step's name.
     pub name: String,
-    /// Groups that are open. Each has an actor.
+    /// Groups that are open.
     pub open_groups: usize,
+    /// How many of them sleep in the store. Each of the others has an actor.
+    pub sleeping_groups: usize,
     /// Items in those groups.
     pub open_items: u64,
-    /// When the oldest of those groups opened.
+    /// When the oldest of those groups opened, to within a second.
     pub oldest_arrival: Option<Time>,
     /// Events on its queue, with those that are being read.
     pub queued: u64,
-    /// Closed or seen ids that are held. Expired ones are dropped a thousand or so at a time.
+    /// Closed or seen ids that are held. Expired ones are dropped a few hundred at a time.
     pub remembered_ids: usize,
     /// Group actors that were replaced after a panic, since the step was loaded.
     pub restarts: u64,
@@ -87,6 +89,19 @@ impl Controller {
         async { finding.await.unwrap_or(Err(Error::Stopped)) }
     }
 
+    /// Sleeping groups are woken a few thousand at a time, each lot with a commit of its own.
+    pub(super) async fn ask_until_done(
+        &self,
+        control: impl Fn() -> Control,
+    ) -> Result<Finding, Error> {
+        loop {
+            let finding = self.ask(control()).await?;
+            if !finding.again {
+                return Ok(finding);
+            }
+        }
+    }
+
     /// Hands `request` to a step, and returns its answer after the commit.
     /// The request is on its way when this returns, whether or not the answer is awaited.
     pub fn request<A: 'static, R: Any + Send>(
@@ -118,10 +133,10 @@ impl Controller {
 
     /// A flush goes no further than a call with answers to come, so it is repeated after each.
     pub async fn flush(&self) -> Result<(), Error> {
-        let outboxes = self.ask(Control::Flush).await?.outboxes;
+        let outboxes = self.ask_until_done(|| Control::Flush).await?.outboxes;
         for call in outboxes.iter().filter(|outbox| outbox.is_call()) {
             call.emptied().await?;
-            self.ask(Control::Flush).await?;
+            self.ask_until_done(|| Control::Flush).await?;
         }
         Ok(())
     }

@@ -259,7 +259,11 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 
     /// Moves the clock of a chain under [`replay`](crate::Chain::replay) forward to `time`.
     pub async fn advance_to(&self, time: Time) -> Result<(), Error> {
-        self.ask(Control::AdvanceTo(time)).await
+        let controller = &self.shared.controller;
+        controller
+            .ask_until_done(|| Control::AdvanceTo(time))
+            .await
+            .map(drop)
     }
 
     /// Moves the clock of a chain under [`replay`](crate::Chain::replay) until no timer is left.

@@ -137,6 +137,8 @@ pub(super) struct Finding {
     /// How many things an intervention changed, and what is left of it.
     pub affected: u64,
     pub unfinished: Option<Deed>,
+    /// A flush or a move of the clock has to be asked for again.
+    pub again: bool,
     pub outboxes: Vec<crate::listener::OutboxControl>,
 }
 

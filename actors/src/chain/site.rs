@@ -1,6 +1,6 @@
 //! What a running chain offers its stages.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -13,7 +13,7 @@ use crate::engine::Core;
 use crate::listener::OutboxControl;
 use crate::persistence::{Lane, Persistence, Role, Space, SpaceName};
 use crate::store::Record;
-use crate::{Codec, Error};
+use crate::{Codec, Error, Time};
 
 /// Wakes a chain's driver from any thread.
 #[derive(Default)]
@@ -69,6 +69,8 @@ pub(crate) struct Site {
     pub bell: Arc<Bell>,
     /// What timers wait on. There is none when the items drive the clock.
     pub timers: Option<Clock>,
+    /// An epoch that went past this time would wake too many sleeping groups at once.
+    pub horizon: Cell<Time>,
     pub outboxes: RefCell<Vec<OutboxControl>>,
     pub ledger: RefCell<super::Ledger>,
     /// Set once the chain has loaded, for actors of its own that send it requests.
@@ -104,6 +106,7 @@ impl Site {
             bell: Arc::default(),
             timers: (!replay).then(|| core.clock.clone()),
             core,
+            horizon: Cell::new(Time::NEVER),
             outboxes: RefCell::default(),
             ledger: RefCell::default(),
             controller: Arc::default(),

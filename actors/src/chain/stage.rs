@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::LocalBoxFuture;
 
@@ -101,9 +102,13 @@ pub(crate) enum Action {
 /// One pass through the chain, and one atomic record.
 pub(crate) struct Epoch {
     pub site: Rc<Site>,
+    /// Tells it from every other epoch of the process.
+    pub serial: u64,
     /// Every deadline up to this time fires.
     pub now: Time,
     pub flush: bool,
+    /// What was asked for takes further epochs.
+    pub unfinished: bool,
     /// The engine is shutting down, so steps in memory release what they hold.
     pub last: bool,
     /// No stage has run in this epoch before, so all of a stage's changes have gone to the store.
@@ -141,10 +146,13 @@ pub(crate) struct Watcher {
 
 impl Epoch {
     pub fn new(site: Rc<Site>, now: Time) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
         Self {
             site,
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             now,
             flush: false,
+            unfinished: false,
             last: false,
             first_pass: true,
             turn: None,

@@ -4,20 +4,18 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use actix::{
-    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, SpawnHandle,
-    WrapFuture,
-};
+use actix::{Actor, ActorContext, Context, Handler, Message};
 use tokio::sync::oneshot;
-use uuid::Uuid;
 
+use super::alarm::{Alarm, Timed};
 use super::errand::Errand;
-use super::machine::Machine;
-use super::workbench::{Items, Workbench};
+use super::machine::{Machine, Whereabouts};
+use super::workbench::{Parcel, Workbench};
 use super::{Policy, Rules};
 use crate::Time;
 use crate::chain::Bell;
 use crate::clock::Clock;
+use crate::fingerprint::Fingerprint;
 
 /// Ends a list of items.
 pub(super) const NO_ITEM: u32 = u32::MAX;
@@ -36,86 +34,75 @@ pub(super) struct Floor<P: Policy> {
 /// The epoch that is being worked on.
 pub(super) struct Shift<P: Policy> {
     pub bench: Workbench<P>,
-    pub items: Items<P>,
-    /// For each item, the place of the next one with the same key.
+    pub parcels: Vec<Parcel<P::Item>>,
+    /// For each parcel, the index of the next one with the same key.
     pub next: Vec<u32>,
     pub now: Time,
-    pub flush: bool,
+    pub flush_below: u64,
     pub reports: Vec<(u32, Report<P>)>,
     pub awaited: usize,
 }
 
 /// An epoch's work for one group: its items from `first` on, and then the epoch's end.
-pub(super) struct Run<P: Policy> {
-    /// The machine to drive from now on, for an actor that has none.
-    pub machine: Option<Machine<P>>,
+pub(super) struct Run<K> {
+    /// The key to serve from now on, for an actor that has none.
+    pub key: Option<(K, Fingerprint)>,
     pub first: u32,
     /// Done in place of all that, so that even an overdue group can be discarded.
     pub errand: Option<Errand>,
 }
 
-impl<P: Policy> Run<P> {
+impl<K> Run<K> {
     pub fn from(first: u32) -> Self {
         Self {
-            machine: None,
+            key: None,
             first,
             errand: None,
         }
     }
 }
 
-impl<P: Policy> Message for Run<P> {
+impl<K> Message for Run<K> {
     type Result = ();
 }
 
-/// The supervisor has no further use for the actor.
-pub(super) struct Evict;
+/// What the supervisor tells an actor between runs.
+pub(super) enum Order<P: Policy> {
+    /// Take over this group, which was asleep or had another actor.
+    Adopt(Box<Machine<P>>),
+    /// Let go of the group, which is in the store.
+    Sleep,
+    /// The supervisor has no further use for the actor.
+    Evict,
+}
 
-impl Message for Evict {
+impl<P: Policy> Message for Order<P> {
     type Result = ();
-}
-
-/// What the supervisor needs to know to find an open group.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Whereabouts {
-    pub id: Uuid,
-    pub number: u64,
-    pub deadline: Option<Time>,
-}
-
-impl Whereabouts {
-    pub fn of<P: Policy>(machine: &Machine<P>) -> Option<Self> {
-        machine.group.as_ref().map(|group| Self {
-            id: group.progress.id,
-            number: group.number,
-            deadline: machine.deadline(),
-        })
-    }
 }
 
 pub(super) enum Report<P: Policy> {
     Open(Whereabouts),
     /// No group is open, and the actor is free for another key.
-    Closed(P::Key),
-    /// The user's code panicked and the actor has stopped. This is its unfinished work.
-    Panicked(Box<Run<P>>),
+    Closed,
+    /// The user's code panicked and the actor has stopped. This is its machine, and its next item.
+    Panicked(Box<Machine<P>>, u32),
 }
 
 pub(super) struct GroupActor<P: Policy> {
     floor: Rc<Floor<P>>,
     seat: u32,
     machine: Option<Machine<P>>,
-    timer: Option<(Time, SpawnHandle)>,
+    alarm: Alarm,
     working: bool,
 }
 
 impl<P: Policy> GroupActor<P> {
-    pub fn new(floor: Rc<Floor<P>>, seat: u32, machine: Option<Machine<P>>) -> Self {
+    pub fn new(floor: Rc<Floor<P>>, seat: u32) -> Self {
         Self {
             floor,
             seat,
-            machine,
-            timer: None,
+            machine: None,
+            alarm: Alarm::default(),
             working: false,
         }
     }
@@ -127,68 +114,40 @@ impl<P: Policy> GroupActor<P> {
         shift: &mut Shift<P>,
     ) -> Option<Report<P>> {
         let (machine, rules) = (self.machine.as_mut()?, &*self.floor.rules);
+        let bench = &mut shift.bench;
         if let Some(errand) = errand {
-            machine.run_errand(errand, rules, &mut shift.bench, shift.now);
-            return self.report();
-        }
-        while next != NO_ITEM {
-            let place = next as usize;
-            next = shift.next[place];
-
-            if machine
-                .receive(rules, &mut shift.bench, place, &mut shift.items[place])
-                .is_err()
-            {
-                machine.save(rules, &mut shift.bench);
-                return Some(Report::Panicked(Box::new(Run {
-                    machine: self.machine.take(),
-                    ..Run::from(next)
-                })));
+            machine.run_errand(errand, rules, bench, shift.now);
+        } else {
+            while let Some(parcel) = shift.parcels.get_mut(next as usize) {
+                next = shift.next[next as usize];
+                if machine.receive(rules, bench, parcel).is_err() {
+                    machine.save(rules, bench);
+                    return Some(Report::Panicked(Box::new(self.machine.take()?), next));
+                }
             }
+            machine.advance(rules, bench, shift.now);
+            machine.flush_if_below(shift.flush_below, rules, bench, shift.now);
+            machine.save(rules, bench);
         }
-        machine.advance(rules, &mut shift.bench, shift.now);
-        if shift.flush {
-            machine.flush(rules, &mut shift.bench, shift.now);
+        let whereabouts = machine.whereabouts();
+        if whereabouts.is_none() {
+            self.machine = None;
         }
-        machine.save(rules, &mut shift.bench);
-        self.report()
+        Some(whereabouts.map_or(Report::Closed, Report::Open))
+    }
+}
+
+impl<P: Policy> Timed for GroupActor<P> {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
     }
 
-    fn report(&mut self) -> Option<Report<P>> {
-        let machine = self.machine.as_ref()?;
-        if let Some(whereabouts) = Whereabouts::of(machine) {
-            return Some(Report::Open(whereabouts));
-        }
-        self.machine
-            .take()
-            .map(|machine| Report::Closed(machine.key))
+    fn deadline(&self) -> Option<Time> {
+        self.machine.as_ref()?.deadline()
     }
 
-    /// Keeps one timer, at or before the deadline. One that fires early is simply set again, so a
-    /// deadline that moves later, or the next group's, costs nothing.
-    fn arm(&mut self, context: &mut Context<Self>) {
-        let (Some(clock), Some(deadline)) = (
-            &self.floor.timers,
-            self.machine.as_ref().and_then(Machine::deadline),
-        ) else {
-            return;
-        };
-        if self.timer.is_some_and(|(armed, _)| armed <= deadline) {
-            return;
-        }
-        if let Some((_, later)) = self.timer.take() {
-            context.cancel_future(later);
-        }
-        let sleep = clock.clone().sleep_until(deadline).into_actor(self);
-        let timer = context.spawn(sleep.map(move |(), actor, context| {
-            actor.timer = None;
-            if actor.machine.as_ref().and_then(Machine::deadline) == Some(deadline) {
-                actor.floor.bell.ask_for_tick();
-            } else {
-                actor.arm(context);
-            }
-        }));
-        self.timer = Some((deadline, timer));
+    fn clock_and_bell(&self) -> (Option<&Clock>, &Bell) {
+        (self.floor.timers.as_ref(), &self.floor.bell)
     }
 }
 
@@ -197,54 +156,49 @@ impl<P: Policy> Unpin for GroupActor<P> {}
 
 impl<P: Policy> Actor for GroupActor<P> {
     type Context = Context<Self>;
-
-    fn started(&mut self, context: &mut Context<Self>) {
-        self.arm(context);
-    }
 }
 
-impl<P: Policy> Handler<Run<P>> for GroupActor<P> {
+impl<P: Policy> Handler<Run<P::Key>> for GroupActor<P> {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        Run {
-            machine,
-            first,
-            errand,
-        }: Run<P>,
-        context: &mut Context<Self>,
-    ) {
-        if machine.is_some() {
-            self.machine = machine;
+    fn handle(&mut self, run: Run<P::Key>, context: &mut Context<Self>) {
+        if let Some((key, print)) = run.key {
+            let group = None;
+            self.machine = Some(Machine { key, print, group });
         }
         let floor = self.floor.clone();
         let mut shift = floor.shift.borrow_mut();
         self.working = true;
-        let report = self.work(first, errand, &mut shift);
+        let report = self.work(run.first, run.errand, &mut shift);
         self.working = false;
         match report {
-            Some(Report::Panicked(_)) => context.stop(),
+            Some(Report::Panicked(..)) => context.stop(),
             _ => self.arm(context),
         }
         shift
             .reports
             .extend(report.map(|report| (self.seat, report)));
         shift.awaited -= 1;
-        if let Some(supervisor) = (shift.awaited == 0)
-            .then(|| floor.all_reported.take())
-            .flatten()
+        if shift.awaited == 0
+            && let Some(supervisor) = floor.all_reported.take()
         {
             let _ = supervisor.send(());
         }
     }
 }
 
-impl<P: Policy> Handler<Evict> for GroupActor<P> {
+impl<P: Policy> Handler<Order<P>> for GroupActor<P> {
     type Result = ();
 
-    fn handle(&mut self, _: Evict, context: &mut Context<Self>) {
-        context.stop();
+    fn handle(&mut self, order: Order<P>, context: &mut Context<Self>) {
+        match order {
+            Order::Adopt(machine) => {
+                self.machine = Some(*machine);
+                self.arm(context);
+            }
+            Order::Sleep => self.machine = None,
+            Order::Evict => context.stop(),
+        }
     }
 }
 

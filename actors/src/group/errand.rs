@@ -5,6 +5,7 @@ use uuid::Uuid;
 use super::machine::Machine;
 use super::workbench::{Cause, Event, Workbench};
 use super::{OpenGroup, Policy, Rules, slot};
+use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::{Reason, Release, Time};
 
@@ -24,11 +25,20 @@ pub(super) enum Errand {
 }
 
 /// One epoch's errands for one aggregator.
+#[derive(Clone)]
 pub(super) struct Errands<K> {
     pub by_id: Vec<(Uuid, Errand)>,
     pub list_oldest: usize,
     /// Closed keys, each with the caller's number for it.
     pub forget: Vec<(usize, K)>,
+    /// The numbers of groups to be woken first, if they sleep.
+    pub wake: Vec<(Fingerprint, u64)>,
+}
+
+impl<K> Errands<K> {
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty() && self.list_oldest == 0 && self.forget.is_empty()
+    }
 }
 
 /// What came of them.
@@ -39,6 +49,15 @@ pub(super) struct Results {
     pub forgotten: Vec<usize>,
     pub discarded_items: u64,
     pub seen: Vec<OpenGroup>,
+}
+
+impl Results {
+    pub fn add(&mut self, more: Self) {
+        self.closed.extend(more.closed);
+        self.forgotten.extend(more.forgotten);
+        self.discarded_items += more.discarded_items;
+        self.seen.extend(more.seen);
+    }
 }
 
 impl<P: Policy> Machine<P> {

@@ -1,9 +1,11 @@
 //! One key's state machine: items and the time go in; events, changes and the next deadline come out.
 
+use uuid::Uuid;
+
 use super::stored::{self, Group};
-use super::workbench::{Cause, Event, Workbench};
+use super::workbench::{Cause, Event, Parcel, Workbench};
 use super::{Policy, Rules, Slot};
-use crate::chain::Stamped;
+use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::{Code, Reason, Refusal, Time, codec};
 
@@ -12,8 +14,22 @@ use crate::{Code, Reason, Refusal, Time, codec};
 const SNAPSHOT_RATIO: usize = 3;
 const SNAPSHOT_FLOOR: usize = 4096;
 
+/// The memory of a group's actor, mailbox, timer and seat.
+const ACTOR_BYTES: usize = 1400;
+
+/// What a supervisor knows of an open group.
+#[derive(Clone, Copy)]
+pub(super) struct Whereabouts {
+    pub id: Uuid,
+    pub number: u64,
+    pub deadline: Time,
+    /// An estimate of its memory, in which its stored size stands in for its state.
+    pub bytes: usize,
+}
+
 pub(super) struct Machine<P: Policy> {
     pub key: P::Key,
+    pub print: Fingerprint,
     pub group: Option<Group<P>>,
 }
 
@@ -24,6 +40,15 @@ impl<P: Policy> Machine<P> {
     /// The open group's deadline, if it has one.
     pub fn deadline(&self) -> Option<Time> {
         self.group.as_ref()?.progress.deadline.map(|(time, _)| time)
+    }
+
+    pub fn whereabouts(&self) -> Option<Whereabouts> {
+        self.group.as_ref().map(|group| Whereabouts {
+            id: group.progress.id,
+            number: group.number,
+            deadline: group.progress.due(),
+            bytes: ACTOR_BYTES + group.stored,
+        })
     }
 
     pub fn slot<'a>(
@@ -37,6 +62,7 @@ impl<P: Policy> Machine<P> {
             rules,
             bench,
             key: &self.key,
+            print: self.print,
             group: &mut self.group,
             now,
             cause,
@@ -59,46 +85,51 @@ impl<P: Policy> Machine<P> {
         }
     }
 
-    pub fn flush(&mut self, rules: &Rules<P>, bench: &mut Workbench<P>, now: Time) {
-        if let Some(cause) = self.group.as_ref().map(|group| Cause::Flush(group.number)) {
+    pub fn flush_if_below(
+        &mut self,
+        bound: u64,
+        rules: &Rules<P>,
+        bench: &mut Workbench<P>,
+        now: Time,
+    ) {
+        if let Some(group) = self.group.as_ref().filter(|group| group.number < bound) {
+            let cause = Cause::Flush(group.number);
             self.slot(rules, bench, now, cause).close(Reason::Flush);
         }
     }
 
-    /// Handles the item at `place` in the epoch.
     pub fn receive(
         &mut self,
         rules: &Rules<P>,
         bench: &mut Workbench<P>,
-        place: usize,
-        (stamp, item): &mut Stamped<Option<P::Item>>,
+        parcel: &mut Parcel<P::Item>,
     ) -> Result<(), Panicked> {
-        let now = stamp.time;
+        let now = parcel.stamp.time;
         self.advance(rules, bench, now);
-        let late = if self.group.is_none() {
-            bench.lateness(&self.key, now)
-        } else {
-            None
-        };
-        let mut slot = self.slot(rules, bench, now, Cause::Item(place));
-        let keep = rules.keeps_inputs && stamp.input().is_some();
-        let receive = || match (item.take_if(|_| keep), item) {
+        if self.group.is_none()
+            && let Some(late) = bench.lateness(&self.key, self.print, now)
+        {
+            bench.refuse(parcel, late);
+            return Ok(());
+        }
+        let mut slot = self.slot(rules, bench, now, parcel.cause());
+        let keep = rules.keeps_inputs && parcel.stamp.input().is_some();
+        let verdict = guarded(|| match (parcel.item.take_if(|_| keep), &mut parcel.item) {
             (Some(item), _) => rules.policy.receive_owned(&mut slot, item),
             (None, Some(item)) => rules.policy.receive(&mut slot, item),
             (None, None) => Ok(()),
-        };
-        let verdict = late.map_or_else(|| guarded(receive), Err);
+        });
         if slot.opened && slot.count() == 0 {
             slot.remove();
         }
         match verdict {
             Ok(()) => {
-                slot.accept();
+                slot.accept(&mut parcel.item);
                 Ok(())
             }
             Err(refusal) => {
                 let panicked = refusal.code() == Code::Panic;
-                slot.emit(Event::Refused(refusal));
+                bench.refuse(parcel, refusal);
                 if panicked { Err(Panicked) } else { Ok(()) }
             }
         }
@@ -144,7 +175,8 @@ fn snapshot<P: Policy>(
 }
 
 impl<P: Policy> Slot<'_, P> {
-    fn accept(&mut self) {
+    #[inline]
+    fn accept(&mut self, item: &mut Option<P::Item>) {
         if self.rules.incremental
             && self.added
             && let Some(group) = self.group.as_ref()
@@ -152,15 +184,12 @@ impl<P: Policy> Slot<'_, P> {
         {
             self.release(state, false, group.progress.aggregation());
         }
-        if self.bench.receipts {
-            let open = self
-                .group
-                .as_ref()
-                .map(|group| Box::new(group.progress.aggregation()));
+        if self.bench.receipts || self.rules.pass_through {
+            let open = self.group.as_ref().filter(|_| self.bench.receipts);
+            let open = open.map(|group| Box::new(group.progress.aggregation()));
+            let item = item.take_if(|_| self.rules.pass_through).map(Box::new);
             let aggregation = open.or(self.closed.take());
-            self.emit(Event::Accepted(aggregation));
-        } else if self.rules.pass_through {
-            self.emit(Event::Accepted(None));
+            self.emit(Event::Accepted(item, aggregation));
         }
     }
 }

@@ -64,7 +64,7 @@ impl OpenGroup {
         let mut group = Self::new(step, number, &parts.progress, parts.key.to_vec());
         if with_contents {
             group.state = parts.state.to_vec();
-            group.changes = parts.changes.iter().map(|change| change.to_vec()).collect();
+            group.changes = parts.changes().map(<[u8]>::to_vec).collect();
         }
         Ok(group)
     }

@@ -14,7 +14,8 @@ use crate::{Data, Key, Missing, Reason, Refusal};
 ///
 /// The engine supplies the actors, timers, storage and delivery. A policy does all that can fail
 /// in [`receive`](Self::receive), and describes the result as a `Change`. After a restart the
-/// engine applies the stored changes again, and decides nothing again.
+/// engine applies the stored changes again, and decides nothing again. Different keys are
+/// handled on different threads at once.
 ///
 /// ```
 /// use gatherer_actors::{Aggregator, Policy, Reason, Refusal, Slot};
@@ -72,6 +73,9 @@ pub trait Policy: Sized + Send + Sync + 'static {
     /// Whether [`finish`](Self::finish) cannot panic, and its output always serializes. If not,
     /// the state is encoded first, to be kept as a dead letter should either fail.
     const FINISHES_SAFELY: bool = false;
+
+    /// Whether an idle group may leave memory, to be rebuilt from the store when it is needed.
+    const MAY_SLEEP: bool = true;
 
     /// The item's key.
     fn key(&self, item: &Self::Item) -> Result<Self::Key, Refusal>;

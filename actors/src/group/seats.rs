@@ -1,113 +1,292 @@
-//! A supervisor's group actors, by number.
+//! A supervisor's group actors: by number, by key and by deadline.
 
-use std::ops::{Index, IndexMut};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use actix::{Actor, Addr};
+use hashbrown::HashTable;
 
 use super::Policy;
-use super::actor::{Evict, Floor, GroupActor, NO_ITEM, Run, Shift, Whereabouts};
-use super::machine::Machine;
+use super::actor::{Floor, GroupActor, NO_ITEM, Order, Report, Run, Shift};
+use super::errand::Errand;
+use super::machine::{Machine, Whereabouts};
+use crate::Time;
+use crate::budget::Generations;
+use crate::fingerprint::Fingerprint;
 
 /// Actors whose group has closed wait for another key, up to this many: starting one costs several
 /// times as much as a message to it.
 const SPARE_ACTORS: usize = 4096;
 
-/// A group actor, and what the supervisor keeps about it.
-pub(super) struct Seat<P: Policy> {
-    actor: Addr<GroupActor<P>>,
+/// What is needed of a seat for each item. It is apart from the rest, to stay in the cache.
+struct Plate<K> {
+    key: Option<K>,
+    print: Fingerprint,
+    /// Whether the actor has been given work in this round, and the last item of that.
+    called: bool,
+    last: u32,
+}
+
+struct Seat<P: Policy> {
+    /// None once it has been evicted.
+    actor: Option<Addr<GroupActor<P>>>,
     /// As of its last report, and so as it is in the deadline index.
-    pub group: Whereabouts,
-    /// Whether it has been given work in this round, and the last item of that.
-    pub called: bool,
-    pub last: u32,
+    group: Option<Whereabouts>,
+    /// Of that report.
+    generation: u64,
 }
 
 pub(super) struct Seats<P: Policy> {
     floor: Rc<Floor<P>>,
+    plates: Vec<Plate<P::Key>>,
     seats: Vec<Seat<P>>,
+    by_key: HashTable<u32>,
+    /// Tells which actors to wake when the time moves, so that no epoch scans them all.
+    by_deadline: BTreeSet<(Time, u32)>,
     /// Seats whose actor waits for a key, and seats whose actor has been evicted.
     spare: Vec<u32>,
     vacant: Vec<u32>,
+    generations: Generations,
+    /// The next seat to be considered for sleep.
+    hand: usize,
+    /// The memory that the open groups take.
+    pub bytes: usize,
+    /// How many actors were replaced after a panic.
+    pub restarts: u64,
 }
 
 impl<P: Policy> Seats<P> {
-    pub fn new(floor: Rc<Floor<P>>) -> Self {
+    pub fn new(floor: Rc<Floor<P>>, generations: Generations) -> Self {
         Self {
             floor,
+            plates: Vec::new(),
             seats: Vec::new(),
+            by_key: HashTable::new(),
+            by_deadline: BTreeSet::new(),
             spare: Vec::new(),
             vacant: Vec::new(),
+            generations,
+            hand: 0,
+            bytes: 0,
+            restarts: 0,
         }
     }
 
-    /// A seat whose actor has no key.
-    pub fn take(&mut self) -> u32 {
-        self.spare.pop().unwrap_or_else(|| self.spawn(None))
+    /// How many have a key.
+    pub fn len(&self) -> usize {
+        self.by_key.len()
     }
 
-    pub fn spawn(&mut self, machine: Option<Machine<P>>) -> u32 {
-        let number = self.vacant.pop().unwrap_or(self.seats.len() as u32);
-        let group = machine
-            .as_ref()
-            .and_then(Whereabouts::of)
-            .unwrap_or_default();
-        let actor = GroupActor::new(self.floor.clone(), number, machine).start();
-        let seat = Seat {
-            actor,
-            group,
+    pub fn next_deadline(&self) -> Time {
+        self.by_deadline
+            .first()
+            .map_or(Time::NEVER, |(due, _)| *due)
+    }
+
+    #[inline]
+    pub fn find(&self, key: &P::Key, print: Fingerprint) -> Option<u32> {
+        let has_key = |seat: &u32| self.plates[*seat as usize].key.as_ref() == Some(key);
+        self.by_key.find(print.for_table(), has_key).copied()
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = (u32, &Whereabouts)> {
+        (0..)
+            .zip(&self.seats)
+            .filter_map(|(number, seat)| Some((number, seat.group.as_ref()?)))
+    }
+
+    /// Gives the parcel to an actor that has no key yet.
+    pub fn begin(&mut self, key: P::Key, print: Fingerprint, parcel: u32, shift: &mut Shift<P>) {
+        let seat = self.occupy(key.clone(), print);
+        let key = Some((key, print));
+        self.call(
+            seat,
+            Run {
+                key,
+                ..Run::from(parcel)
+            },
+            shift,
+        );
+    }
+
+    /// Gives an actor to a group that comes from the store.
+    pub fn adopt(&mut self, machine: Machine<P>) -> u32 {
+        let seat = self.occupy(machine.key.clone(), machine.print);
+        self.relocate(seat, machine.whereabouts());
+        self.tell(seat, Order::Adopt(Box::new(machine)));
+        seat
+    }
+
+    /// Adds the parcel to the actor's work in this round.
+    #[inline]
+    pub fn give(&mut self, seat: u32, parcel: u32, shift: &mut Shift<P>) {
+        match &mut self.plates[seat as usize] {
+            Plate {
+                called: true, last, ..
+            } => {
+                shift.next[std::mem::replace(last, parcel) as usize] = parcel;
+            }
+            _ => self.call(seat, Run::from(parcel), shift),
+        }
+    }
+
+    pub fn send_on(&mut self, errand: Errand, seat: u32, shift: &mut Shift<P>) {
+        let errand = Some(errand);
+        self.call(
+            seat,
+            Run {
+                errand,
+                ..Run::from(NO_ITEM)
+            },
+            shift,
+        );
+    }
+
+    /// Calls the actors whose group is due or is to be flushed.
+    pub fn call_due(&mut self, shift: &mut Shift<P>) {
+        let due = self.by_deadline.range(..=(shift.now, u32::MAX));
+        let mut seats: Vec<_> = due.map(|(_, seat)| *seat).collect();
+        if shift.flush_below > 0 {
+            let flushed = self
+                .groups()
+                .filter(|(_, group)| group.number < shift.flush_below);
+            seats.extend(flushed.map(|(seat, _)| seat));
+        }
+        for seat in seats {
+            self.call(seat, Run::from(NO_ITEM), shift);
+        }
+    }
+
+    pub fn note(&mut self, seat: u32, report: Report<P>, shift: &mut Shift<P>) {
+        self.plates[seat as usize].called = false;
+        match report {
+            Report::Open(group) => self.relocate(seat, Some(group)),
+            Report::Closed => self.free(seat),
+            Report::Panicked(machine, next) => {
+                tracing::error!(
+                    aggregator = self.floor.rules.name,
+                    "an item caused a panic; its group has a new actor"
+                );
+                self.restarts += 1;
+                self.seats[seat as usize].actor = Some(self.start_actor(seat));
+                self.tell(seat, Order::Adopt(machine));
+                self.call(seat, Run::from(next), shift);
+            }
+        }
+    }
+
+    /// Takes their actors from groups that have not changed lately, going round the seats, and
+    /// returns how many of the bytes it could not free.
+    pub fn shed(
+        &mut self,
+        mut bytes: usize,
+        mut asleep: impl FnMut(Fingerprint, Whereabouts),
+    ) -> usize {
+        for _ in 0..self.seats.len() {
+            if bytes == 0 {
+                break;
+            }
+            let number = self.hand;
+            self.hand = (number + 1) % self.seats.len();
+            let seat = &self.seats[number];
+            if let Some(group) = seat.group
+                && self.generations.is_readable(seat.generation)
+            {
+                bytes = bytes.saturating_sub(group.bytes);
+                asleep(self.plates[number].print, group);
+                self.tell(number as u32, Order::Sleep);
+                self.free(number as u32);
+            }
+        }
+        bytes
+    }
+
+    /// Sends the actor this round's one message, unless it has had it.
+    fn call(&mut self, seat: u32, run: Run<P::Key>, shift: &mut Shift<P>) {
+        let plate = &mut self.plates[seat as usize];
+        if let (false, Some(actor)) = (plate.called, &self.seats[seat as usize].actor) {
+            (plate.called, plate.last) = (true, run.first);
+            shift.awaited += 1;
+            actor.do_send(run);
+        }
+    }
+
+    fn tell(&self, seat: u32, order: Order<P>) {
+        if let Some(actor) = &self.seats[seat as usize].actor {
+            actor.do_send(order);
+        }
+    }
+
+    fn start_actor(&self, seat: u32) -> Addr<GroupActor<P>> {
+        GroupActor::new(self.floor.clone(), seat).start()
+    }
+
+    fn occupy(&mut self, key: P::Key, print: Fingerprint) -> u32 {
+        let seat = self.spare.pop().unwrap_or_else(|| {
+            let seat = self.vacant.pop().unwrap_or_else(|| self.add_seat());
+            self.seats[seat as usize].actor = Some(self.start_actor(seat));
+            seat
+        });
+        let plate = &mut self.plates[seat as usize];
+        (plate.key, plate.print) = (Some(key), print);
+        let hash_of = |seat: &u32| self.plates[*seat as usize].print.for_table();
+        self.by_key.insert_unique(print.for_table(), seat, hash_of);
+        seat
+    }
+
+    fn add_seat(&mut self) -> u32 {
+        self.plates.push(Plate {
+            key: None,
+            print: Fingerprint::default(),
             called: false,
             last: NO_ITEM,
-        };
-        match self.seats.get_mut(number as usize) {
-            Some(vacant) => *vacant = seat,
-            None => self.seats.push(seat),
+        });
+        self.seats.push(Seat {
+            actor: None,
+            group: None,
+            generation: 0,
+        });
+        self.seats.len() as u32 - 1
+    }
+
+    fn free(&mut self, seat: u32) {
+        self.relocate(seat, None);
+        let plate = &mut self.plates[seat as usize];
+        plate.key = None;
+        let hash = plate.print.for_table();
+        if let Ok(entry) = self.by_key.find_entry(hash, |other| *other == seat) {
+            entry.remove();
         }
-        number
-    }
-
-    /// Gives the seat a new actor, after its last one has stopped.
-    pub fn replace_actor(&mut self, seat: u32) {
-        self[seat].actor = GroupActor::new(self.floor.clone(), seat, None).start();
-    }
-
-    pub fn free(&mut self, seat: u32) {
         if self.spare.len() < SPARE_ACTORS {
             self.spare.push(seat);
         } else {
-            self[seat].actor.do_send(Evict);
+            self.tell(seat, Order::Evict);
+            self.seats[seat as usize].actor = None;
             self.vacant.push(seat);
         }
     }
 
-    /// Sends the actor this round's one message, unless it has had it.
-    pub fn call(&mut self, seat: u32, run: Run<P>, shift: &mut Shift<P>) {
-        let seat = &mut self[seat];
-        if !std::mem::replace(&mut seat.called, true) {
-            seat.last = run.first;
-            shift.awaited += 1;
-            seat.actor.do_send(run);
+    fn relocate(&mut self, number: u32, group: Option<Whereabouts>) {
+        let seat = &mut self.seats[number as usize];
+        let before = std::mem::replace(&mut seat.group, group);
+        seat.generation = self.generations.current();
+        let terms = |group: Option<Whereabouts>| {
+            group.map_or((0, Time::NEVER), |group| (group.bytes, group.deadline))
+        };
+        let ((had, indexed), (has, deadline)) = (terms(before), terms(group));
+        self.bytes = self.bytes - had + has;
+        if indexed != deadline && indexed != Time::NEVER {
+            self.by_deadline.remove(&(indexed, number));
         }
-    }
-}
-
-impl<P: Policy> Index<u32> for Seats<P> {
-    type Output = Seat<P>;
-
-    fn index(&self, seat: u32) -> &Seat<P> {
-        &self.seats[seat as usize]
-    }
-}
-
-impl<P: Policy> IndexMut<u32> for Seats<P> {
-    fn index_mut(&mut self, seat: u32) -> &mut Seat<P> {
-        &mut self.seats[seat as usize]
+        if indexed != deadline && deadline != Time::NEVER {
+            self.by_deadline.insert((deadline, number));
+        }
     }
 }
 
 impl<P: Policy> Drop for Seats<P> {
     /// A pending timer would keep an actor alive after its address is gone.
     fn drop(&mut self) {
-        self.seats.iter().for_each(|seat| seat.actor.do_send(Evict));
+        (0..self.seats.len() as u32).for_each(|seat| self.tell(seat, Order::Evict));
     }
 }

@@ -5,6 +5,7 @@ use uuid::Uuid;
 use super::stored::{self, Group, Progress};
 use super::workbench::{Cause, Event, Released, Workbench};
 use super::{Closing, Policy, Rules};
+use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::{Aggregation, Code, Reason, Refusal, Release, Time};
 
@@ -13,6 +14,7 @@ pub struct Slot<'a, P: Policy> {
     pub(super) rules: &'a Rules<P>,
     pub(super) bench: &'a mut Workbench<P>,
     pub(super) key: &'a P::Key,
+    pub(super) print: Fingerprint,
     pub(super) group: &'a mut Option<Group<P>>,
     pub(super) now: Time,
     pub(super) cause: Cause,
@@ -52,7 +54,7 @@ impl<P: Policy> Slot<'_, P> {
 
     /// Opens a group. An item can open one, while none is open; if it adds nothing, that is undone.
     pub fn open(&mut self, state: P::State) -> Result<(), Refusal> {
-        let (Cause::Item(place), None, false) = (self.cause, &self.group, self.opened) else {
+        let (Cause::Item(place, ..), None, false) = (self.cause, &self.group, self.opened) else {
             return Err(Refusal::new(
                 Code::AggregatorConfig,
                 "the policy opened a second group",
@@ -63,7 +65,7 @@ impl<P: Policy> Slot<'_, P> {
             .inspect_err(|_| self.bench.frames.clear())?;
         let (id, now) = (Uuid::new_v4(), self.now);
         *self.group = Some(Group {
-            number: self.bench.first_number + place as u64,
+            number: self.bench.first_number + u64::from(place),
             progress: Progress {
                 id,
                 count: 0,
@@ -166,8 +168,9 @@ impl<P: Policy> Slot<'_, P> {
                 ..
             } = self.bench;
             let timed_out = matches!(reason, Reason::Timeout | Reason::Flush);
-            if let Err(refusal) = closed.insert(self.key, timed_out, self.now, remember, record) {
-                *failure = Some(refusal);
+            let key = (self.key, self.print);
+            if let Err(error) = closed.insert(key, timed_out, self.now, remember, record) {
+                *failure = Some(error);
             }
         }
         tracing::debug!(aggregator = self.rules.name, id = %progress.id, count = progress.count, %reason, "group closed");

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Policy;
+use super::machine::Machine;
+use super::{Policy, Rules};
+use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::{
     Aggregation, Code, Codec, DecodeError, Error, Reason, Refusal, StoreError, Time, codec,
@@ -27,6 +29,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    /// Its deadline, or [`Time::NEVER`].
+    pub fn due(&self) -> Time {
+        self.deadline.map_or(Time::NEVER, |(time, _)| time)
+    }
+
     pub fn aggregation(&self) -> Aggregation {
         let Self {
             id,
@@ -93,18 +100,18 @@ pub(super) fn too_heavy(limit: usize) -> Refusal {
 pub(super) struct Parts<'a> {
     pub key: &'a [u8],
     pub state: &'a [u8],
-    pub changes: Vec<&'a [u8]>,
+    entry: &'a [u8],
     pub progress: Progress,
 }
 
 impl<'a> Parts<'a> {
     pub fn of(entry: &'a [u8]) -> Result<Self, StoreError> {
-        let (mut key, mut state, mut changes, mut progress) = (None, None, Vec::new(), None);
+        let (mut key, mut state, mut progress) = (None, None, None);
         for frame in codec::frames(entry) {
             match frame? {
                 (KEY, bytes) => key = Some(bytes),
                 (STATE, bytes) => state = Some(bytes),
-                (CHANGE, bytes) => changes.push(bytes),
+                (CHANGE, _) => {}
                 (PROGRESS, bytes) => progress = Some(bytes),
                 _ => {
                     return Err(StoreError::Damaged(
@@ -119,52 +126,76 @@ impl<'a> Parts<'a> {
         Ok(Self {
             key,
             state,
-            changes,
+            entry,
             progress: codec::decode_own(progress)?,
+        })
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let frames = codec::frames(self.entry).flatten();
+        frames.filter_map(|(tag, bytes)| (tag == CHANGE).then_some(bytes))
+    }
+}
+
+/// What can be told of a stored group without rebuilding it.
+pub(super) struct Outline {
+    pub print: Fingerprint,
+    pub shard: usize,
+    pub progress: Progress,
+}
+
+impl Outline {
+    pub fn of<P: Policy>(rules: &Rules<P>, entry: &[u8], shards: usize) -> Result<Self, Error> {
+        let Parts { key, progress, .. } = Parts::of(entry)?;
+        let (print, shard) = with_users_types(rules, || {
+            Ok(Fingerprint::with_shard(
+                &codec::decode::<P::Key>(key)?,
+                shards,
+            ))
+        })?;
+        Ok(Self {
+            print,
+            shard,
+            progress,
         })
     }
 }
 
 /// Rebuilds a group by applying its stored changes.
 pub(super) fn read<P: Policy>(
-    name: &str,
-    policy: &P,
+    rules: &Rules<P>,
     number: u64,
     entry: &[u8],
-) -> Result<(P::Key, Group<P>), Error> {
-    let Parts {
-        key,
-        state,
-        changes,
-        progress,
-    } = Parts::of(entry)?;
-    let (snapshot, weight) = (
-        state.len(),
-        changes
-            .iter()
-            .chain([&state])
-            .map(|bytes| bytes.len())
-            .sum(),
-    );
-    let rebuild = || {
-        let mut state = codec::decode(state)?;
-        for change in changes {
-            policy.apply(&mut state, codec::decode(change)?);
+) -> Result<Machine<P>, Error> {
+    let parts = Parts::of(entry)?;
+    with_users_types(rules, || {
+        let (mut state, mut weight) = (codec::decode(parts.state)?, parts.state.len());
+        for change in parts.changes() {
+            rules.policy.apply(&mut state, codec::decode(change)?);
+            weight += change.len();
         }
-        policy.restored(&mut state);
-        let group = Group {
+        rules.policy.restored(&mut state);
+        let group = Some(Group {
             number,
-            progress,
+            progress: parts.progress,
             state,
             stored: entry.len(),
-            snapshot,
+            snapshot: parts.state.len(),
             changed: false,
             weight,
             full: false,
-        };
-        Ok::<_, DecodeError>((codec::decode(key)?, group))
-    };
-    let rebuilt = guarded(|| Ok(rebuild()))
-        .map_err(|panic| Error::undecodable(name, "open groups", panic))?;
-    rebuilt.map_err(|cause| Error::undecodable(name, "open groups", cause))
+        });
+        let key = codec::decode(parts.key)?;
+        let print = Fingerprint::of(&key);
+        Ok(Machine { key, print, group })
+    })
+}
+
+fn with_users_types<P: Policy, V>(
+    rules: &Rules<P>,
+    decode: impl FnOnce() -> Result<V, DecodeError>,
+) -> Result<V, Error> {
+    guarded(|| Ok(decode()))
+        .map_err(|panic| Error::undecodable(&rules.name, "open groups", panic))?
+        .map_err(|cause| Error::undecodable(&rules.name, "open groups", cause))
 }

@@ -1,260 +1,188 @@
-//! The actor that spawns, wakes, replaces and evicts group actors.
+//! The actor of one shard. It spawns, wakes, replaces and evicts group actors, and puts idle groups
+//! to sleep.
 //!
 //! All of a key's items in an epoch go to its actor as one message, and an actor is evicted only
 //! between epochs. So no mail can be waiting for an actor that has stopped.
 
 use std::cell::{Cell, RefCell};
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
-use std::iter::Enumerate;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::vec::IntoIter;
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
-use foldhash::fast::RandomState;
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture,
+};
 use tokio::sync::oneshot;
 
-use super::actor::{Floor, NO_ITEM, Report, Run, Shift, Whereabouts};
-use super::errand::{Errand, Errands, Results};
-use super::machine::Machine;
+use super::actor::{Floor, NO_ITEM, Shift};
+use super::alarm::{Alarm, Timed};
+use super::errand::{Errand, Errands};
+use super::job::{Done, Job, Load, Reply, Standing, Terms};
+use super::loading::Loaded;
 use super::seats::Seats;
-use super::workbench::{Cause, Event, Items, Workbench};
-use super::{Policy, Rules, stored};
-use crate::chain::Site;
-use crate::marks::Marks;
-use crate::store::Record;
+use super::sleepers::Sleepers;
+use super::{Policy, Rules};
+use crate::budget::{Account, Generations, Usage};
+use crate::chain::Bell;
+use crate::clock::Clock;
+use crate::fingerprint::Fingerprint;
 use crate::{Code, Error, Refusal, StepStats, Time};
-
-/// One epoch's work.
-pub(super) struct Job<P: Policy> {
-    pub items: Items<P>,
-    /// Each item's key. One that has none has been refused already.
-    pub keys: Vec<Option<P::Key>>,
-    pub now: Time,
-    pub flush: bool,
-    pub receipts: bool,
-    pub errands: Errands<P::Key>,
-    pub reply: oneshot::Sender<Result<Done<P>, Error>>,
-}
-
-impl<P: Policy> Message for Job<P> {
-    type Result = ();
-}
-
-pub(super) struct Done<P: Policy> {
-    pub items: Items<P>,
-    pub events: Vec<(Time, Cause, Event<P>)>,
-    pub summary: Summary,
-}
-
-pub(super) struct Summary {
-    pub record: Record,
-    pub next_deadline: Time,
-    pub next_expiry: Time,
-    pub stats: StepStats,
-    pub errands: Results,
-}
 
 /// What is left of a job.
 struct Rest<P: Policy> {
-    keys: Enumerate<IntoIter<Option<P::Key>>>,
-    /// An item that waits for the next round.
-    put_off: Option<(usize, P::Key)>,
+    /// Those of the parcels that have not been handed out.
+    keys: VecDeque<(P::Key, Fingerprint)>,
     handed_out: bool,
-    now: Time,
-    flush: bool,
-    reply: oneshot::Sender<Result<Done<P>, Error>>,
+    terms: Terms,
+    reply: Reply<P>,
+}
+
+/// The aggregator has been dropped or reloaded.
+pub(super) struct Dismiss;
+
+impl Message for Dismiss {
+    type Result = ();
 }
 
 pub(super) struct Supervisor<P: Policy> {
     floor: Rc<Floor<P>>,
-    live: HashMap<P::Key, u32, RandomState>,
     seats: Seats<P>,
-    /// Tells which actors to wake when the time moves, so that no epoch scans them all.
-    deadlines: BTreeSet<(Time, u32)>,
-    restarts: u64,
+    sleepers: Sleepers,
+    /// None if its groups are in memory, and so cannot sleep.
+    account: Option<Account>,
+    generations: Generations,
+    /// For the sleeping groups.
+    alarm: Alarm,
 }
 
 impl<P: Policy> Supervisor<P> {
-    /// Brings back each stored group, with its actor.
-    pub fn load(rules: Arc<Rules<P>>, closed: Marks<P::Key>, site: &Site) -> Result<Self, Error> {
+    /// Brings back the shard's groups, and gives those that are awake their actors.
+    pub fn new(
+        rules: Arc<Rules<P>>,
+        loaded: Loaded<P>,
+        generations: Generations,
+        (timers, bell): (Option<Clock>, Arc<Bell>),
+    ) -> Result<Self, Error> {
         let shift = Shift {
-            bench: Workbench::new(closed),
-            items: Vec::new(),
+            bench: loaded.bench,
+            parcels: Vec::new(),
             next: Vec::new(),
-            now: Time::EPOCH,
-            flush: false,
+            now: Time::from_millis(i64::MIN),
+            flush_below: 0,
             reports: Vec::new(),
             awaited: 0,
         };
         let floor = Rc::new(Floor {
-            rules: rules.clone(),
-            timers: site.timers.clone(),
-            bell: site.bell.clone(),
+            rules,
+            timers,
+            bell,
             shift: RefCell::new(shift),
             all_reported: Cell::new(None),
         });
-        let seats = Seats::new(floor.clone());
-        let mut supervisor = Self {
+        let mut seats = Seats::new(floor.clone(), generations.clone());
+        for machine in loaded.awake {
+            if seats.find(&machine.key, machine.print).is_some() {
+                let cause = "two of them now have one key";
+                return Err(Error::undecodable(&floor.rules.name, "open groups", cause));
+            }
+            seats.adopt(machine);
+        }
+        Ok(Self {
             floor,
-            live: HashMap::default(),
             seats,
-            deadlines: BTreeSet::new(),
-            restarts: 0,
-        };
-        if let Some(space) = rules.space {
-            site.persistence.scan(space, 0, |number, entry| {
-                let (key, group) = stored::read(&rules.name, &*rules.policy, number as u64, entry)?;
-                supervisor
-                    .adopt(Machine {
-                        key,
-                        group: Some(group),
-                    })
-                    .map(|()| true)
-            })?;
-        }
-        Ok(supervisor)
+            sleepers: loaded.sleepers,
+            account: loaded.account,
+            generations,
+            alarm: Alarm::default(),
+        })
     }
 
-    fn adopt(&mut self, machine: Machine<P>) -> Result<(), Error> {
-        if let Some(group) = &machine.group {
-            let bench = &mut self.floor.shift.borrow_mut().bench;
-            bench.first_number = group.number + 1;
-            bench.open_items += group.progress.count;
-            bench.openings.add(group.progress.first_arrival);
-        }
-        let (key, deadline) = (machine.key.clone(), machine.deadline());
-        let seat = self.seats.spawn(Some(machine));
-        self.deadlines
-            .extend(deadline.map(|deadline| (deadline, seat)));
-        match self.live.insert(key, seat) {
-            None => Ok(()),
-            Some(_) => Err(Error::undecodable(
-                &self.floor.rules.name,
-                "open groups",
-                "two of them now have one key",
-            )),
-        }
+    /// How it stands before its first job.
+    pub fn first_standing(&mut self) -> Standing {
+        self.standing(&self.floor.clone().shift.borrow())
     }
 
-    /// Starts the actors on their errands, which are a round of their own.
-    fn send_errands(
-        &mut self,
-        Errands {
-            by_id,
-            list_oldest,
-            forget,
-        }: Errands<P::Key>,
-        shift: &mut Shift<P>,
-    ) {
+    fn begin(&mut self, errands: Errands<P::Key>, shift: &mut Shift<P>) -> Result<(), Error> {
+        let rules = &*self.floor.rules;
+        while let Some(machine) = self.sleepers.wake_due(rules, shift.now)? {
+            self.seats.adopt(machine);
+        }
+        for &(print, number) in &errands.wake {
+            if let Some(machine) = self.sleepers.wake_number(rules, print, number)? {
+                self.seats.adopt(machine);
+            }
+        }
         let bench = &mut shift.bench;
-        for (number, key) in forget {
-            if bench.closed.get(&key, shift.now).is_some()
-                && bench.closed.forget(&key, &mut bench.record)
-            {
-                bench.errands.forgotten.push(number);
+        for (number, key) in &errands.forget {
+            if bench.closed.forget(key, shift.now, &mut bench.record)? {
+                bench.errands.forgotten.push(*number);
             }
         }
-        if by_id.is_empty() && list_oldest == 0 {
-            return;
+        if !errands.by_id.is_empty() || errands.list_oldest > 0 {
+            self.send_on_errands(errands, shift);
         }
+        Ok(())
+    }
+
+    /// Errands are a round of their own.
+    fn send_on_errands(&mut self, errands: Errands<P::Key>, shift: &mut Shift<P>) {
         // Reversed, so that the first of two errands for one group is the one that is run.
-        let by_id: HashMap<_, _> = by_id.into_iter().rev().collect();
-        let mut seats: Vec<u32> = self.live.values().copied().collect();
-        if list_oldest < seats.len() {
-            seats.select_nth_unstable_by_key(list_oldest, |seat| self.seats[*seat].group.number);
+        let by_id: HashMap<_, _> = errands.by_id.into_iter().rev().collect();
+        let of_seat = |(seat, group): (u32, &super::machine::Whereabouts)| {
+            (group.number, seat, by_id.get(&group.id).copied())
+        };
+        let mut groups: Vec<_> = self.seats.groups().map(of_seat).collect();
+        if errands.list_oldest < groups.len() {
+            groups.select_nth_unstable_by_key(errands.list_oldest, |(number, ..)| *number);
         }
-        for (place, seat) in seats.into_iter().enumerate() {
-            let errand = by_id
-                .get(&self.seats[seat].group.id)
-                .copied()
-                .or((place < list_oldest).then_some(Errand::List));
-            if errand.is_some() {
-                self.seats.call(
-                    seat,
-                    Run {
-                        errand,
-                        ..Run::from(NO_ITEM)
-                    },
-                    shift,
-                );
+        for (place, (_, seat, errand)) in groups.into_iter().enumerate() {
+            if let Some(errand) = errand.or((place < errands.list_oldest).then_some(Errand::List)) {
+                self.seats.send_on(errand, seat, shift);
             }
         }
     }
 
-    /// Gives each key's items to its actor, and wakes the actors that have something due.
+    /// Gives each key's items to its actor, and calls the actors that have something due.
     ///
     /// That is usually the epoch's one round. At the limit of open groups it stops early, since
     /// the items so far may close some, and so the limit does not depend on the size of epochs.
-    fn hand_out(&mut self, rest: &mut Rest<P>, shift: &mut Shift<P>) {
-        let limit = self.floor.rules.limits.open_groups.unwrap_or(usize::MAX);
-        while let Some((place, key)) = rest
-            .put_off
-            .take()
-            .or_else(|| rest.keys.find_map(|(place, key)| Some((place, key?))))
-        {
-            let (first, full) = (place as u32, self.live.len() >= limit);
-            match self.live.entry(key) {
-                Entry::Occupied(live) => match &mut self.seats[*live.get()] {
-                    seat if seat.called => {
-                        shift.next[std::mem::replace(&mut seat.last, first) as usize] = first
-                    }
-                    _ => self.seats.call(*live.get(), Run::from(first), shift),
-                },
-                Entry::Vacant(vacant) => {
-                    let time = shift.items[place].0.time;
-                    let mut refusal = shift.bench.lateness(vacant.key(), time);
-                    if refusal.is_none() && full {
-                        if shift.awaited > 0
-                            || self.deadlines.first().is_some_and(|(due, _)| *due <= time)
-                        {
-                            rest.put_off = Some((place, vacant.into_key()));
-                            (shift.now, shift.flush) = (time, false);
-                            return self.wake_due(shift);
-                        }
-                        refusal = Some(Refusal::new(
-                            Code::LimitExceeded,
-                            format!("{limit} groups are open, which is the limit"),
-                        ));
-                    }
-                    if let Some(refusal) = refusal {
-                        shift.bench.events.push((
-                            time,
-                            Cause::Item(place),
-                            Event::Refused(refusal),
-                        ));
-                        continue;
-                    }
-                    let machine = Some(Machine {
-                        key: vacant.key().clone(),
-                        group: None,
-                    });
-                    let seat = *vacant.insert(self.seats.take());
-                    self.seats.call(
-                        seat,
-                        Run {
-                            machine,
-                            ..Run::from(first)
-                        },
-                        shift,
-                    );
+    fn hand_out(&mut self, rest: &mut Rest<P>, shift: &mut Shift<P>) -> Result<(), Error> {
+        let rules = &*self.floor.rules;
+        let limit = rules.limits.open_groups.unwrap_or(usize::MAX);
+        while let Some((key, print)) = rest.keys.pop_front() {
+            let parcel = (shift.parcels.len() - rest.keys.len() - 1) as u32;
+            if let Some(seat) = self.seats.find(&key, print) {
+                self.seats.give(seat, parcel, shift);
+                continue;
+            }
+            if let Some(machine) = self.sleepers.wake_key(rules, &key, print)? {
+                let seat = self.seats.adopt(machine);
+                self.seats.give(seat, parcel, shift);
+                continue;
+            }
+            let time = shift.parcels[parcel as usize].stamp.time;
+            let mut refusal = shift.bench.lateness(&key, print, time);
+            if refusal.is_none() && self.seats.len() + self.sleepers.len() >= limit {
+                if shift.awaited > 0 || self.seats.next_deadline() <= time {
+                    rest.keys.push_front((key, print));
+                    (shift.now, shift.flush_below) = (time, 0);
+                    self.seats.call_due(shift);
+                    return Ok(());
                 }
+                let message = format!("{limit} groups are open, which is the limit");
+                refusal = Some(Refusal::new(Code::LimitExceeded, message));
+            }
+            match refusal {
+                Some(refusal) => shift
+                    .bench
+                    .refuse(&mut shift.parcels[parcel as usize], refusal),
+                None => self.seats.begin(key, print, parcel, shift),
             }
         }
-        (shift.now, shift.flush, rest.handed_out) = (rest.now, rest.flush, true);
-        self.wake_due(shift);
-    }
-
-    fn wake_due(&mut self, shift: &mut Shift<P>) {
-        if shift.flush {
-            self.live
-                .values()
-                .for_each(|seat| self.seats.call(*seat, Run::from(NO_ITEM), shift));
-        } else {
-            let due = self.deadlines.range(..=(shift.now, u32::MAX));
-            due.for_each(|(_, seat)| self.seats.call(*seat, Run::from(NO_ITEM), shift));
-        }
+        (shift.now, shift.flush_below) = (rest.terms.now, rest.terms.flush_below);
+        rest.handed_out = true;
+        self.seats.call_due(shift);
+        Ok(())
     }
 
     /// Reads the reports of a round and starts the next, until the job is done.
@@ -263,15 +191,18 @@ impl<P: Policy> Supervisor<P> {
         let mut shift = floor.shift.borrow_mut();
         let mut reports = std::mem::take(&mut shift.reports);
         for (seat, report) in reports.drain(..) {
-            self.note(seat, report, &mut shift);
+            self.seats.note(seat, report, &mut shift);
         }
         shift.reports = reports;
-        if shift.awaited == 0 && !rest.handed_out {
-            self.hand_out(&mut rest, &mut shift);
+        if shift.awaited == 0
+            && !rest.handed_out
+            && let Err(error) = self.hand_out(&mut rest, &mut shift)
+        {
+            return drop(rest.reply.send(Err(error)));
         }
         if shift.awaited == 0 {
-            let _ = rest.reply.send(self.end(&mut shift));
-            return;
+            let _ = rest.reply.send(self.end(rest.keys, &mut shift));
+            return self.arm(context);
         }
         let (tell, all_reported) = oneshot::channel();
         floor.all_reported.set(Some(tell));
@@ -285,66 +216,85 @@ impl<P: Policy> Supervisor<P> {
         );
     }
 
-    fn note(&mut self, number: u32, report: Report<P>, shift: &mut Shift<P>) {
-        self.seats[number].called = false;
-        let group = match report {
-            Report::Open(group) => group,
-            Report::Closed(key) => {
-                self.live.remove(&key);
-                self.seats.free(number);
-                Whereabouts::default()
-            }
-            Report::Panicked(run) => {
-                tracing::error!(
-                    aggregator = self.floor.rules.name,
-                    "an item caused a panic; its group has a new actor"
-                );
-                self.restarts += 1;
-                self.seats.replace_actor(number);
-                return self.seats.call(number, *run, shift);
-            }
-        };
-        let (indexed, deadline) = (
-            std::mem::replace(&mut self.seats[number].group, group).deadline,
-            group.deadline,
-        );
-        if indexed != deadline {
-            indexed.map(|indexed| self.deadlines.remove(&(indexed, number)));
-            self.deadlines
-                .extend(deadline.map(|deadline| (deadline, number)));
+    fn end(
+        &mut self,
+        keys: VecDeque<(P::Key, Fingerprint)>,
+        shift: &mut Shift<P>,
+    ) -> Result<Done<P>, Error> {
+        let bench = &mut shift.bench;
+        bench.closed.expire(shift.now, &mut bench.record)?;
+        bench.closed.save(&mut bench.record);
+        if let Some(failure) = bench.failure.take() {
+            return Err(failure);
         }
+        // Stable, since one cause can have several events.
+        bench.events.sort_by_key(|(time, cause, _)| (*time, *cause));
+        shift.parcels.clear();
+        self.keep_to_budget(shift);
+        let standing = self.standing(shift);
+        let (bench, parcels) = (&mut shift.bench, std::mem::take(&mut shift.parcels));
+        Ok(Done {
+            load: Load { parcels, keys },
+            events: std::mem::take(&mut bench.events),
+            record: bench.record.take(),
+            errands: std::mem::take(&mut bench.errands),
+            standing,
+        })
     }
 
-    fn end(&mut self, shift: &mut Shift<P>) -> Result<Done<P>, Error> {
-        let bench = &mut shift.bench;
-        bench.closed.expire(shift.now, &mut bench.record);
-        bench.closed.save(&mut bench.record);
-        bench.first_number += shift.items.len() as u64;
-        if let Some(failure) = bench.failure.take() {
-            return Err(failure.into());
+    fn keep_to_budget(&mut self, shift: &mut Shift<P>) {
+        let Some(account) = &mut self.account else {
+            return;
+        };
+        let closed = &mut shift.bench.closed;
+        let usage = |seats: &Seats<P>, sleepers: &Sleepers| Usage {
+            awake: if P::MAY_SLEEP { seats.bytes } else { 0 },
+            indexes: sleepers.bytes(),
+        };
+        account.set(usage(&self.seats, &self.sleepers) + closed.usage());
+        // Closed ids go first, since they are seldom asked for again.
+        let mut excess = closed.shed(account.excess());
+        if P::MAY_SLEEP {
+            excess = self.seats.shed(excess, |print, group| {
+                self.sleepers.add(print, group.number, group.deadline);
+            });
         }
-        let summary = Summary {
-            record: std::mem::take(&mut bench.record),
-            errands: std::mem::take(&mut bench.errands),
-            next_deadline: self
-                .deadlines
-                .first()
-                .map_or(Time::NEVER, |(time, _)| *time),
+        if excess > 0 {
+            self.generations.fall_behind();
+        }
+        account.set(usage(&self.seats, &self.sleepers) + closed.usage());
+    }
+
+    fn standing(&mut self, Shift { bench, now, .. }: &Shift<P>) -> Standing {
+        let sleeping = self.sleepers.next_deadline().unwrap_or(Time::NEVER);
+        Standing {
+            next_deadline: self.seats.next_deadline().min(sleeping),
             next_expiry: bench.closed.next_expiry(),
+            horizon: self.sleepers.horizon(*now),
             stats: StepStats {
-                open_groups: self.live.len(),
+                open_groups: self.seats.len() + self.sleepers.len(),
+                sleeping_groups: self.sleepers.len(),
                 open_items: bench.open_items,
                 oldest_arrival: bench.openings.oldest(),
                 remembered_ids: bench.closed.len(),
-                restarts: self.restarts,
+                restarts: self.seats.restarts,
                 ..StepStats::default()
             },
-        };
-        Ok(Done {
-            items: std::mem::take(&mut shift.items),
-            events: std::mem::take(&mut bench.events),
-            summary,
-        })
+        }
+    }
+}
+
+impl<P: Policy> Timed for Supervisor<P> {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.sleepers.next_deadline()
+    }
+
+    fn clock_and_bell(&self) -> (Option<&Clock>, &Bell) {
+        (self.floor.timers.as_ref(), &self.floor.bell)
     }
 }
 
@@ -352,32 +302,47 @@ impl<P: Policy> Unpin for Supervisor<P> {}
 
 impl<P: Policy> Actor for Supervisor<P> {
     type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.arm(context);
+    }
 }
 
 impl<P: Policy> Handler<Job<P>> for Supervisor<P> {
     type Result = ();
 
     fn handle(&mut self, job: Job<P>, context: &mut Context<Self>) {
+        let Job {
+            load: Load { parcels, keys },
+            terms,
+            errands,
+            reply,
+        } = job;
         let floor = self.floor.clone();
         {
             let shift = &mut *floor.shift.borrow_mut();
             shift.next.clear();
-            shift.next.resize(job.items.len(), NO_ITEM);
-            (shift.items, shift.now, shift.flush) = (job.items, job.now, false);
-            shift.bench.receipts = job.receipts;
-            self.send_errands(job.errands, shift);
+            shift.next.resize(parcels.len(), NO_ITEM);
+            (shift.parcels, shift.now, shift.flush_below) = (parcels, terms.now, 0);
+            (shift.bench.receipts, shift.bench.first_number) = (terms.receipts, terms.first_number);
+            if let Err(error) = self.begin(errands, shift) {
+                return drop(reply.send(Err(error)));
+            }
         }
-        let keys = job.keys.into_iter().enumerate();
-        self.collect(
-            Rest {
-                keys,
-                put_off: None,
-                handed_out: false,
-                now: job.now,
-                flush: job.flush,
-                reply: job.reply,
-            },
-            context,
-        );
+        let rest = Rest {
+            keys,
+            handed_out: false,
+            terms,
+            reply,
+        };
+        self.collect(rest, context);
+    }
+}
+
+impl<P: Policy> Handler<Dismiss> for Supervisor<P> {
+    type Result = ();
+
+    fn handle(&mut self, _: Dismiss, context: &mut Context<Self>) {
+        context.stop();
     }
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::Policy;
-use crate::chain::{Stamp, Stamped};
+use crate::chain::Stamp;
 use crate::codec::SpotCheck;
+use crate::fingerprint::Fingerprint;
 use crate::marks::Marks;
 use crate::persistence::Space;
 use crate::store::Record;
-use crate::{Aggregation, Code, Codec, Refusal, Release, Time};
+use crate::{Aggregation, Code, Codec, Error, Refusal, Release, Time};
 
 /// What does not change about an aggregator while it runs.
 pub(crate) struct Rules<P> {
@@ -35,52 +36,74 @@ pub(crate) struct Limits {
 pub(super) enum Cause {
     /// The deadline of the group with this number.
     Deadline(u64),
-    /// The item at this place in the epoch.
-    Item(usize),
+    /// The item at this place in the epoch, with the cause and the part of its stamp.
+    Item(u32, u32, u32),
     /// The flush of the group with this number.
     Flush(u64),
 }
 
 impl Cause {
-    /// The stamp of an event that no item caused.
     pub fn stamp(self, time: Time) -> Stamp {
         match self {
             Self::Deadline(_) => Stamp::deadline(time),
-            Self::Item(_) | Self::Flush(_) => Stamp::action(time),
+            Self::Item(_, cause, part) => Stamp { time, cause, part },
+            Self::Flush(_) => Stamp::action(time),
         }
     }
 }
 
-/// An epoch's items. One is gone once its policy has kept it.
-pub(super) type Items<P> = Vec<Stamped<Option<<P as Policy>::Item>>>;
+/// An item on its way to its group. It is gone once its policy has kept it.
+pub(super) struct Parcel<T> {
+    pub stamp: Stamp,
+    /// Among all the epoch's items, whatever their shard.
+    pub place: u32,
+    pub item: Option<T>,
+}
+
+impl<T> Parcel<T> {
+    pub fn cause(&self) -> Cause {
+        Cause::Item(self.place, self.stamp.cause, self.stamp.part)
+    }
+}
 
 pub(super) type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
 
 pub(super) enum Event<P: Policy> {
-    /// The aggregation is there if senders want receipts.
-    Accepted(Option<Box<Aggregation>>),
-    Refused(Refusal),
+    /// The item is there if it passes through, and the aggregation if senders want receipts.
+    Accepted(Option<Box<P::Item>>, Option<Box<Aggregation>>),
+    /// The item is there unless its policy kept it.
+    Refused(Box<(Option<P::Item>, Refusal)>),
     /// A closed group, or an open one so far.
     Release(Box<Released<P>>),
     /// The merge failed. The bytes are a release of the state.
     Unmerged(Box<(Refusal, Vec<u8>)>),
 }
 
+pub(super) type Events<P> = Vec<(Time, Cause, Event<P>)>;
+
+pub(super) fn refusal_event<P: Policy>(
+    parcel: &mut Parcel<P::Item>,
+    refusal: Refusal,
+) -> (Time, Cause, Event<P>) {
+    let event = Event::Refused(Box::new((parcel.item.take(), refusal)));
+    (parcel.stamp.time, parcel.cause(), event)
+}
+
 pub(super) struct Workbench<P: Policy> {
-    pub events: Vec<(Time, Cause, Event<P>)>,
+    pub events: Events<P>,
     pub record: Record,
     pub closed: Marks<P::Key>,
     /// Frames of the group being worked on that are not in the record yet.
     pub frames: Vec<u8>,
-    /// A group's number is this plus the place of its opening item, so numbers follow opening order.
+
     pub first_number: u64,
     pub spot_check: SpotCheck,
     pub receipts: bool,
     pub open_items: u64,
     pub openings: super::openings::Openings,
     pub errands: super::errand::Results,
-    /// Something could not be stored, so the epoch must not be committed.
-    pub failure: Option<Refusal>,
+    /// Something could not be stored or read, so the epoch must not be committed.
+    pub failure: Option<Error>,
 }
 
 impl<P: Policy> Workbench<P> {
@@ -100,10 +123,18 @@ impl<P: Policy> Workbench<P> {
         }
     }
 
+    pub fn refuse(&mut self, parcel: &mut Parcel<P::Item>, refusal: Refusal) {
+        self.events.push(refusal_event(parcel, refusal));
+    }
+
     /// Why an item with this key is late, if it is.
     #[inline]
-    pub fn lateness(&self, key: &P::Key, now: Time) -> Option<Refusal> {
-        self.closed.get(key, now).map(|timed_out| match timed_out {
+    pub fn lateness(&mut self, key: &P::Key, print: Fingerprint, now: Time) -> Option<Refusal> {
+        let closed = self.closed.get(key, print, now).unwrap_or_else(|error| {
+            self.failure = Some(error);
+            None
+        });
+        closed.map(|timed_out| match timed_out {
             true => Refusal::new(
                 Code::GroupTimedOut,
                 "the group has timed out, and is not yet evicted",

@@ -50,6 +50,8 @@ const PUT: u8 = 1;
 const APPEND: u8 = 2;
 const DELETE: u8 = 3;
 
+const MOST_ROOM: usize = 16 << 20;
+
 /// Changes to entries, in order. Two records joined end to end are a record.
 #[derive(Clone, Debug, Default)]
 pub struct Record(Vec<u8>);
@@ -103,6 +105,12 @@ impl Record {
 
     pub(crate) fn delete(&mut self, key: EntryKey) {
         self.push(DELETE, key, &[]);
+    }
+
+    /// Leaves an empty record with room for as much again, which spares the copies of growing.
+    pub(crate) fn take(&mut self) -> Self {
+        let room = Vec::with_capacity(self.0.len().min(MOST_ROOM));
+        Self(std::mem::replace(&mut self.0, room))
     }
 
     /// Adds the changes of a later record.

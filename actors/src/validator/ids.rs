@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::budget::{Account, Generations};
+use crate::fingerprint::Fingerprint;
 use crate::marks::Marks;
-use crate::{Code, Refusal, Time, lock};
+use crate::{Code, Error, Refusal, Time, lock};
 
 /// Half of the SHA-256 of a prefix and an id, so that an id of any length costs 16 bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,16 +40,27 @@ pub(super) struct Ids {
     pub seen: Option<Marks<Id>>,
     /// Never stored: the work that a claim stands for ends with the process.
     pub claimed: HashSet<Id>,
+    pub generations: Generations,
+    /// None if they are in memory, and so cannot sleep.
+    pub account: Option<Account>,
 }
 
 impl Ids {
-    /// Why an item with this id cannot pass, if it cannot.
-    pub fn check(&self, id: &Id, now: Time) -> Result<(), Refusal> {
-        if self
-            .seen
-            .as_ref()
-            .is_some_and(|seen| seen.get(id, now).is_some())
-        {
+    pub fn keep_to_budget(&mut self) {
+        if let (Some(seen), Some(account)) = (&mut self.seen, &mut self.account) {
+            account.set(seen.usage());
+            if seen.shed(account.excess()) > 0 {
+                self.generations.fall_behind();
+            }
+            account.set(seen.usage());
+        }
+    }
+
+    /// Why an item with this id cannot pass, if it cannot. The outer error is the store's.
+    pub fn check(&self, id: &Id, now: Time) -> Result<Result<(), Refusal>, Error> {
+        let mark = |seen: &Marks<Id>| seen.get(id, Fingerprint::of(id), now);
+        let seen = self.seen.as_ref().map(mark).transpose()?.flatten();
+        Ok(if seen.is_some() {
             Err(Refusal::new(
                 Code::DuplicateMessage,
                 "an item with this id has been seen before",
@@ -59,7 +72,7 @@ impl Ids {
             ))
         } else {
             Ok(())
-        }
+        })
     }
 }
 

@@ -2,8 +2,10 @@
 
 use super::ids::{Hold, Id, IdStore, Identify, Ids};
 use super::{Settings, Verdict};
+use crate::budget::{Account, Generations};
 use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work};
-use crate::marks::Marks;
+use crate::fingerprint::Fingerprint;
+use crate::marks::{Marks, Shelf};
 use crate::persistence::{Role, Space, SpaceName};
 use crate::refusal::guarded;
 use crate::store::Record;
@@ -85,15 +87,24 @@ impl<T: Data> ValidatorStage<T> {
             epoch.turn = Some(site.core.id_stores.turn.clone().lock_owned().await);
         }
         if lock(&self.store).seen.is_none() {
-            let seen = match self.space {
-                Some(space) => {
-                    site.persistence.catch_up().await?;
-                    Marks::load(&self.refuser.step, &site.persistence, space, Codec::Bincode)?
-                }
-                None => Marks::in_memory(),
-            };
-            lock(&self.store).seen = Some(seen);
+            let (generations, mut seen) = (Generations::default(), Marks::in_memory());
+            if let Some(space) = self.space {
+                site.persistence.catch_up().await?;
+                let shelf = Shelf::new(
+                    &self.refuser.step,
+                    &site,
+                    space,
+                    Codec::Bincode,
+                    &generations,
+                );
+                seen = shelf.load(1)?.swap_remove(0);
+            }
+            let ids = &mut *lock(&self.store);
+            (ids.seen, ids.generations) = (Some(seen), generations);
+            ids.account = self.space.map(|_| Account::open(&site.core.budget));
         }
+        let generations = lock(&self.store).generations.clone();
+        generations.begin(epoch).await;
         let mut uncommitted = Uncommitted(Some(self.store.clone()));
         epoch.after_commit.push(Box::new(move || {
             uncommitted.0 = None;
@@ -114,6 +125,7 @@ impl<T: Data> ValidatorStage<T> {
             .seen
             .as_ref()
             .is_none_or(|seen| seen.next_expiry() <= epoch.now);
+        let due = due || (self.space.is_some() && epoch.site.core.budget.is_exceeded());
         let mut verdicts = Vec::with_capacity(items.len());
         let mut counts = Counts::default();
         if due || request.is_some() || !items.is_empty() || !to_forget.is_empty() {
@@ -121,12 +133,14 @@ impl<T: Data> ValidatorStage<T> {
             let ids = &mut *lock(&self.store);
             // Not later than the first item's time, at which an id may still be remembered.
             let earliest = items.first().map_or(epoch.now, |(stamp, _)| stamp.time);
-            seen(ids)?.expire(earliest, &mut epoch.record);
+            seen(ids)?.expire(earliest, &mut epoch.record)?;
             // Before the items, so that a dead letter replayed in the same epoch passes.
             self.forget_for_operator(to_forget, ids, epoch)?;
             for (stamp, item) in items {
-                let verdict = guarded(|| (self.identify)(&item))
-                    .and_then(|id| ids.check(&id, stamp.time).map(|()| id));
+                let verdict = match guarded(|| (self.identify)(&item)) {
+                    Ok(id) => ids.check(&id, stamp.time)?.map(|()| id),
+                    Err(refusal) => Err(refusal),
+                };
                 counts.judge(&verdict);
                 verdicts.push(match verdict {
                     Ok(id) => self
@@ -139,6 +153,7 @@ impl<T: Data> ValidatorStage<T> {
                 .map(|request| self.serve(request, ids, &mut counts, epoch))
                 .transpose()?;
             seen(ids)?.save(&mut epoch.record);
+            ids.keep_to_budget();
         }
         let mut state = StepStats::default();
         if let Some(seen) = &lock(&self.store).seen {
@@ -169,9 +184,14 @@ impl<T: Data> ValidatorStage<T> {
 
     fn mark(&self, ids: &mut Ids, id: Id, now: Time, record: &mut Record) -> Result<(), Error> {
         let seen = seen(ids)?;
-        seen.insert(&id, false, now, self.settings.ttl, record)?;
-        seen.keep_newest(self.settings.max_entries, record);
-        Ok(())
+        seen.insert(
+            (&id, Fingerprint::of(&id)),
+            false,
+            now,
+            self.settings.ttl,
+            record,
+        )?;
+        seen.keep_newest(self.settings.max_entries, record)
     }
 
     fn serve(
@@ -183,7 +203,7 @@ impl<T: Data> ValidatorStage<T> {
     ) -> Result<(), Error> {
         match request {
             Request::Claim(id) => {
-                let hold: Result<Hold, Refusal> = ids.check(&id, epoch.now).map(|()| {
+                let hold: Result<Hold, Refusal> = ids.check(&id, epoch.now)?.map(|()| {
                     ids.claimed.insert(id);
                     Hold {
                         store: self.store.clone(),
@@ -214,10 +234,7 @@ impl<T: Data> ValidatorStage<T> {
 
 /// Forgets the id, and says whether it would have been refused as a duplicate.
 fn forget(ids: &mut Ids, id: &Id, epoch: &mut Epoch) -> Result<bool, Error> {
-    let seen = seen(ids)?;
-    let was_seen = seen.get(id, epoch.now).is_some();
-    seen.forget(id, &mut epoch.record);
-    Ok(was_seen)
+    seen(ids)?.forget(id, epoch.now, &mut epoch.record)
 }
 
 /// They are gone only if an earlier epoch has just failed, and then this one is discarded too.

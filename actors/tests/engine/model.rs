@@ -135,6 +135,7 @@ async fn every_input_is_accounted_for_exactly_once() {
                 if random.bool() {
                     rig.engine.shutdown().await.unwrap();
                 }
+                rig.rearrange(&mut random);
                 rig.crash(handle);
                 handle = rig.start(moody(&seen)).await;
             }
@@ -223,18 +224,21 @@ fn sessions() -> Chain<(i64, Line), (Vec<u32>, Option<Time>)> {
 }
 
 #[tokio::test]
-async fn results_do_not_depend_on_batches_or_restarts() {
+async fn results_do_not_depend_on_batches_restarts_shards_or_sleep() {
     for seed in seeds() {
         let mut random = Rng::with_seed(seed);
         let schedule = schedule(&mut random);
         let mut runs = Vec::new();
         for batch in [schedule.len(), 1, random.usize(2..20)] {
             let (mut rig, mut results) = (Rig::memory_store(), Vec::new());
+            rig.rearrange(&mut random);
+            rig.crash(());
             let (mut handle, mut seen) = rig.watch_chain(sessions()).await;
             for lines in schedule.chunks(batch) {
                 send(&handle, lines.to_vec()).await;
                 if random.u8(0..20) == 0 {
                     results.extend(rig.take(&seen).await);
+                    rig.rearrange(&mut random);
                     rig.crash(handle);
                     (handle, seen) = rig.watch_chain(sessions()).await;
                 }

@@ -15,8 +15,9 @@ use crate::chain::{Action, Epoch, Stamp, Stamped, Stats};
 use crate::listener::Room;
 use crate::{Code, Data, Error, Origin, Refusal, Time};
 
-/// How many deadlines share one commit when a replay runs them out.
+/// How many deadlines, and about how many bytes, share one commit when a replay runs them out.
 const DEADLINES_AT_ONCE: usize = 4096;
+const BYTES_AT_ONCE: usize = 16 << 20;
 
 impl<In: Data, Out: Data> Driver<In, Out> {
     pub(super) async fn cut_items(
@@ -111,8 +112,8 @@ impl<In: Data, Out: Data> Driver<In, Out> {
     fn present_epoch(&mut self) -> Epoch {
         if let Some(clock) = &self.site.timers {
             // An item that waits its turn came when it was sent, so no deadline may pass it.
-            self.clock
-                .advance_to(clock.now().min(self.inbox.oldest_sending()));
+            let present = clock.now().min(self.inbox.oldest_sending());
+            self.clock.advance_to(present.min(self.site.horizon.get()));
         }
         Epoch::new(self.site.clone(), self.clock.now())
     }
@@ -148,7 +149,8 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         let mut finding = self.prepare(control, &mut epoch).await;
         let mut result = self.cross_without_input(&mut epoch).await;
         for _ in 0..DEADLINES_AT_ONCE {
-            if !runs_out || result.is_err() || epoch.next_deadline == Time::NEVER {
+            let heavy = epoch.record.as_bytes().len() >= BYTES_AT_ONCE;
+            if !runs_out || heavy || result.is_err() || epoch.next_deadline == Time::NEVER {
                 break;
             }
             self.clock
@@ -166,6 +168,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             }
             (None, Ok(finding)) => {
                 finding.affected = epoch.affected;
+                finding.again = epoch.unfinished;
                 finding.groups = std::mem::take(&mut epoch.groups);
                 finding.next_deadline =
                     Some(epoch.next_deadline).filter(|time| *time != Time::NEVER);
@@ -189,8 +192,9 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             Control::Flush => epoch.flush = true,
             Control::Close => epoch.last = !self.settings.keep_at_shutdown,
             Control::AdvanceTo(time) if self.clock.is_replay() => {
-                self.clock.advance_to(time);
+                self.clock.advance_to(time.min(self.site.horizon.get()));
                 epoch.now = self.clock.now();
+                epoch.unfinished = epoch.now < time;
             }
             Control::RunOut if self.clock.is_replay() => {}
             Control::AdvanceTo(_) | Control::RunOut => {
@@ -214,6 +218,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
     }
 
     async fn cross(&mut self, items: Vec<Stamped<In>>, epoch: &mut Epoch) -> Result<(), Error> {
+        self.site.horizon.set(Time::NEVER);
         let span = tracing::debug_span!("epoch", items = items.len(), now = %epoch.now);
         let crossing = AssertUnwindSafe(self.run_stages(items, epoch)).catch_unwind();
         match crossing.instrument(span).await {

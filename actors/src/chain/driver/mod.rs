@@ -18,6 +18,7 @@ pub(crate) use self::clock::stored_replay_time;
 use super::commit::{self, Cut};
 use super::request::{Control, ControlReply, Inbox, Reply, Request, Submission};
 use super::{Ledger, Settings, Site, Stage, TimeOf};
+use crate::clock::Clock;
 use crate::engine::Core;
 use crate::listener::Room;
 use crate::persistence::{Lane, Role, Space};
@@ -26,7 +27,7 @@ use crate::{Data, Error, Time, lock};
 /// An epoch takes no further submission once it has this many items. Larger ones spread the cost
 /// of a group's mail over more items; smaller ones stay in the cache and answer sooner.
 const EPOCH_ITEMS: usize = 16_384;
-/// How often a quiet chain looks for what can be forgotten.
+/// How often a quiet chain looks for what can be forgotten or put to sleep.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The pause before a reload, so that a store that stays broken is not hammered.
 const RELOAD_PAUSE: Duration = Duration::from_millis(100);
@@ -119,11 +120,16 @@ impl<In: Data, Out: Data> Driver<In, Out> {
     async fn serve(&mut self, cuts: mpsc::UnboundedSender<Cut<In>>) {
         let mut starting = true;
         while !self.lane.is_broken() {
-            let cut = match if starting {
+            let turn = if starting {
                 Some(Turn::First)
+            } else if self.is_behind() {
+                // Nothing else holds these epochs back, so they would outrun the disk.
+                let _ = self.site.persistence.catch_up().await;
+                Some(Turn::Tick)
             } else {
                 self.next_turn()
-            } {
+            };
+            let cut = match turn {
                 Some(Turn::First) => {
                     let cut;
                     (cut, starting) = self.cut_first().await;
@@ -152,15 +158,19 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         }
     }
 
+    /// Whether more sleeping groups are overdue than one epoch should wake.
+    fn is_behind(&self) -> bool {
+        let horizon = self.site.horizon.get();
+        horizon != Time::NEVER
+            && (self.site.timers.as_ref())
+                .is_some_and(|clock| horizon < clock.now().min(self.inbox.oldest_sending()))
+    }
+
     async fn wait(&self) {
         let quiet = timeout(HEARTBEAT, self.site.bell.rung()).await.is_err();
-        if quiet
-            && self
-                .site
-                .timers
-                .as_ref()
-                .is_some_and(|clock| self.next_due <= clock.now())
-        {
+        let due = |clock: &Clock| self.next_due <= clock.now();
+        let crowded = self.site.durable && self.site.core.budget.is_exceeded();
+        if quiet && (crowded || self.site.timers.as_ref().is_some_and(due)) {
             self.site.bell.ask_for_tick();
         }
     }

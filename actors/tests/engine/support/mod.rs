@@ -26,6 +26,9 @@ pub struct Rig {
     pub engine: Engine,
     pub clock: ManualClock,
     pub disk: Disk,
+    /// For the next engine.
+    pub shards: usize,
+    pub memory_budget: usize,
     place: Place,
 }
 
@@ -59,10 +62,25 @@ impl Rig {
             engine: Engine::in_memory(),
             clock: ManualClock::default(),
             disk: Disk::default(),
+            shards: 3,
+            memory_budget: usize::MAX,
             place,
         };
         rig.crash(());
         rig
+    }
+
+    /// The same rig on a new engine with this budget.
+    pub fn with_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self.crash(());
+        self
+    }
+
+    /// Gives the next engine other shards, and a budget from nothing to plenty.
+    pub fn rearrange(&mut self, random: &mut fastrand::Rng) {
+        self.shards = random.usize(1..5);
+        self.memory_budget = [0, 6000, usize::MAX][random.usize(0..3)];
     }
 
     /// Drops the engine with no shutdown, and opens the next. It takes the handles, since they
@@ -70,7 +88,10 @@ impl Rig {
     pub fn crash<Handles>(&mut self, handles: Handles) {
         drop(handles);
         self.engine = Engine::in_memory();
-        let builder = Engine::builder().clock(&self.clock);
+        let builder = Engine::builder()
+            .clock(&self.clock)
+            .shards(self.shards)
+            .memory_budget(self.memory_budget);
         let (kind, engine) = match &self.place {
             Place::Lmdb(directory) => (
                 "LMDB",

@@ -1,0 +1,80 @@
+//! Reading an aggregator's state from the store, and dealing it out to the shards.
+
+use super::machine::Machine;
+use super::sleepers::Sleepers;
+use super::stored::{self, Outline};
+use super::workbench::Workbench;
+use super::{Policy, Rules};
+use crate::Error;
+use crate::budget::{Account, Usage};
+use crate::chain::Site;
+use crate::marks::Marks;
+
+/// Even with no room for them, this many groups are decoded, so that a changed type is refused at
+/// the start and not when a group wakes.
+const ALWAYS_DECODED: usize = 64;
+
+/// One shard's state.
+pub(super) struct Loaded<P: Policy> {
+    pub bench: Workbench<P>,
+    pub awake: Vec<Machine<P>>,
+    pub sleepers: Sleepers,
+    pub account: Option<Account>,
+}
+
+/// Returns a shard for each set of closed ids, and the next group's number. The oldest groups are
+/// awake, as far as the budget goes.
+pub(super) fn load<P: Policy>(
+    rules: &Rules<P>,
+    closed: Vec<Marks<P::Key>>,
+    site: &Site,
+) -> Result<(Vec<Loaded<P>>, u64), Error> {
+    let budget = &site.core.budget;
+    let empty = |closed| Loaded {
+        bench: Workbench::new(closed),
+        awake: Vec::new(),
+        sleepers: Sleepers::new(site.persistence.clone()),
+        account: rules.space.map(|_| Account::open(budget)),
+    };
+    let mut shards: Vec<_> = closed.into_iter().map(empty).collect();
+    let Some(space) = rules.space else {
+        return Ok((shards, 0));
+    };
+    // Half is left for the indexes of those that stay asleep.
+    let room = if P::MAY_SLEEP {
+        budget.room() / 2
+    } else {
+        usize::MAX
+    };
+    let (mut taken, mut decoded, mut next_number) = (0, 0, 0);
+    site.persistence.scan(space, 0, |number, entry| {
+        let number = number as u64;
+        let outline = Outline::of(rules, entry, shards.len())?;
+        let (shard, progress) = (&mut shards[outline.shard], outline.progress);
+        shard.bench.open_items += progress.count;
+        shard.bench.openings.add(progress.first_arrival);
+        if taken < room || decoded < ALWAYS_DECODED {
+            let machine = stored::read(rules, number, entry)?;
+            taken += machine.whereabouts().map_or(0, |group| group.bytes);
+            decoded += 1;
+            shard.awake.push(machine);
+        } else {
+            shard.sleepers.add(outline.print, number, progress.due());
+        }
+        next_number = number + 1;
+        Ok(true)
+    })?;
+    // The next aggregator to load must see that the room is taken.
+    let awake = if P::MAY_SLEEP {
+        taken / shards.len()
+    } else {
+        0
+    };
+    for shard in &mut shards {
+        let indexes = shard.sleepers.bytes();
+        if let Some(account) = &mut shard.account {
+            account.set(Usage { awake, indexes } + shard.bench.closed.usage());
+        }
+    }
+    Ok((shards, next_number))
+}

@@ -1,0 +1,132 @@
+//! A shard's open groups that have no actor, and are only in the store.
+
+use std::collections::BTreeSet;
+
+use super::machine::Machine;
+use super::{Policy, Rules, stored};
+use crate::fingerprint::{Fingerprint, Index};
+use crate::persistence::Persistence;
+use crate::{Error, StoreError, Time};
+
+/// About how many of a shard's sleeping groups one epoch wakes for their deadlines, or for a flush.
+pub(super) const WAKE_AT_ONCE: usize = 16_384;
+
+/// An entry of the deadline index, whose nodes are about half full.
+const DEADLINE_BYTES: usize = 32;
+
+pub(super) struct Sleepers {
+    persistence: Persistence,
+    by_key: Index,
+    by_deadline: BTreeSet<(Time, u64)>,
+    /// As last worked out, and how many have been added since.
+    horizon: Option<Time>,
+    added: usize,
+}
+
+impl Sleepers {
+    pub fn new(persistence: Persistence) -> Self {
+        Self {
+            persistence,
+            by_key: Index::default(),
+            by_deadline: BTreeSet::new(),
+            horizon: None,
+            added: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.by_key.bytes() + self.by_deadline.len() * DEADLINE_BYTES
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.by_deadline.first().map(|(deadline, _)| *deadline)
+    }
+
+    /// The deadline by which [`WAKE_AT_ONCE`] of them are due. It is counted out only now and then.
+    pub fn horizon(&mut self, now: Time) -> Time {
+        if self.added >= WAKE_AT_ONCE || self.horizon.is_some_and(|horizon| horizon <= now) {
+            (self.horizon, self.added) = (None, 0);
+        }
+        *self.horizon.get_or_insert_with(|| {
+            self.by_key.trim();
+            let last = self.by_deadline.iter().nth(WAKE_AT_ONCE);
+            last.map_or(Time::NEVER, |(deadline, _)| *deadline)
+        })
+    }
+
+    pub fn add(&mut self, print: Fingerprint, number: u64, deadline: Time) {
+        self.by_key.insert(print, number);
+        if deadline != Time::NEVER {
+            self.by_deadline.insert((deadline, number));
+            self.added += 1;
+        }
+    }
+
+    /// The key's group, if it sleeps here.
+    #[inline]
+    pub fn wake_key<P: Policy>(
+        &mut self,
+        rules: &Rules<P>,
+        key: &P::Key,
+        print: Fingerprint,
+    ) -> Result<Option<Machine<P>>, Error> {
+        if self.by_key.is_empty() {
+            return Ok(None);
+        }
+        let read = |number| self.read(rules, number);
+        let is_it = |read: &Result<Machine<P>, _>| !matches!(read, Ok(other) if other.key != *key);
+        let machine = self
+            .by_key
+            .numbers(print)
+            .map(read)
+            .find(is_it)
+            .transpose()?;
+        Ok(machine.inspect(|machine| self.remove(machine)))
+    }
+
+    /// The group with this number, if it sleeps here.
+    pub fn wake_number<P: Policy>(
+        &mut self,
+        rules: &Rules<P>,
+        print: Fingerprint,
+        number: u64,
+    ) -> Result<Option<Machine<P>>, Error> {
+        let sleeps = self.by_key.numbers(print).any(|other| other == number);
+        let machine = sleeps.then(|| self.read(rules, number)).transpose()?;
+        Ok(machine.inspect(|machine| self.remove(machine)))
+    }
+
+    /// A group whose deadline is at or before `now`, while there is one.
+    pub fn wake_due<P: Policy>(
+        &mut self,
+        rules: &Rules<P>,
+        now: Time,
+    ) -> Result<Option<Machine<P>>, Error> {
+        let due = self.next_deadline().is_some_and(|deadline| deadline <= now);
+        let due = due.then(|| self.by_deadline.pop_first()).flatten();
+        let machine = due
+            .map(|(_, number)| self.read(rules, number))
+            .transpose()?;
+        Ok(machine.inspect(|machine| self.remove(machine)))
+    }
+
+    fn read<P: Policy>(&self, rules: &Rules<P>, number: u64) -> Result<Machine<P>, Error> {
+        let entry = rules
+            .space
+            .map(|space| self.persistence.get(space, number.into()));
+        let entry = entry.transpose()?.flatten();
+        let missing = || StoreError::Damaged("a sleeping group is missing".into());
+        stored::read(rules, number, &entry.ok_or_else(missing)?)
+    }
+
+    fn remove<P: Policy>(&mut self, machine: &Machine<P>) {
+        if let Some(group) = machine.whereabouts() {
+            self.by_key.remove(machine.print, group.number);
+            self.by_deadline.remove(&(group.deadline, group.number));
+        }
+    }
+}
