@@ -82,6 +82,9 @@ pub struct Run {
     /// Files to read in order; none, or -, is standard input
     #[arg(value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
+    /// Keep reading the last file as it grows, and when it is rotated
+    #[arg(long)]
+    pub follow: bool,
     /// Keep state on disk there, and resume from it [default: in memory]
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
@@ -100,6 +103,9 @@ pub struct Run {
     /// Exit with 3 at the end if any record left by one of these outlets
     #[arg(long, value_name = "OUTLET,...", value_delimiter = ',')]
     pub fail_on: Vec<String>,
+    /// After a signal, how long to wait for requests, calls and network outputs
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = humantime::parse_duration)]
+    pub grace: std::time::Duration,
     /// Delete what the state holds for a step that the flow no longer has
     #[arg(long, value_name = "STEP", requires = "state")]
     pub abandon: Vec<String>,

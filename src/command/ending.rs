@@ -16,6 +16,8 @@ pub struct Ending<'a> {
     pub arguments: &'a Run,
     pub engine: &'a Engine,
     pub running: &'a Running,
+    /// How many `call` steps the flow has.
+    pub calls: usize,
     pub signals: &'a Signals,
     pub terminal: &'a Terminal,
 }
@@ -47,10 +49,19 @@ impl Ending<'_> {
         Ok(())
     }
 
+    /// A timer can start a call, and its reply a timer, but only for a later step.
     async fn wait_for_timers(&self) -> Result<(), Failure> {
         if self.arguments.replay {
             return Ok(self.running.advance_past_deadlines().await?);
         }
+        for _ in 0..self.calls {
+            self.run_timers_out().await?;
+            self.running.await_calls().await?;
+        }
+        self.run_timers_out().await
+    }
+
+    async fn run_timers_out(&self) -> Result<(), Failure> {
         while let Some(deadline) = self.running.next_deadline().await? {
             (self.terminal).show_status(format!("waiting for a timer at {deadline}"));
             tokio::time::sleep(deadline.since(self.engine.now()).min(LONGEST_SLEEP)).await;

@@ -7,15 +7,20 @@ use same_file::Handle;
 
 use super::Failure;
 
-/// Reports every input that cannot be read, not only the first.
-pub fn sources(paths: &[PathBuf]) -> Result<Vec<Source>, Failure> {
+/// Reports every input that cannot be read, not only the first. Only the last can be followed.
+pub fn sources(paths: &[PathBuf], follow: bool) -> Result<Vec<Source>, Failure> {
     let (mut sources, mut problems) = (Vec::new(), Vec::new());
-    for path in paths {
-        if path == Path::new("-") || path == Path::new("/dev/stdin") {
-            sources.push(Source::stdin());
-            continue;
-        }
-        match Source::file(path) {
+    let is_stdin = |path: &PathBuf| path == Path::new("-") || path == Path::new("/dev/stdin");
+    if follow && paths.last().is_none_or(is_stdin) {
+        return Err(Failure::call("--follow needs a file as the last input"));
+    }
+    for (number, path) in (1..).zip(paths) {
+        let source = match path {
+            _ if is_stdin(path) => Ok(Source::stdin()),
+            _ if follow && number == paths.len() => Source::follow(path),
+            _ => Source::file(path),
+        };
+        match source {
             Ok(source) => sources.push(source),
             Err(cause) => problems.push(cause.to_string()),
         }

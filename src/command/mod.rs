@@ -4,6 +4,7 @@ mod arguments;
 mod ending;
 mod files;
 mod import;
+mod inflow;
 mod intake;
 mod operate;
 mod outputs;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use gatherer::connectors::{FileSink, Progress, Source};
 use gatherer::flow::{Addressed, Flow, Intake, Output};
-use gatherer::{Chain, Listener, Sink, Written};
+use gatherer::{Chain, Listener, ListenerStats, Sink, Written};
 use tokio::sync::watch;
 
 use super::arguments::Run;
@@ -20,8 +20,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 pub struct Outputs {
     /// Until they are attached.
     listeners: Vec<(Output, Listener<Addressed>)>,
-    /// By listener.
+    /// The files and pipes, by listener.
     progress: Vec<(String, Progress)>,
+    /// The listeners that send over the network.
+    remote: Vec<String>,
     failure: watch::Sender<Option<String>>,
 }
 
@@ -44,7 +46,15 @@ impl Outputs {
         let failure = watch::Sender::new(None);
         let default = (arguments.output.as_deref()).filter(|path| *path != Path::new("-"));
         let (mut listeners, mut progress, mut claims) = (Vec::new(), Vec::new(), Claims::default());
+        let mut remote = Vec::new();
+        let backlog = arguments.max_backlog.map(usize::from);
         for output in flow.outputs() {
+            let named = |cause| Failure::Call(format!("output `{}`: {cause}", output.name()));
+            if let Some(listener) = output.remote_listener(backlog).map_err(named)? {
+                remote.push(output.listener_name());
+                listeners.push((output.clone(), listener));
+                continue;
+            }
             let path = output.file().or(default);
             let sink = path.map_or_else(FileSink::stdout, FileSink::append);
             let sink = sink.map_err(Failure::call)?.sync(arguments.state.is_some());
@@ -58,7 +68,6 @@ impl Outputs {
                 screen: on_screen.then(|| terminal.clone()),
             };
             let listener = Listener::sink(output.listener_name(), watched);
-            let backlog = arguments.max_backlog.map(usize::from);
             listeners.push((
                 output.clone(),
                 backlog.into_iter().fold(listener, Listener::backlog),
@@ -68,6 +77,7 @@ impl Outputs {
         Ok(Self {
             listeners,
             progress,
+            remote,
             failure,
         })
     }
@@ -80,7 +90,22 @@ impl Outputs {
         chain
     }
 
-    /// Waits for the records that are committed by now.
+    pub fn has_remote(&self) -> bool {
+        !self.remote.is_empty()
+    }
+
+    /// Once the input has ended: waits for the calls, and for every output to take what it has.
+    pub async fn drain(&self, running: &Running) -> Result<(), Failure> {
+        running.await_calls().await?;
+        let is_behind = |it: &ListenerStats| it.backlog > 0 && self.remote.contains(&it.name);
+        while self.has_remote() && running.stats().await?.listeners.iter().any(is_behind) {
+            tokio::time::sleep(LONGEST_PAUSE).await;
+        }
+        self.catch_up(running).await
+    }
+
+    /// Waits for the files and pipes to take the records that are committed by now. A network
+    /// output is not waited for: it holds the input back only at the limit of its backlog.
     ///
     /// `Engine::settle` would also wait for those that timers keep adding meanwhile.
     pub async fn catch_up(&self, running: &Running) -> Result<(), Failure> {

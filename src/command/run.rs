@@ -5,31 +5,39 @@ use std::time::Duration;
 
 use gatherer::connectors::Source;
 use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::{Engine, EngineBuilder, Handle, Stats, operator};
+use gatherer::{Engine, EngineBuilder, Handle, operator};
 
 use super::arguments::Run;
 use super::ending::Ending;
-use super::intake::{IN_FLIGHT, Pump};
+use super::inflow::Inflow;
+use super::intake::IN_FLIGHT;
 use super::outputs::Outputs;
-use super::reading::{Job, Reading};
 use super::signals::Signals;
 use super::summary::{self, DeadLetters};
-use super::{Failure, Terminal, files};
+use super::{Failure, Terminal};
 
 /// The state belongs to the directory, whatever the flow file is called.
 const CHAIN: &str = "flow";
 /// A slow reader is waited for. Only a second signal gives up on it.
 const GRACE: Duration = Duration::MAX;
+/// A flow that uses the network has been drained before the shutdown, or its `--grace` is over.
+const GRACE_AFTER_DRAINING: Duration = Duration::from_secs(1);
 
 pub type Running = Handle<Intake, Addressed>;
 
 pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
     let flow = super::load(&arguments.flow, terminal)?;
     summary::check_fail_on(&arguments.fail_on, &flow)?;
-    let sources = files::sources(&arguments.inputs)?;
-    let outputs = Outputs::open(&flow, arguments, &sources, terminal)?;
+    let calls = flow.open_calls().map_err(Failure::call)?;
+    if calls > 0 && arguments.replay {
+        return Err(Failure::call(
+            "--replay cannot run a `call` step, whose replies take real time",
+        ));
+    }
+    let inflow = Inflow::open(&flow, arguments)?;
+    let outputs = Outputs::open(&flow, arguments, &inflow.sources, terminal)?;
     let runtime = super::runtime()?;
-    let work = work(arguments, &flow, sources, outputs, terminal);
+    let work = work(arguments, (&flow, calls), inflow, outputs, terminal);
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
     terminal.hide_bar();
     outcome
@@ -39,8 +47,9 @@ async fn start(
     arguments: &Run,
     flow: &Flow,
     outputs: &mut Outputs,
+    grace: Duration,
 ) -> Result<(Engine, Running, Tally), Failure> {
-    let builder = Engine::builder().shutdown_grace(GRACE);
+    let builder = Engine::builder().shutdown_grace(grace);
     let builder = (arguments.max_store_size.into_iter()).fold(builder, EngineBuilder::store_limit);
     let engine = match &arguments.state {
         Some(directory) => builder.open(directory)?,
@@ -61,72 +70,88 @@ async fn start(
 
 async fn work(
     arguments: &Run,
-    flow: &Flow,
-    sources: Vec<Source>,
+    (flow, calls): (&Flow, usize),
+    mut inflow: Inflow,
     mut outputs: Outputs,
     terminal: &Terminal,
 ) -> Result<(), Failure> {
     let signals = &Signals::listen(terminal).map_err(Failure::running)?;
     #[cfg(feature = "http")]
     let mut console = super::serving::Console::listen(arguments, terminal)?;
-    let (engine, running, tally) = &start(arguments, flow, &mut outputs).await?;
+    let is_remote = calls > 0 || outputs.has_remote();
+    let grace = if is_remote {
+        GRACE_AFTER_DRAINING
+    } else {
+        GRACE
+    };
+    let (engine, running, tally) = &start(arguments, flow, &mut outputs, grace).await?;
     #[cfg(feature = "http")]
-    console.attach(arguments, (flow, running, tally), signals)?;
+    console.attach(
+        arguments,
+        (flow, running, tally),
+        signals,
+        inflow.readiness(),
+    )?;
+    let sources = &inflow.sources;
     let is_typed = io::stdin().is_terminal() && sources.iter().any(|it| it.path().is_none());
-    if !is_typed {
-        terminal.show_bar(sources.iter().map(Source::length).sum());
+    if !is_typed && !sources.is_empty() {
+        let length: Option<_> = sources.iter().map(Source::length).sum();
+        terminal.show_bar(length.filter(|_| !arguments.follow));
     }
     let ending = Ending {
         arguments,
         engine,
         running,
+        calls,
         signals,
         terminal,
     };
 
-    // These outlive the steps, which are cancelled when an output fails.
-    let (mut pump, mut stats) = (None, Stats::default());
+    let durable = arguments.state.is_some();
+    let mut letters = DeadLetters::default();
     let steps = async {
-        let mut letters = DeadLetters::default();
         if let Some(earlier) = letters.news(running).await? {
             tracing::warn!("the state holds what earlier runs left: {earlier}");
         }
         outputs.recover(running).await?;
-        let jobs = Job::plan(sources, running).await?;
-        let reading = Reading::start(jobs, flow.input().clone(), arguments.max_message_size);
-        let reading = reading.map_err(Failure::running)?;
-        let pump = pump.insert(Pump::new(reading, running, terminal));
-        pump.run(running, &outputs, signals).await?;
-        if let Err(failure) = pump.outcome() {
+        let taken = inflow
+            .run(arguments, (running, &outputs), signals, terminal)
+            .await;
+        let ended = match taken {
+            Ok(()) => ending.as_asked().await,
             // Groups in memory would otherwise be lost along with the rest of the input.
-            let _ = ending.by_default().await;
-            return Err(failure);
-        }
-        ending.as_asked().await?;
-        // A shutdown would leave them in the store if their sink were pausing to retry.
-        outputs.catch_up(running).await?;
-        stats = running.stats().await?;
-        let letters = letters.news(running).await?;
-        letters.map_or(Ok(()), |letters| Err(Failure::Running(letters)))
+            Err(_) => ending.by_default().await,
+        };
+        // A shutdown would leave records in the store if their output were pausing to retry.
+        taken.and(ended).and(outputs.drain(running).await)
     };
     let worked = tokio::select! {
         worked = steps => worked,
         () = outputs.failure() => outputs.check(),
+        () = signals.first_and(arguments.grace), if is_remote && durable => {
+            tracing::warn!("--grace is over; what is not delivered waits for the next run");
+            Ok(())
+        }
     };
+    let stats = async {
+        worked?;
+        match letters.news(running).await? {
+            // A service that was told to stop has not failed, and they can be replayed.
+            Some(letters) if durable && signals.have_come() => tracing::warn!("{letters}"),
+            Some(letters) => return Err(Failure::Running(letters)),
+            None => {}
+        }
+        Ok(running.stats().await?)
+    };
+    let stats = stats.await;
 
-    if let Some(pump) = &mut pump {
-        pump.stop().await;
-    }
+    inflow.stop().await;
     let closed = engine.shutdown().await.map_err(Failure::from);
-    let (mut taken, mut messages) = (Ok(()), 0);
-    if let Some(pump) = &mut pump {
-        pump.await_answers().await;
-        (taken, messages) = (pump.outcome(), pump.messages);
-    }
+    let messages = inflow.outcome().await;
     terminal.hide_bar();
     // After a failure the counts may include what was never committed or written.
-    taken.and(worked).and(outputs.check()).and(closed)?;
-    let durable = arguments.state.is_some();
+    let (messages, stats) = (messages?, stats?);
+    outputs.check().and(closed)?;
     terminal.say(summary::tally(messages, tally, &stats, durable));
     summary::fail_on(&arguments.fail_on, tally)
 }

@@ -1,6 +1,6 @@
 //! `--console`: the run's metrics, health, API and page.
 
-use gatherer::connectors::Secret;
+use gatherer::connectors::{Readiness, Secret};
 use gatherer::flow::{Addressed, Flow, Intake, Tally};
 use gatherer::operator::Operator;
 use gatherer::service::Service;
@@ -37,6 +37,7 @@ impl Console {
         arguments: &Run,
         (flow, running, tally): (&Flow, &Running, &Tally),
         signals: &Signals,
+        input: Option<Readiness>,
     ) -> Result<(), Failure> {
         let Some(service) = &mut self.0 else {
             return Ok(());
@@ -45,7 +46,9 @@ impl Console {
             service.announce(directory).map_err(Failure::running)?;
         }
         let signals = signals.clone();
-        service.ready_while(move || !signals.have_come());
+        service.ready_while(move || {
+            !signals.have_come() && input.as_ref().is_none_or(Readiness::is_ready)
+        });
         service.attach(Operator::of_flow(flow, running, tally));
         Ok(())
     }

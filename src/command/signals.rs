@@ -32,6 +32,11 @@ impl Signals {
     pub async fn first(&self) {
         let _ = self.0.clone().wait_for(|stopped| *stopped).await;
     }
+
+    pub async fn first_and(&self, pause: std::time::Duration) {
+        self.first().await;
+        tokio::time::sleep(pause).await;
+    }
 }
 
 /// Gives a function that waits for the next signal, and returns its number.

@@ -1,4 +1,8 @@
-//! Files and standard streams as the input and the output of a flow.
+//! Where messages come from, and where results go.
+//!
+//! A [`Source`] reads a file or a pipe, and a [`FileSink`] writes one. An [`InputConnector`] and an
+//! [`OutputConnector`] do so over the network, for a flow or for your own types: each of the cargo
+//! features `http`, `rabbitmq` and `nats` adds its variants.
 
 mod input;
 mod output;
@@ -6,9 +10,7 @@ mod output;
 pub use input::{Batch, Position, Reader, Source};
 pub use output::{FileSink, Progress};
 
-#[cfg(feature = "nats")]
-pub use crate::remote::NatsServer;
-pub use crate::remote::{ConnectorError, Secret, Tls};
+pub use crate::remote::*;
 
 use std::{fmt, io};
 

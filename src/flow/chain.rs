@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use gatherer_actors::{Chain, Codec};
+use gatherer_actors::{Chain, Code, Codec, Refused, Validator};
 use serde::{Deserialize, Serialize};
 
 use super::routes::{INPUT, Node, Target};
 use super::tally::Counter;
-use super::{Addressed, Intake, Output, Tally};
+use super::{Addressed, Input, Intake, Output, Tally};
 use crate::message::{Message, Record};
+use crate::remote::Incoming;
 use crate::steps::{Arrival, Leaving, Outlet, Placement};
+
+/// The step that recognises redeliveries. No step of a flow can have a name in brackets.
+const MARKS: &str = "(input)";
 
 /// A message between steps.
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,23 +25,28 @@ enum Transit {
     Output(Addressed),
 }
 
-pub(super) fn build(name: &str, nodes: &[Node]) -> (Chain<Intake, Addressed>, Tally) {
+pub(super) fn build(
+    name: &str,
+    input: &Input,
+    nodes: &[Node],
+) -> (Chain<Intake, Addressed>, Tally) {
     let mut tally = Tally::default();
     let refused = tally.counter(INPUT, &Outlet::FAILURE.name, false);
     let taken = Arc::clone(&tally.taken);
     let default_output = Target::Output(Output::DEFAULT.into());
-    let mut chain = Chain::new(name)
-        .codec(Codec::Bincode)
-        .map(move |intake| match intake {
-            Intake::Message(message) => {
-                taken.fetch_add(1, Ordering::Relaxed);
-                Transit::Step(0, message.clone())
-            }
-            Intake::Failure(message) => {
-                refused.add_one();
-                address(message.clone(), &refused, &default_output)
-            }
-        });
+    let mut intakes = Chain::new(name).codec(Codec::Bincode);
+    if input.connector().is_some() {
+        intakes = drop_repeats(intakes, tally.counter(INPUT, &Outlet::DUPLICATE.name, true));
+    }
+    let mut chain = intakes.map(move |intake| {
+        let message = intake.message().clone();
+        if intake.is_failure() {
+            refused.add_one();
+            return address(message, &refused, &default_output);
+        }
+        taken.fetch_add(1, Ordering::Relaxed);
+        Transit::Step(0, message)
+    });
     for node in nodes {
         chain = add_step(chain, node, &mut tally);
     }
@@ -46,6 +56,36 @@ pub(super) fn build(name: &str, nodes: &[Node]) -> (Chain<Intake, Addressed>, Ta
         Transit::Step(..) => None,
     });
     (records, tally)
+}
+
+/// The marks are bounded by their number and not by time, so a long outage forgets none.
+fn drop_repeats(chain: Chain<Intake>, dropped: Arc<Counter>) -> Chain<Intake> {
+    let mark = |intake: &Intake| match intake {
+        Intake::Marked { mark, .. } => Some(mark.to_string()),
+        _ => None,
+    };
+    let marks = Validator::new(MARKS, mark)
+        .ttl(Duration::MAX)
+        .max_entries(Incoming::REMEMBERED);
+    let select = |intake: &Intake| matches!(intake, Intake::Marked { .. }).then(|| intake.clone());
+    chain.branch(select, |marked| {
+        marked
+            .dedupe_outcomes(marks)
+            .flat_map(move |verdict| match verdict {
+                Err(Refused {
+                    item:
+                        Intake::Marked {
+                            may_repeat: true, ..
+                        },
+                    refusal,
+                    ..
+                }) if refusal.code() == Code::DuplicateMessage => {
+                    dropped.add_one();
+                    None
+                }
+                Ok(item) | Err(Refused { item, .. }) => Some(item.clone()),
+            })
+    })
 }
 
 fn add_step(

@@ -1,12 +1,14 @@
 //! Turns lines and documents into messages.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use gatherer_actors::{Code, Time};
 
 use crate::expression::{EvalError, Expression, Scope};
 use crate::message::{EnvelopeError, Json, JsonError, Message, parse_time};
+use crate::remote::InputConnector;
 use crate::steps::options::{Setting, Table};
 
 /// The `[input]` table of a flow.
@@ -17,6 +19,7 @@ pub struct Input {
     id: Option<Expression>,
     correlation_id: Option<Expression>,
     max_depth: Option<usize>,
+    connector: Option<InputConnector>,
 }
 
 /// How input is cut into messages.
@@ -51,11 +54,22 @@ impl fmt::Display for Origin<'_> {
 
 /// What a flow's chain takes.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub enum Intake {
     /// A message for the first step.
     Message(Message),
     /// Input that was turned away. It leaves by the `failure` outlet of the step `input`.
     Failure(Message),
+    /// Input that can be recognised if it is delivered again.
+    #[non_exhaustive]
+    Marked {
+        /// The same each time that it is delivered.
+        mark: Arc<str>,
+        /// Whether it is dropped if the mark has been seen.
+        may_repeat: bool,
+        /// What it is otherwise.
+        intake: Box<Intake>,
+    },
 }
 
 impl Intake {
@@ -75,8 +89,21 @@ impl Intake {
 
     /// The time that a replay moves its clock to.
     pub fn time(&self) -> Option<Time> {
-        let (Self::Message(message) | Self::Failure(message)) = self;
-        message.at
+        self.message().at
+    }
+
+    pub(super) fn message(&self) -> &Message {
+        match self {
+            Self::Message(message) | Self::Failure(message) => message,
+            Self::Marked { intake, .. } => intake.message(),
+        }
+    }
+
+    pub(super) fn is_failure(&self) -> bool {
+        match self {
+            Self::Marked { intake, .. } => intake.is_failure(),
+            other => matches!(other, Self::Failure(_)),
+        }
     }
 }
 
@@ -101,8 +128,9 @@ impl Input {
             id: table.read("id", Setting::expression),
             correlation_id: table.read("correlation_id", Setting::expression),
             max_depth: table.read("max_depth", Setting::depth),
+            connector: super::connectors::read_input(&mut table),
         };
-        let has_ids = table.has("id") || table.has("correlation_id");
+        let has_ids = table.has("id") || table.has("correlation_id") || input.connector.is_some();
         (table.reading.is_correlated).set(has_ids || input.format == Format::Envelope);
         table.finish("[input]");
         input
@@ -113,6 +141,11 @@ impl Input {
             format: Format::Envelope,
             ..Self::default()
         }
+    }
+
+    /// Where its messages come from, unless that is files or standard input.
+    pub fn connector(&self) -> Option<&InputConnector> {
+        self.connector.as_ref()
     }
 
     /// Whether to give [`Self::read`] each line or each file.
@@ -142,7 +175,7 @@ impl Input {
     }
 
     /// The message, and whether it has a correlation id of its own.
-    fn decode(&self, text: &str) -> Result<(Message, bool), EnvelopeError> {
+    pub(super) fn decode(&self, text: &str) -> Result<(Message, bool), EnvelopeError> {
         let body = match self.format {
             Format::Envelope => return Message::read_envelope(text),
             Format::Json => Json::parse(text)?,
@@ -155,7 +188,7 @@ impl Input {
         Ok((Message::new(body), false))
     }
 
-    fn complete(
+    pub(super) fn complete(
         &self,
         message: Message,
         correlated: bool,

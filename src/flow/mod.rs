@@ -26,10 +26,12 @@
 //! ```
 
 mod chain;
+mod connectors;
 mod input;
 mod outline;
 mod output;
 mod read;
+mod receive;
 mod report;
 mod routes;
 mod tally;
@@ -49,6 +51,7 @@ pub use report::{Finding, FlowError, Report};
 use routes::Node;
 pub use tally::{Count, Tally};
 
+use crate::remote::ConnectorError;
 use crate::steps::options::Source;
 
 /// A flow file that has passed every check.
@@ -116,12 +119,22 @@ impl Flow {
         routes.map(|(outlet, _)| &*outlet.name).collect()
     }
 
+    /// Reads the secrets and certificates of its `call` steps, and counts those steps. Without
+    /// this, a wrong setting fails each message that needs it.
+    pub fn open_calls(&self) -> Result<usize, ConnectorError> {
+        let open = |node: &Node| {
+            let named = |cause| ConnectorError::Setting(format!("step `{}`: {cause}", node.name));
+            node.step.open().map(usize::from).map_err(named)
+        };
+        self.nodes.iter().map(open).sum()
+    }
+
     /// The flow as a chain that has yet to get its listeners, and the tally that it will keep.
     ///
     /// `name` identifies its state in the store. To take the clock from the messages, add
     /// `.replay(Intake::time)`.
     pub fn chain(&self, name: &str) -> (Chain<Intake, Addressed>, Tally) {
-        chain::build(name, &self.nodes)
+        chain::build(name, &self.input, &self.nodes)
     }
 }
 

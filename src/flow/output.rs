@@ -6,15 +6,20 @@ use std::sync::Arc;
 use gatherer_actors::{Chain, Listener};
 use serde::{Deserialize, Serialize};
 
-use super::Intake;
+use super::{Intake, connectors};
 use crate::message::Record;
-use crate::steps::options::Setting;
+use crate::remote::{ConnectorError, Outgoing, OutputConnector};
+use crate::steps::options::{Sending, Setting};
+
+const KINDS: [&str; 4] = ["file", "http", "rabbitmq", "nats"];
+const DEFAULT_ATTEMPTS: u32 = 10;
 
 /// The default output, or an `[output.name]` table.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Output {
     name: Arc<str>,
     file: Option<PathBuf>,
+    remote: Option<(OutputConnector, Sending)>,
 }
 
 /// What a flow's chain gives: a record, and the name of the [`Output`] that it is for.
@@ -35,15 +40,27 @@ impl Output {
         let mut outputs = vec![Self {
             name: Self::DEFAULT.into(),
             file: None,
+            remote: None,
         }];
         for setting in tables {
-            let file = setting.table().and_then(|mut table| {
-                let file = table.require("file", |file| read_file(file, flow_file, &outputs));
+            let (mut file, mut remote) = (None, None);
+            if let Some(mut table) = setting.table() {
+                match connectors::kind_in(&mut table, &KINDS) {
+                    Some("file") => {
+                        file = table.read("file", |it| read_file(it, flow_file, &outputs))
+                    }
+                    Some(kind) => {
+                        let connector = connectors::read_output(&mut table, kind);
+                        remote = connector.zip(Some(table.sending(true, DEFAULT_ATTEMPTS)));
+                    }
+                    None => {
+                        table.error("an output needs `file`, `http`, `rabbitmq` or `nats`", None)
+                    }
+                }
                 table.finish("an output");
-                file
-            });
+            }
             let name = setting.name().into();
-            outputs.push(Self { name, file });
+            outputs.push(Self { name, file, remote });
         }
         outputs
     }
@@ -69,6 +86,29 @@ impl Output {
             Self::DEFAULT => chain.listener(listener),
             _ => chain.deliver_if(move |record| record.output == name, listener),
         }
+    }
+
+    /// If it names a network connector, the listener that sends its records there. `backlog` is
+    /// the limit to use if the output sets none.
+    pub fn remote_listener(
+        &self,
+        backlog: Option<usize>,
+    ) -> Result<Option<Listener<Addressed>>, ConnectorError> {
+        let Some((connector, sending)) = &self.remote else {
+            return Ok(None);
+        };
+        let write = if sending.is_record {
+            |it: &Addressed| Outgoing::record(&it.record)
+        } else {
+            |it: &Addressed| Outgoing::body(it.record.message.clone())
+        };
+        let listener = connector
+            .listener(self.listener_name(), write)?
+            .retry(sending.retry);
+        let listener = (sending.concurrency.into_iter()).fold(listener, Listener::concurrency);
+        Ok(Some(
+            (sending.backlog.or(backlog).into_iter()).fold(listener, Listener::backlog),
+        ))
     }
 
     /// The file, with the flow file's folder applied. The default output has none.

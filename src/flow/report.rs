@@ -49,6 +49,7 @@ pub struct Finding<'a> {
 
 impl Report {
     pub(super) fn new(file: Arc<Source>, mut problems: Vec<Problem>) -> Self {
+        let file = Arc::new(file.without_secrets());
         for problem in &mut problems {
             let text = &problem.file.as_ref().unwrap_or(&file).text;
             let start = text.floor_char_boundary(problem.span.start);

@@ -151,6 +151,7 @@ fn taken(intake: Intake) -> Option<Json> {
     let (outlet, message) = match intake {
         Intake::Message(message) => ("done", message),
         Intake::Failure(message) => ("failure", message),
+        Intake::Marked { intake, .. } => return taken(*intake),
     };
     line(&Record {
         step: "input".into(),

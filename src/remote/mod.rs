@@ -3,16 +3,37 @@
 //! Nothing here knows of flows. The public part is exported by [`crate::connectors`].
 
 // What the connectors share is all used only when they are all built.
-#![allow(dead_code, unused_imports)]
+#![cfg_attr(
+    not(all(feature = "http", feature = "nats", feature = "rabbitmq")),
+    allow(unused)
+)]
 
+#[cfg(any(feature = "nats", feature = "rabbitmq"))]
+mod consume;
 mod error;
+#[cfg(feature = "http")]
+mod http;
+mod input;
 #[cfg(feature = "nats")]
 mod nats;
+mod output;
+#[cfg(any(feature = "nats", feature = "rabbitmq"))]
+mod publish;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
 mod secret;
+mod template;
 mod tls;
 
 pub use error::ConnectorError;
+#[cfg(feature = "http")]
+pub use http::{HttpClient, HttpEndpoint, HttpInput, Method, ReplyError};
+pub use input::{Incoming, InputConnector, Readiness, Receiver};
 #[cfg(feature = "nats")]
-pub use nats::NatsServer;
+pub use nats::{NatsConsumer, NatsServer, NatsSubject};
+pub use output::{Outgoing, OutputConnector};
+#[cfg(feature = "rabbitmq")]
+pub use rabbitmq::{RabbitMqExchange, RabbitMqQueue, RabbitMqServer};
 pub use secret::Secret;
+pub use template::Template;
 pub use tls::Tls;

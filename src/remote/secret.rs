@@ -43,8 +43,10 @@ impl Secret {
         Err(ConnectorError::Setting(cause))
     }
 
-    pub(crate) fn reveal_any(secret: Option<&Self>) -> Result<Option<String>, ConnectorError> {
-        secret.map(Self::reveal).transpose()
+    /// A value for a header, which a second line would break out of.
+    pub(super) fn reveal_line(&self) -> Result<String, ConnectorError> {
+        (Some(self.reveal()?).filter(|text| !text.contains(char::is_control)))
+            .ok_or_else(|| self.is_not("one line of text"))
     }
 
     /// The error for a value that is not `wanted`. A parser's own words could quote it.

@@ -59,32 +59,48 @@ mod pem {
 }
 
 #[cfg(any(feature = "http", feature = "nats"))]
-impl Tls {
-    pub(crate) fn client_config(&self) -> Result<rustls::ClientConfig, ConnectorError> {
-        use std::sync::Arc;
+mod config {
+    use std::sync::Arc;
 
-        let unusable = |cause| ConnectorError::Setting(format!("cannot set up TLS: {cause}"));
+    use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+    use rustls_platform_verifier::Verifier;
+
+    use super::{ConnectorError, Tls, pem};
+
+    fn unusable(cause: rustls::Error) -> ConnectorError {
+        ConnectorError::Setting(format!("cannot set up TLS: {cause}"))
+    }
+
+    fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, ConnectorError> {
         #[allow(
             deprecated,
             reason = "the broker clients bring ring, which needs no CMake"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let roots = self.ca.as_deref().map(pem::certificates).transpose()?;
-        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(
-            roots.unwrap_or_default(),
-            provider.clone(),
-        );
-        let builder = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(unusable)?
+        (ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions())
+            .map_err(unusable)
+    }
+
+    impl Tls {
+        pub(crate) fn client_config(&self) -> Result<ClientConfig, ConnectorError> {
+            let builder = builder()?;
+            let roots = self.ca.as_deref().map(pem::certificates).transpose()?;
+            let provider = builder.crypto_provider().clone();
+            let verifier = Verifier::new_with_extra_roots(roots.unwrap_or_default(), provider);
             // This is how any verifier is installed; it is the platform's full check.
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier.map_err(unusable)?));
-        match &self.identity {
-            Some((certificate, key)) => builder
-                .with_client_auth_cert(pem::certificates(certificate)?, pem::key(key)?)
-                .map_err(unusable),
-            None => Ok(builder.with_no_client_auth()),
+            let builder = (builder.dangerous())
+                .with_custom_certificate_verifier(Arc::new(verifier.map_err(unusable)?));
+            match &self.identity {
+                Some((certificate, key)) => builder
+                    .with_client_auth_cert(pem::certificates(certificate)?, pem::key(key)?)
+                    .map_err(unusable),
+                None => Ok(builder.with_no_client_auth()),
+            }
+        }
+
+        /// For a client that speaks no TLS, and so should work where the system has no certificates.
+        pub(crate) fn trusting_nobody() -> Result<ClientConfig, ConnectorError> {
+            Ok((builder()?.with_root_certificates(RootCertStore::empty())).with_no_client_auth())
         }
     }
 }

@@ -4,6 +4,8 @@
 //! [`TYPES`]. Names, routes, unknown keys and the tally are the flow's business.
 
 mod arrival;
+#[cfg(feature = "http")]
+mod call;
 mod coalesce;
 mod collect;
 mod dedupe;
@@ -25,6 +27,7 @@ pub(crate) use outlet::{Leaving, Outlet};
 pub(crate) use rules::load_node;
 
 use crate::message::{Json, Message};
+use crate::remote::ConnectorError;
 use crate::xml::Document;
 
 /// Asks the table for each of its options. After an error it carries on, with any stand-in value.
@@ -37,6 +40,13 @@ pub(crate) const TYPES: &[(&str, Reader)] = &[
     ("dedupe", dedupe::read),
     ("rules", rules::read),
     ("coalesce", coalesce::read),
+    #[cfg(feature = "http")]
+    ("call", call::read),
+    #[cfg(not(feature = "http"))]
+    ("call", |table| {
+        table.not_built::<()>("http");
+        Box::new(Unread(vec![Outlet::DONE, Outlet::FAILURE]))
+    }),
     ("set", set::read),
     ("filter", filter::read),
 ];
@@ -48,6 +58,11 @@ type Departures = Chain<Message, Leaving>;
 pub(crate) trait Step: Send + Sync {
     /// Every outlet that a message can leave by.
     fn outlets(&self) -> Vec<Outlet>;
+
+    /// Prepares its calls to other programs, and tells whether it makes any.
+    fn open(&self) -> Result<bool, ConnectorError> {
+        Ok(false)
+    }
 
     /// Adds what the step does to `chain`, which carries only the messages addressed to it.
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures;

@@ -200,10 +200,10 @@ mod tests {
             now += after;
             roster.note_beat(id(0), Beat::default(), now)
         };
-        assert_eq!(beat(SECOND * 3600), []);
+        assert!(beat(SECOND * 3600).is_empty());
         // Beats that were held up on the way come all at once.
-        (0..100).for_each(|_| assert_eq!(beat(Duration::ZERO), []));
-        (0..3).for_each(|_| assert_eq!(beat(SECOND), []));
+        (0..100).for_each(|_| assert!(beat(Duration::ZERO).is_empty()));
+        (0..3).for_each(|_| assert!(beat(SECOND).is_empty()));
         assert_eq!(beat(SECOND), [id(1)]);
         assert_eq!(roster.moves(64).take, [(0, 1), (1, 1)]);
     }

@@ -1,5 +1,6 @@
 //! Reads files and standard input, in batches that know where they end.
 
+mod follow;
 mod pieces;
 #[cfg(test)]
 mod tests;
@@ -8,7 +9,10 @@ mod text;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use self::follow::Growing;
 use self::pieces::Pieces;
 pub use self::pieces::Position;
 use super::explain;
@@ -23,7 +27,10 @@ pub struct Source {
     path: Option<PathBuf>,
     /// Only a regular file has one.
     length: Option<u64>,
+    follows: bool,
 }
+
+type Opened = Pieces<Box<dyn Read + Send>>;
 
 /// An open [`Source`]. Call [`fill`](Self::fill), then [`batch`](Self::batch) until it gives none.
 ///
@@ -44,9 +51,12 @@ pub struct Source {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Reader {
-    name: String,
+    source: Source,
     input: Input,
-    pieces: Pieces<Box<dyn Read + Send>>,
+    limit: usize,
+    pieces: Opened,
+    /// Of the files that a followed source has left behind.
+    bytes_before: u64,
     /// The position that the caller knows of.
     reported: Position,
 }
@@ -70,6 +80,7 @@ impl Source {
             name: "standard input".into(),
             path: None,
             length: None,
+            follows: false,
         }
     }
 
@@ -89,7 +100,33 @@ impl Source {
         };
         let (path, length) = inspect().map_err(|cause| explain("read", &name, cause))?;
         let path = Some(path);
-        Ok(Self { name, path, length })
+        Ok(Self {
+            name,
+            path,
+            length,
+            follows: false,
+        })
+    }
+
+    /// Whichever regular file is at `path`, as it grows and is rotated or truncated. It never ends.
+    /// A last line with no line feed waits for one, until its file is left behind.
+    pub fn follow(path: &Path) -> io::Result<Self> {
+        let source = Self::file(path)?;
+        let locate = || {
+            source
+                .length
+                .ok_or(io::Error::other("it is not a regular file"))?;
+            // A link in the last place is kept, since rotation may point it elsewhere.
+            let path = std::path::absolute(path)?;
+            let folder = path.parent().unwrap_or(&path).canonicalize()?;
+            Ok(folder.join(path.file_name().unwrap_or_default()))
+        };
+        let path = Some(locate().map_err(|cause| explain("follow", &source.name, cause))?);
+        Ok(Self {
+            path,
+            follows: true,
+            ..source
+        })
     }
 
     /// What messages call it.
@@ -110,51 +147,92 @@ impl Source {
     /// Opens it, to be read as `input` says. A message of more than `limit` bytes fails.
     ///
     /// A regular file goes on from `stopped` if it still begins with all that was read then.
-    /// Otherwise it starts over, and a warning is logged.
+    /// Otherwise it starts over, and a warning is logged. A followed one first finishes the file
+    /// that it was rotated to, if that is beside it under a name that starts alike.
     pub fn open(
         &self,
         input: &Input,
         limit: usize,
         stopped: Option<Position>,
     ) -> io::Result<Reader> {
-        let start = || {
-            let bytes: Box<dyn Read + Send> = match &self.path {
-                Some(path) => Box::new(File::open(path)?),
-                None => Box::new(io::stdin()),
-            };
-            io::Result::Ok(Pieces::new(
-                bytes,
-                input.format() == Format::Document,
-                limit,
-            ))
-        };
-        let resume = || {
-            let mut pieces = start()?;
-            if let Some(stopped) = stopped.filter(|_| self.length.is_some())
-                && !pieces.skip_to(stopped)?
-            {
-                let name = &self.name;
-                tracing::warn!(
-                    "{name} was replaced or truncated since the last run; starting over"
-                );
-                return start();
-            }
-            Ok(pieces)
-        };
-        let pieces = resume().map_err(|cause| explain("read", &self.name, cause))?;
+        let whole = input.format() == Format::Document;
+        let stopped = stopped.filter(|_| self.length.is_some());
+        let pieces = self.resume(whole, limit, stopped);
+        let pieces = pieces.map_err(|cause| explain("read", &self.name, cause))?;
         Ok(Reader {
-            name: self.name.clone(),
+            source: self.clone(),
             input: input.clone(),
+            limit,
             reported: stopped.unwrap_or_else(|| pieces.position()),
             pieces,
+            bytes_before: 0,
         })
+    }
+
+    fn resume(&self, whole: bool, limit: usize, stopped: Option<Position>) -> io::Result<Opened> {
+        if let Some(pieces) = self.open_at(whole, limit, stopped)? {
+            return Ok(pieces);
+        }
+        let (name, followed) = (&self.name, self.path.as_deref().filter(|_| self.follows));
+        for path in followed.map(follow::rotated).unwrap_or_default() {
+            if let Ok(Some(rest)) =
+                Self::file(&path).and_then(|it| it.open_at(whole, limit, stopped))
+            {
+                tracing::warn!(
+                    "{name} was rotated since the last run; finishing {} first",
+                    path.display()
+                );
+                return Ok(rest);
+            }
+        }
+        tracing::warn!("{name} was replaced or truncated since the last run; starting over");
+        self.resume(whole, limit, None)
+    }
+
+    /// None if it no longer begins with what was read up to `stopped`.
+    fn open_at(
+        &self,
+        whole: bool,
+        limit: usize,
+        stopped: Option<Position>,
+    ) -> io::Result<Option<Opened>> {
+        let waits = Arc::new(AtomicBool::new(false));
+        let bytes: Box<dyn Read + Send> = match &self.path {
+            Some(path) if self.follows => Box::new(Growing::open(path, waits.clone())?),
+            Some(path) => Box::new(File::open(path)?),
+            None => Box::new(io::stdin()),
+        };
+        let mut pieces = Pieces::new(bytes, whole, limit);
+        let is_same = stopped.map_or(Ok(true), |stopped| pieces.skip_to(stopped))?;
+        waits.store(true, Ordering::Relaxed);
+        Ok(is_same.then_some(pieces))
     }
 }
 
 impl Reader {
     /// Waits for more input, and takes what is there. False once everything has been given.
+    /// A followed file is waited for only a moment, so that the caller can stop.
     pub fn fill(&mut self) -> io::Result<bool> {
-        (self.pieces.fill()).map_err(|cause| explain("read", &self.name, cause))
+        let filled = match self.pieces.fill() {
+            Ok(false) if self.source.follows => self.reopen().map(|()| true),
+            filled => filled,
+        };
+        filled.map_err(|cause| explain("read", &self.source.name, cause))
+    }
+
+    fn reopen(&mut self) -> io::Result<()> {
+        match self
+            .source
+            .resume(self.input.format() == Format::Document, self.limit, None)
+        {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => follow::pause(),
+            opened => {
+                self.bytes_before += std::mem::replace(&mut self.pieces, opened?).bytes_read();
+                // The old file's position stands until the new one has a line, and one of its own.
+                self.reported = self.pieces.position();
+            }
+        }
+        Ok(())
     }
 
     /// The next messages that have arrived whole. It never waits.
@@ -164,7 +242,7 @@ impl Reader {
             && let Some(piece) = self.pieces.next()
         {
             bytes += piece.text.len();
-            let (file, line) = (&*self.name, piece.line);
+            let (file, line) = (&*self.source.name, piece.line);
             let origin = Origin { file, line };
             messages.extend(match piece.flaw {
                 None => self.input.read(&piece.text, origin),
@@ -182,14 +260,14 @@ impl Reader {
 
     /// How many bytes of the source have been read or skipped.
     pub fn bytes_read(&self) -> u64 {
-        self.pieces.bytes_read()
+        self.bytes_before + self.pieces.bytes_read()
     }
 }
 
 impl std::fmt::Debug for Reader {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Reader")
-            .field("name", &self.name)
+            .field("name", &self.source.name)
             .finish_non_exhaustive()
     }
 }

@@ -1,10 +1,18 @@
 //! NATS and its JetStream.
 
+mod consumer;
+mod subject;
+
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 
+pub use consumer::NatsConsumer;
+pub use subject::NatsSubject;
+
 use super::{ConnectorError, Secret, Tls};
 
+const ID: &str = "Message-Id";
+const CORRELATION_ID: &str = "Correlation-Id";
 const URLS: &str = "a nats:// or tls:// URL, or several with commas between";
 
 /// How to reach a NATS server, or a cluster of them.
@@ -61,6 +69,11 @@ impl NatsServer {
             ) || super::error::is_certificate_failure(&cause);
             ConnectorError::at(&self.place(), &cause, is_refusal)
         })
+    }
+
+    /// For a client that is replaced when it disconnects, so that it soon gives up by itself.
+    fn for_one_connection(&self) -> Result<ConnectOptions, ConnectorError> {
+        Ok(ConnectOptions::new().max_reconnects(self.addresses()?.len()))
     }
 
     pub(crate) fn addresses(&self) -> Result<Vec<ServerAddr>, ConnectorError> {

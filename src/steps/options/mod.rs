@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use remote::Sending;
 pub(crate) use setting::Setting;
 pub(crate) use source::Source;
 pub(crate) use table::Table;

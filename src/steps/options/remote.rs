@@ -1,11 +1,31 @@
 //! The options that say how to reach another program.
 
-#![allow(dead_code, unused_imports)]
+#![cfg_attr(
+    not(all(feature = "http", feature = "nats", feature = "rabbitmq")),
+    allow(unused)
+)]
 
 use std::path::PathBuf;
+use std::time::Duration;
+
+use gatherer_actors::Retry;
 
 use super::{Setting, Table};
-use crate::remote::{Secret, Tls};
+use crate::remote::{self, ConnectorError, Secret, Template, Tls};
+
+/// The connection's own, which a message must not set.
+const FRAMING_HEADERS: [&str; 4] = ["host", "content-length", "transfer-encoding", "connection"];
+
+/// What an output and a `call` step have in common.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sending {
+    /// The whole record is sent, and not only its body.
+    pub is_record: bool,
+    pub attempts: u32,
+    pub retry: Retry,
+    pub concurrency: Option<usize>,
+    pub backlog: Option<usize>,
+}
 
 impl Setting<'_> {
     /// A string, or `{ env = "NAME" }`.
@@ -43,6 +63,57 @@ impl Setting<'_> {
         table.finish("`tls`");
         Some(tls)
     }
+
+    /// A secret that is a URL. One that is written out is checked now.
+    fn url(self, check: impl FnOnce(Secret) -> Result<(), ConnectorError>) -> Option<Secret> {
+        if self.as_text().is_some() {
+            self.parsed(|url| check(url.into()))?;
+        }
+        self.secret()
+    }
+
+    /// Text with expressions between `{{` and `}}`.
+    pub fn template(self) -> Option<Template> {
+        match Template::parse(self.text()?, &self.reading.namespaces.borrow()) {
+            Ok(template) if !template.outline().contains(char::is_control) => Some(template),
+            Ok(_) => self.must_be("one line of text"),
+            Err(error) => self.error(format!("`{}`: {error}", self.name()), error.help),
+        }
+    }
+
+    /// A table of templates and secrets.
+    fn named_values(self) -> Option<Vec<(String, Template)>> {
+        let read = |entry: Self| {
+            let value = match entry.as_text() {
+                Some(_) => entry.template(),
+                None => entry.secret().map(Template::from),
+            };
+            Some((entry.name().to_owned(), value?))
+        };
+        Some(self.entries()?.into_iter().filter_map(read).collect())
+    }
+
+    pub fn headers(self) -> Option<Vec<(String, Template)>> {
+        let is_in_token = |it: char| it.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(it);
+        for header in self.entries()? {
+            let name = header.name();
+            if !(1..=255).contains(&name.len())
+                || !name.chars().all(is_in_token)
+                || FRAMING_HEADERS.contains(&&*name.to_lowercase())
+            {
+                header.key_error(format!("`{name}` cannot be set as a header"), None);
+            }
+        }
+        self.named_values()
+    }
+
+    fn attempts(self) -> Option<u32> {
+        match self.as_text() {
+            Some("forever") => Some(u32::MAX),
+            Some(_) => self.must_be(r#"a positive whole number, or "forever""#),
+            None => Some(self.count()?.try_into().unwrap_or(u32::MAX)),
+        }
+    }
 }
 
 impl<'a> Table<'a> {
@@ -61,10 +132,8 @@ impl<'a> Table<'a> {
     /// The server whose URL is at `key`, with `user` and `password`, `token`, `credentials` and `tls`.
     #[cfg(feature = "nats")]
     pub fn nats_server(&mut self, key: &'static str) -> crate::remote::NatsServer {
-        let url = self.require(key, |url| {
-            url.url(|url| crate::remote::NatsServer::new(url).check())
-        });
-        crate::remote::NatsServer {
+        let url = self.require(key, |it| it.url(|url| remote::NatsServer::new(url).check()));
+        remote::NatsServer {
             url: url.unwrap_or("".into()),
             login: self.pair(["user", "password"], Setting::secret),
             token: self.read("token", Setting::secret),
@@ -72,17 +141,78 @@ impl<'a> Table<'a> {
             tls: self.read("tls", Setting::tls).unwrap_or_default(),
         }
     }
-}
 
-impl Setting<'_> {
-    /// A secret that is a URL. One that is written out is checked now.
-    fn url(
-        self,
-        check: impl FnOnce(Secret) -> Result<(), crate::remote::ConnectorError>,
-    ) -> Option<Secret> {
-        if self.as_text().is_some() {
-            self.parsed(|url| check(url.into()))?;
+    #[cfg(feature = "rabbitmq")]
+    pub fn rabbitmq_server(&mut self) -> remote::RabbitMqServer {
+        let check = |url| remote::RabbitMqServer::new(url).check();
+        remote::RabbitMqServer {
+            url: (self.require("rabbitmq", |it| it.url(check))).unwrap_or("".into()),
+            login: self.pair(["user", "password"], Setting::secret),
+            tls: self.read("tls", Setting::tls).unwrap_or_default(),
         }
-        self.secret()
+    }
+
+    #[cfg(feature = "http")]
+    pub fn http_endpoint(&mut self) -> remote::HttpEndpoint {
+        use remote::{HttpEndpoint, Method};
+
+        let methods = [
+            ("GET", Method::Get),
+            ("POST", Method::Post),
+            ("PUT", Method::Put),
+            ("PATCH", Method::Patch),
+            ("DELETE", Method::Delete),
+        ];
+        let url = self.require("http", |url| match url.as_text() {
+            Some(text) if text.contains("{{") => {
+                let help = "put a message's values in `path` or `query`".to_owned();
+                url.error("a URL cannot hold an expression", help)
+            }
+            _ => url.url(|url| HttpEndpoint::parse_url(&url).map(drop)),
+        });
+        let path = self.read("path", |path| {
+            (Some(path.template()?).filter(|it| !it.outline().contains(['?', '#', '\\'])))
+                .or_else(|| path.must_be("a path alone; parameters go in `query`"))
+        });
+        if self.has("token") && self.has("user") {
+            self.error("`token` and `user` cannot go together", None);
+        }
+        HttpEndpoint {
+            method: (self.read("method", |method| method.choice(&methods))).unwrap_or_default(),
+            path,
+            query: (self.read("query", Setting::named_values)).unwrap_or_default(),
+            headers: self.read("headers", Setting::headers).unwrap_or_default(),
+            login: self.pair(["user", "password"], Setting::secret),
+            token: self.read("token", Setting::secret),
+            tls: self.read("tls", Setting::tls).unwrap_or_default(),
+            ..HttpEndpoint::new(url.unwrap_or("".into()))
+        }
+    }
+
+    /// The arguments are the defaults.
+    pub fn sending(&mut self, is_record: bool, attempts: u32) -> Sending {
+        let formats = [("record", true), ("body", false)];
+        let attempts = self.read("attempts", Setting::attempts).unwrap_or(attempts);
+        let first = (self.read("backoff", Setting::duration)).unwrap_or(Duration::from_millis(100));
+        let longest = self.read("max_backoff", Setting::duration);
+        let longest = longest.unwrap_or(first.max(Duration::from_secs(30)));
+        Sending {
+            is_record: (self.read("format", |format| format.choice(&formats))).unwrap_or(is_record),
+            attempts,
+            retry: Retry::attempts(attempts).backoff(first, longest),
+            concurrency: self.read("concurrency", Setting::limit),
+            backlog: self.read("backlog", Setting::limit),
+        }
+    }
+
+    /// Refuses the table for needing this cargo feature, and says nothing of its other keys.
+    pub fn not_built<T>(&mut self, feature: &str) -> Option<T> {
+        let cause = format!("this gatherer was built without the `{feature}` connector");
+        self.error(
+            cause,
+            format!("build it with the cargo feature `{feature}`"),
+        );
+        self.ignore_the_rest();
+        None
     }
 }

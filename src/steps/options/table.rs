@@ -85,6 +85,11 @@ impl<'a> Table<'a> {
         self.reading.note(problem.help(help.to_owned()));
     }
 
+    /// Leaves no key to be read, or to be refused as unknown.
+    pub fn ignore_the_rest(&mut self) {
+        self.settings.clear();
+    }
+
     /// The entries of a table whose keys are the user's own.
     pub fn into_settings(self) -> Vec<Setting<'a>> {
         self.settings

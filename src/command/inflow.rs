@@ -1,0 +1,132 @@
+//! The input of a run: files and pipes, or the connector that the flow names.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gatherer::connectors::{Incoming, InputConnector, Receiver, Source};
+use gatherer::flow::{Flow, Format, Input};
+
+use super::arguments::Run;
+use super::intake::Pump;
+use super::outputs::Outputs;
+use super::reading::{Job, Reading};
+use super::run::Running;
+use super::signals::Signals;
+use super::{Failure, Terminal, files};
+
+/// It outlives [`run`](Self::run), which is cancelled when an output fails.
+pub struct Inflow {
+    input: Input,
+    /// None with a connector.
+    pub sources: Vec<Source>,
+    pump: Option<Pump>,
+    receiver: Option<Receiver>,
+    received: Arc<AtomicU64>,
+}
+
+impl Inflow {
+    /// Finds what is wrong with the input, and reads none of it.
+    pub fn open(flow: &Flow, arguments: &Run) -> Result<Self, Failure> {
+        let input = flow.input().clone();
+        let (sources, receiver) = match input.connector() {
+            Some(connector) => (Vec::new(), Some(receiver(connector.clone(), arguments)?)),
+            None if arguments.follow && input.format() == Format::Document => {
+                return Err(Failure::call(
+                    "--follow needs a format of lines, and not `document`",
+                ));
+            }
+            None => (files::sources(&arguments.inputs, arguments.follow)?, None),
+        };
+        Ok(Self {
+            input,
+            sources,
+            pump: None,
+            receiver,
+            received: Arc::default(),
+        })
+    }
+
+    /// Files have none, since they are always ready.
+    #[cfg(feature = "http")]
+    pub fn readiness(&self) -> Option<gatherer::connectors::Readiness> {
+        self.receiver.as_ref().map(Receiver::readiness)
+    }
+
+    /// Runs until the input ends or a signal comes, and what was taken is committed.
+    pub async fn run(
+        &mut self,
+        arguments: &Run,
+        (running, outputs): (&Running, &Outputs),
+        signals: &Signals,
+        terminal: &Terminal,
+    ) -> Result<(), Failure> {
+        if let Some(receiver) = self.receiver.take() {
+            return self
+                .receive(receiver, arguments, running, signals, terminal)
+                .await;
+        }
+        let jobs = Job::plan(std::mem::take(&mut self.sources), running).await?;
+        let reading = Reading::start(jobs, self.input.clone(), arguments.max_message_size);
+        let reading = reading.map_err(Failure::running)?;
+        let pump = self.pump.insert(Pump::new(reading, running, terminal));
+        pump.run(running, outputs, signals).await?;
+        pump.outcome()
+    }
+
+    async fn receive(
+        &self,
+        receiver: Receiver,
+        arguments: &Run,
+        running: &Running,
+        signals: &Signals,
+        terminal: &Terminal,
+    ) -> Result<(), Failure> {
+        if arguments.state.is_none() {
+            tracing::warn!("without --state, a crash loses messages that were acknowledged");
+        }
+        if let Some(address) = receiver.local_address() {
+            terminal.say(format_args!("listening at http://{address}"));
+        }
+        let (input, received) = (self.input.clone(), self.received.clone());
+        let read = move |incoming: &Incoming| {
+            let intakes = input.receive(incoming)?;
+            received.fetch_add(intakes.len() as u64, Ordering::Relaxed);
+            Ok(intakes)
+        };
+        tokio::select! {
+            ended = receiver.run(running, read, signals.first()) => ended.map_err(Failure::running),
+            // The other half is for the outputs. What is cut off here has not been acknowledged.
+            () = signals.first_and(arguments.grace / 2) => Ok(()),
+        }
+    }
+
+    /// Reads no further, and sends what has been read.
+    pub async fn stop(&mut self) {
+        if let Some(pump) = &mut self.pump {
+            pump.stop().await;
+        }
+    }
+
+    /// After the engine's shutdown: how many messages were read, if all of them were taken.
+    pub async fn outcome(&mut self) -> Result<u64, Failure> {
+        let Some(pump) = &mut self.pump else {
+            return Ok(self.received.load(Ordering::Relaxed));
+        };
+        pump.await_answers().await;
+        pump.outcome().map(|()| pump.messages)
+    }
+}
+
+#[cfg_attr(not(feature = "http"), allow(unused_mut))]
+fn receiver(mut connector: InputConnector, arguments: &Run) -> Result<Receiver, Failure> {
+    if !arguments.inputs.is_empty() || arguments.follow {
+        return Err(Failure::call(
+            "this flow's [input] names a connector, so it reads no files",
+        ));
+    }
+    #[cfg(feature = "http")]
+    if let InputConnector::Http(http) = &mut connector {
+        http.max_size = arguments.max_message_size;
+    }
+    (connector.open()).map_err(|cause| Failure::Call(format!("[input]: {cause}")))
+}

@@ -1,0 +1,156 @@
+//! Turns a request, or a broker's message, into a flow's messages.
+
+use std::sync::Arc;
+
+use gatherer_actors::Code;
+
+use super::{Format, Input, Intake, Origin};
+use crate::message::{Json, Message};
+use crate::remote::Incoming;
+
+impl Input {
+    /// What the flow's chain takes for an arrival, as [`Receiver::run`](crate::connectors::Receiver::run)
+    /// wants it. If `[input]` names a connector, the chain counts a redelivery once.
+    ///
+    /// A broker's message is one message. A request may be lines, and is an error if none of them
+    /// can be read. Whatever else cannot be read is an [`Intake::Failure`].
+    pub fn receive(&self, incoming: &Incoming) -> Result<Vec<Intake>, String> {
+        let payload = &incoming.payload;
+        let payload = payload
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(payload);
+        let pieces = self.cut(payload, incoming.is_request);
+        let is_one = pieces.len() == 1;
+        let (mut intakes, mut readable, mut first_cause) = (Vec::new(), false, None);
+        for (line, piece) in (1..).zip(pieces) {
+            let line = (!is_one).then_some(line);
+            let Some((intake, has_own_id)) = self.receive_piece(piece, line, incoming) else {
+                continue;
+            };
+            match &intake {
+                Intake::Failure(message) => first_cause = first_cause.or(message.error.clone()),
+                _ => readable = true,
+            }
+            let (mark, may_repeat) = match &incoming.fingerprint {
+                Some(fingerprint) => (Some(numbered(fingerprint, line)), true),
+                // Sent twice, it is for a `dedupe` step to judge. Delivered twice, it is for us.
+                None if has_own_id && !incoming.is_request => {
+                    let mark = Incoming::fingerprint_of(&intake.message().id, "", piece);
+                    (Some(mark.into()), incoming.is_redelivery)
+                }
+                None => (None, false),
+            };
+            intakes.push(match mark {
+                Some(mark) => Intake::Marked {
+                    mark,
+                    may_repeat,
+                    intake: Box::new(intake),
+                },
+                None => intake,
+            });
+        }
+        match first_cause.filter(|_| incoming.is_request && !readable) {
+            Some(cause) => Err(cause.message.clone()),
+            None => Ok(intakes),
+        }
+    }
+
+    fn cut<'a>(&self, payload: &'a [u8], is_request: bool) -> Vec<&'a [u8]> {
+        let is_one_value = || serde_json::from_slice::<serde::de::IgnoredAny>(payload).is_ok();
+        let is_whole = match self.format() {
+            _ if !is_request => true,
+            Format::Document => true,
+            Format::Text => false,
+            Format::Json | Format::Envelope => is_one_value(),
+        };
+        if is_whole {
+            return vec![payload];
+        }
+        let lines = payload.split_inclusive(|byte| *byte == b'\n');
+        let lines = lines.map(|line| line.strip_suffix(b"\n").unwrap_or(line));
+        lines
+            .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+            .collect()
+    }
+
+    /// Also says whether its id is from its content.
+    fn receive_piece(
+        &self,
+        piece: &[u8],
+        line: Option<u64>,
+        incoming: &Incoming,
+    ) -> Option<(Intake, bool)> {
+        let file = &incoming.origin;
+        let origin = Origin { file, line };
+        let text = String::from_utf8_lossy(piece);
+        if incoming.is_request && self.format() != Format::Text && text.trim_start().is_empty() {
+            return None;
+        }
+        let decoded = match str::from_utf8(piece) {
+            Ok(text) => self.decode(text).map_err(|cause| cause.to_string()),
+            Err(_) => Err("it has bytes that are not UTF-8, shown as \u{FFFD}".into()),
+        };
+        let (mut intake, has_own_id) = match decoded {
+            Ok((mut message, correlated)) => {
+                let has_id = self.format() == Format::Envelope && names_an_id(&text);
+                dress(&mut message, incoming, line, has_id, correlated);
+                let id = Arc::clone(&message.id);
+                let correlated = correlated || incoming.correlation_id.is_some();
+                let intake = self.complete(message, correlated, &text, origin);
+                let has_own_id = has_id || intake.message().id != id;
+                (intake, has_own_id)
+            }
+            Err(cause) => (Intake::unreadable(&text, origin, cause), false),
+        };
+        // A failure's body is the text as it came, in a new message.
+        if let Intake::Failure(message) = &mut intake
+            && message
+                .error
+                .as_ref()
+                .is_some_and(|it| it.code == Code::BadInput.as_str())
+        {
+            dress(message, incoming, line, false, false);
+            return Some((intake, false));
+        }
+        Some((intake, has_own_id))
+    }
+}
+
+fn names_an_id(envelope: &str) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        id: Option<serde::de::IgnoredAny>,
+    }
+    serde_json::from_str::<Named>(envelope).is_ok_and(|named| named.id.is_some())
+}
+
+fn numbered(id: &str, line: Option<u64>) -> Arc<str> {
+    line.map_or_else(|| id.into(), |line| format!("{id}/{line}").into())
+}
+
+/// Gives a message what it came with, wherever it has nothing of its own.
+fn dress(
+    message: &mut Message,
+    incoming: &Incoming,
+    line: Option<u64>,
+    has_id: bool,
+    correlated: bool,
+) {
+    if let Some(id) = incoming.id.as_ref().filter(|_| !has_id) {
+        message.id = numbered(id, line);
+    }
+    if !correlated {
+        let given = incoming.correlation_id.as_deref();
+        message.correlation_id = given.map_or_else(|| message.id.clone(), Into::into);
+    }
+    let own = &message.headers;
+    message.headers = if own.members().next().is_none() {
+        incoming.headers.clone()
+    } else {
+        let others = incoming
+            .headers
+            .members()
+            .filter(|(name, _)| own.get(name).is_none());
+        Json::object(own.members().chain(others))
+    };
+}

@@ -1,0 +1,246 @@
+//! A durable pull consumer as an input.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::context::GetStreamErrorKind;
+use async_nats::jetstream::stream::ConsumerErrorKind;
+use async_nats::jetstream::{self, AckKind, Message};
+use async_nats::{Client, Event};
+use futures_util::stream::ReadyChunks;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::{CORRELATION_ID, ID, NatsServer};
+use crate::message::Json;
+use crate::remote::consume::{Broker, DEFAULT_PREFETCH, Session};
+use crate::remote::{ConnectorError, Incoming};
+
+/// How soon what a killed process had not committed is delivered again.
+const ACK_WAIT: Duration = Duration::from_secs(10);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// A durable pull consumer of a stream. The stream must exist; the consumer is created if need be.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NatsConsumer {
+    /// Where it is.
+    pub server: NatsServer,
+    /// The stream's name.
+    pub stream: String,
+    /// The consumer's name.
+    pub consumer: String,
+    /// The subjects that it takes, with wildcards; all of the stream's by default.
+    pub subject: Option<String>,
+    /// How many messages may be on their way to a commit; 1,000 by default.
+    pub prefetch: u16,
+}
+
+impl NatsConsumer {
+    /// The consumer of this name, on `stream`.
+    pub fn new(server: NatsServer, stream: impl Into<String>, consumer: impl Into<String>) -> Self {
+        Self {
+            server,
+            stream: stream.into(),
+            consumer: consumer.into(),
+            subject: None,
+            prefetch: DEFAULT_PREFETCH,
+        }
+    }
+
+    async fn find(
+        &self,
+        client: Client,
+        place: &str,
+    ) -> Result<jetstream::consumer::PullConsumer, ConnectorError> {
+        let stream = jetstream::new(client)
+            .get_stream(&self.stream)
+            .await
+            .map_err(|cause| {
+                let is_refusal = match cause.kind() {
+                    GetStreamErrorKind::JetStream(error) => error.code() < 500,
+                    kind => kind != GetStreamErrorKind::Request,
+                };
+                ConnectorError::at(place, &cause, is_refusal)
+            })?;
+        let config = pull::Config {
+            durable_name: Some(self.consumer.clone()),
+            filter_subject: self.subject.clone().unwrap_or_default(),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: ACK_WAIT,
+            max_ack_pending: self.prefetch.into(),
+            ..pull::Config::default()
+        };
+        let found = stream.get_or_create_consumer(&self.consumer, config).await;
+        let consumer = found.map_err(|cause| {
+            let is_refusal = match cause.kind() {
+                ConsumerErrorKind::JetStream(error) => error.code() < 500,
+                kind => matches!(
+                    kind,
+                    ConsumerErrorKind::InvalidConsumerType | ConsumerErrorKind::InvalidName
+                ),
+            };
+            ConnectorError::at(place, &cause, is_refusal)
+        })?;
+        let (name, config) = (&self.consumer, &consumer.cached_info().config);
+        let flaw = if config.ack_policy != AckPolicy::Explicit {
+            "would lose messages, since its ack policy is not `explicit`"
+        } else if self
+            .subject
+            .as_ref()
+            .is_some_and(|it| *it != config.filter_subject)
+        {
+            "exists, and takes other subjects than `subject` says"
+        } else {
+            if config.max_deliver > 0 {
+                tracing::warn!(
+                    "consumer `{name}` has a `max_deliver`, so it may give up on a message that is not committed"
+                );
+            }
+            return Ok(consumer);
+        };
+        Err(ConnectorError::Refused(format!(
+            "{place}: consumer `{name}` {flaw}"
+        )))
+    }
+}
+
+pub(in crate::remote) struct Pulling {
+    client: Client,
+    messages: ReadyChunks<pull::Stream>,
+    disconnected: Arc<Notify>,
+    place: String,
+    /// When all that an earlier connection left unacknowledged is due again.
+    leftovers_due: Option<Instant>,
+    taken: usize,
+}
+
+impl Broker for NatsConsumer {
+    type Session = Pulling;
+
+    async fn subscribe(&self) -> Result<Pulling, ConnectorError> {
+        let disconnected = Arc::new(Notify::new());
+        let notice = disconnected.clone();
+        let options = self
+            .server
+            .for_one_connection()?
+            .event_callback(move |event| {
+                if event == Event::Disconnected {
+                    notice.notify_one();
+                }
+                std::future::ready(())
+            });
+        let client = self.server.connect(options).await?;
+        let place = format!("stream `{}` of {}", self.stream, self.server.place());
+        let consumer = self.find(client.clone(), &place).await?;
+        let info = consumer.cached_info();
+        let allowed = usize::try_from(info.config.max_batch)
+            .ok()
+            .filter(|most| *most > 0);
+        let batch =
+            usize::from(self.prefetch).clamp(1, allowed.unwrap_or(Incoming::REMEMBERED / 10));
+        let pulls = consumer
+            .stream()
+            .max_messages_per_batch(batch)
+            .heartbeat(HEARTBEAT);
+        let messages = pulls.messages().await;
+        let messages = messages.map_err(|cause| ConnectorError::at(&place, &cause, false))?;
+        Ok(Pulling {
+            client,
+            messages: messages.ready_chunks(batch),
+            disconnected,
+            place,
+            leftovers_due: (info.num_ack_pending > 0)
+                .then(|| Instant::now() + info.config.ack_wait),
+            taken: 0,
+        })
+    }
+}
+
+impl Session for Pulling {
+    type Receipt = jetstream::message::Acker;
+
+    async fn next(&mut self) -> Result<Vec<(Incoming, Self::Receipt)>, ConnectorError> {
+        // New messages overtake the leftovers, and must not push their marks out of memory.
+        if let Some(due) = self
+            .leftovers_due
+            .filter(|_| self.taken >= Incoming::REMEMBERED / 2)
+        {
+            tokio::time::sleep_until(due).await;
+            self.leftovers_due = None;
+        }
+        let batch = tokio::select! {
+            batch = self.messages.next() => batch,
+            () = self.disconnected.notified() => None,
+        };
+        let lost = || ConnectorError::Unavailable(format!("{}: the connection ended", self.place));
+        let batch = batch.ok_or_else(lost)?;
+        self.taken = self.taken.saturating_add(batch.len());
+        let read = |message| match message {
+            Ok(message) => Ok((incoming(&message), message.split().1)),
+            Err(cause) => Err(ConnectorError::at(&self.place, &cause, false)),
+        };
+        batch.into_iter().map(read).collect()
+    }
+
+    async fn settle(&mut self, receipts: Vec<(Self::Receipt, bool)>) -> Result<(), ConnectorError> {
+        for (acker, is_readable) in receipts {
+            // An acknowledgement that is lost only causes a redelivery, so none is confirmed.
+            let kind = if is_readable {
+                AckKind::Ack
+            } else {
+                AckKind::Term
+            };
+            let sent = acker.ack_with(kind).await;
+            sent.map_err(|cause| ConnectorError::at(&self.place, &*cause, false))?;
+        }
+        Ok(())
+    }
+
+    async fn close(mut self) {
+        let untaken = self.messages.next().now_or_never().flatten();
+        drop(self.messages);
+        for message in untaken.into_iter().flatten().flatten() {
+            let _ = message.ack_with(AckKind::Nak(None)).await;
+        }
+        let _ = self.client.flush().await;
+    }
+}
+
+fn incoming(message: &Message) -> Incoming {
+    let header = |name: &str| {
+        let value = message.headers.as_ref()?.get(name)?.as_str();
+        (!value.is_empty()).then(|| value.to_owned())
+    };
+    let mut headers = std::collections::BTreeMap::new();
+    for (name, values) in message.headers.iter().flat_map(|headers| headers.iter()) {
+        let values: Vec<_> = values.iter().map(|value| value.as_str()).collect();
+        headers.insert(name.to_string(), Json::string(&values.join(", ")));
+    }
+    headers.insert("subject".into(), Json::string(&message.subject));
+    let info = message.info().ok();
+    let place = (info.as_ref()).map(|info| format!("{}:{}", info.stream, info.stream_sequence));
+    let id = header(ID).or_else(|| header("Nats-Msg-Id"));
+    // A stream that is made again counts from 1 again, so the time is part of the place.
+    let stamped = || {
+        Some(format!(
+            "{} {:?}",
+            place.as_ref()?,
+            info.as_ref()?.published
+        ))
+    };
+    let fingerprint = (id.clone().or_else(stamped))
+        .map(|id| Incoming::fingerprint_of(&id, &message.subject, &message.payload));
+    Incoming {
+        origin: format!("message {}", place.as_deref().unwrap_or(&message.subject)),
+        payload: message.payload.to_vec(),
+        id: id.or(place),
+        correlation_id: header(CORRELATION_ID),
+        headers: Json::object(headers),
+        fingerprint,
+        is_redelivery: info.is_some_and(|info| info.delivered > 1),
+        is_request: false,
+    }
+}
