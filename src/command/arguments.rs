@@ -6,10 +6,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
-use gatherer::Time;
 use gatherer::message::parse_time;
+use gatherer::{Engine, EngineBuilder, Time};
 
 use super::operate::Operation;
+
+const LIMITS: &str = "Limits";
+const SERVICE: &str = "Operations";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,6 +29,8 @@ Examples:
     gatherer run flow.toml events.jsonl --state state --output out.jsonl
   Run history on its own clock, and fail if a group stays incomplete:
     gatherer run flow.toml history.jsonl --replay --at-end wait --fail-on partial
+  Watch it at http://127.0.0.1:9464, with logs for a collector:
+    gatherer run flow.toml --state state --console 9464 --log-format json
 
 Exit status: 0 when every input was accounted for, 1 for a failure while running, 2 for a wrong \
 call or flow, 3 for --fail-on.";
@@ -111,21 +116,49 @@ pub struct Run {
     pub abandon: Vec<String>,
     /// Fail a line or document that is longer: bytes, or with KiB, MiB or GiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_size)]
+    #[arg(help_heading = LIMITS)]
     pub max_message_size: usize,
     /// Take no more input while this many records wait for one output [default: 100000]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", help_heading = LIMITS)]
     pub max_backlog: Option<NonZeroUsize>,
     /// Refuse input while the state holds more [default: no limit]
-    #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_store_size)]
-    pub max_store_size: Option<u64>,
+    #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_large_size)]
+    #[arg(help_heading = LIMITS)]
+    max_store_size: Option<u64>,
+    /// Keep about this much of the open groups and remembered ids in memory, and the rest only
+    /// in the state [default: 1GiB]
+    #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_large_size)]
+    #[arg(help_heading = LIMITS)]
+    memory_budget: Option<u64>,
+    /// Spread each step's keys over this many shards, 1 to 1024 [default: the number of cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(help_heading = LIMITS)]
+    shards: Option<u16>,
     /// Serve the console, metrics, health checks and API there. A bare port is on loopback;
     /// any other address needs a token in GATHERER_TOKEN
     #[cfg(feature = "http")]
-    #[arg(long, value_name = "[IP:]PORT", value_parser = parse_address)]
+    #[arg(long, value_name = "[IP:]PORT", value_parser = parse_address, help_heading = SERVICE)]
     pub console: Option<SocketAddr>,
     /// How to write logs and messages to standard error
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = SERVICE)]
     pub log_format: LogFormat,
+}
+
+impl Run {
+    /// With the limits that the flags set.
+    pub fn engine(&self) -> EngineBuilder {
+        let mut engine = Engine::builder();
+        if let Some(bytes) = self.max_store_size {
+            engine = engine.store_limit(bytes);
+        }
+        if let Some(bytes) = self.memory_budget {
+            engine = engine.memory_budget(bytes.try_into().unwrap_or(usize::MAX));
+        }
+        if let Some(shards) = self.shards {
+            engine = engine.shards(shards.into());
+        }
+        engine
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -160,8 +193,8 @@ fn parse_size(text: &str) -> Result<usize, &'static str> {
         .ok_or("write a size from 1 byte to 1GiB, such as 4096, 512KiB or 64MiB")
 }
 
-/// A smaller store would be past its limit with nothing in it.
-fn parse_store_size(text: &str) -> Result<u64, &'static str> {
+/// A bare `512` is more likely a forgotten unit than a wish for no room at all.
+fn parse_large_size(text: &str) -> Result<u64, &'static str> {
     let size = bytes(text).filter(|size| *size >= 1 << 20);
     size.ok_or("write a size of 1MiB or more, such as 512MiB or 20GiB")
 }

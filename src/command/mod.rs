@@ -28,7 +28,7 @@ use gatherer::flow::{Flow, FlowError};
 use tokio::runtime::Runtime;
 use tracing::Level;
 
-use self::arguments::{Command, LogFormat};
+use self::arguments::Command;
 use self::terminal::Terminal;
 
 /// Why the exit status is not 0.
@@ -87,10 +87,7 @@ impl From<gatherer::Error> for Failure {
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    let terminal = Terminal::start(match &command {
-        Command::Run(arguments) => arguments.log_format,
-        _ => LogFormat::Text,
-    });
+    let terminal = Terminal::start(&command);
     let outcome = match command {
         Command::Run(arguments) => run::run(&arguments, &terminal),
         Command::Check { flow } => check(&flow, &terminal),

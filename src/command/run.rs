@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gatherer::connectors::Source;
 use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::{Engine, EngineBuilder, Handle, operator};
+use gatherer::{Engine, Handle, operator};
 
 use super::arguments::Run;
 use super::ending::Ending;
@@ -49,8 +49,7 @@ async fn start(
     outputs: &mut Outputs,
     grace: Duration,
 ) -> Result<(Engine, Running, Tally), Failure> {
-    let builder = Engine::builder().shutdown_grace(grace);
-    let builder = (arguments.max_store_size.into_iter()).fold(builder, EngineBuilder::store_limit);
+    let builder = arguments.engine().shutdown_grace(grace);
     let engine = match &arguments.state {
         Some(directory) => builder.open(directory)?,
         None => builder.in_memory(),

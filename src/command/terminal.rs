@@ -11,11 +11,14 @@ use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tracing::Level;
 use tracing_subscriber::EnvFilter;
 
-use super::arguments::LogFormat;
+use super::arguments::{Command, LogFormat};
 use super::screen::Screen;
 
-/// Without a warning for each retry of a failed output, whose cause ends the run anyway.
-const DEFAULT_LOG: &str = "warn,gatherer_actors::listener=error";
+/// Without a warning for each retry of a failed output, whose cause ends the run anyway, and with
+/// what operators do.
+const RUN_LOG: &str = "warn,gatherer_actors::listener=error,gatherer::service=info";
+/// A subcommand says what it did, so the engine need not.
+const OTHER_LOG: &str = "warn,gatherer_actors=error";
 const KNOWN_LENGTH: &str = "{wide_bar} {bytes}/{total_bytes}, {eta} left · {msg}";
 const UNKNOWN_LENGTH: &str = "{spinner} {bytes} in {elapsed} · {msg}";
 
@@ -28,14 +31,18 @@ pub struct Terminal {
 
 impl Terminal {
     /// Sends the logs here.
-    pub fn start(format: LogFormat) -> Self {
+    pub fn start(command: &Command) -> Self {
+        let (format, default_log) = match command {
+            Command::Run(arguments) => (arguments.log_format, RUN_LOG),
+            _ => (LogFormat::Text, OTHER_LOG),
+        };
         let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let terminal = Self {
             bar: ProgressBar::hidden(),
             colored: io::stderr().is_terminal() && !no_color && format == LogFormat::Text,
             format,
         };
-        let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
+        let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or_else(|_| default_log.into());
         let writer = terminal.clone();
         let logs = tracing_subscriber::fmt()
             .with_env_filter(filter)

@@ -101,7 +101,6 @@ impl<In: Data, Out: Data> Controls for Operator<In, Out> {
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {
         let intervention = self.lens.intervention(&action)?;
         let affected = self.handle.intervene(intervention).await?;
-        tracing::info!(?action, affected, "an operator acted");
         match action {
             Action::Release { group } | Action::Discard { group } if affected == 0 => {
                 Err(ControlError::no_group(group))

@@ -39,7 +39,9 @@ pub struct StepStatus {
     pub kind: Option<String>,
     /// Groups that are open.
     pub open_groups: u64,
-    /// Items in those groups.
+    /// How many of them sleep in the store. All do, unless the chain is running.
+    pub sleeping_groups: u64,
+    /// Items in the open groups.
     pub open_items: u64,
     /// When the oldest of those groups opened.
     #[serde(with = "wire")]
@@ -123,7 +125,10 @@ impl Status {
     /// Lays the engine's counts over the `outline` of a flow, which may be empty.
     pub(super) fn of(stats: Stats, outline: Vec<StepStatus>, running: bool) -> Self {
         let mut steps = outline;
-        for held in stats.steps {
+        for mut held in stats.steps {
+            if !running {
+                held.sleeping_groups = held.open_groups;
+            }
             match steps.iter_mut().find(|step| step.name == held.name) {
                 Some(step) => *step = std::mem::take(step).holding(held),
                 None => steps.push(StepStatus::default().holding(held)),
@@ -158,6 +163,7 @@ impl StepStatus {
         Self {
             name: held.name,
             open_groups: held.open_groups as u64,
+            sleeping_groups: held.sleeping_groups as u64,
             open_items: held.open_items,
             oldest_arrival: held.oldest_arrival,
             queued: held.queued,

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::guard::{self, Guard};
 use super::{Served, page};
-use crate::operator::{ControlError, Controls, GroupFilter, LetterFilter};
+use crate::operator::{Action, ControlError, Controls, GroupFilter, LetterFilter};
 
 /// A chain that takes longer to answer, as on a stalled disk, is not ready.
 const READY_WITHIN: Duration = Duration::from_secs(10);
@@ -54,16 +54,10 @@ impl<C> Served<C> {
 }
 
 async fn readiness<C: Controls>(State(served): Shared<C>) -> Response {
+    let is_willing = served.is_willing.get().is_none_or(|ask| ask());
     let cause = match served.controls.get() {
         None => "starting\n",
-        Some(_)
-            if served
-                .is_willing
-                .get()
-                .is_some_and(|is_willing| !is_willing()) =>
-        {
-            "stopping\n"
-        }
+        Some(_) if !is_willing => "stopping\n",
         Some(controls) => match tokio::time::timeout(READY_WITHIN, controls.status()).await {
             Ok(Ok(status)) => match status.store {
                 Some(store) if store.failing => "commits fail\n",
@@ -123,10 +117,15 @@ async fn act<C: Controls + 'static>(
         return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
     }
     let body = body.map_err(|cause| Refusal(cause.status(), cause.body_text()))?;
-    let action = serde_json::from_slice(&body)
+    let action: Action = serde_json::from_slice(&body)
         .map_err(|cause| Refusal(StatusCode::BAD_REQUEST, format!("not an action: {cause}")))?;
     // A long replay takes many commits, and must not stop half way because its caller hung up.
-    let acting = tokio::spawn(async move { json(&served.controls()?.act(action).await?) });
+    let acting = tokio::spawn(async move {
+        let effect = served.controls()?.act(action.clone()).await?;
+        let action = serde_json::json!(action);
+        tracing::info!(%action, effect.affected, "an operator acted");
+        json(&effect)
+    });
     acting.await.map_err(Refusal::internal)?
 }
 

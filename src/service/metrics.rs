@@ -80,6 +80,11 @@ fn holdings(page: &mut Page, status: &Status) {
     gauge("open_groups", "Groups that are open.", &|it| {
         it.open_groups as f64
     });
+    gauge(
+        "sleeping_groups",
+        "Open groups that are only in the store.",
+        &|it| it.sleeping_groups as f64,
+    );
     gauge("open_items", "Items in open groups.", &|it| {
         it.open_items as f64
     });

@@ -1,7 +1,6 @@
 //! The operator's subcommands on a state directory.
 
-use gatherer::flow::{Flow, Origin};
-use gatherer::{Aggregator, Codec, Engine, Listener, Nack, operator};
+use gatherer::{Aggregator, Codec, Engine};
 
 use crate::support::{Folder, PAIRS, SINGLES, members};
 
@@ -15,25 +14,11 @@ const LINES: &str = r#"{"order":"A","part":"a","price":1.50,"at":1000}
 {"order":"A","part":"c","price":3,"at":121000}
 "#;
 
-impl Folder {
-    /// What a subcommand that must succeed prints.
-    #[track_caller]
-    fn ask(&self, arguments: &str) -> String {
-        let finished = self.call(arguments, "");
-        assert_eq!(finished.expect(0, "").stderr, "");
-        finished.stdout
-    }
-
-    /// The id of the open group with this key.
-    fn id(&self, key: &str) -> String {
-        let listed = self.ask(&format!("groups state --json --key {key}"));
-        members(&listed, "/id").replace('"', "")
-    }
-}
-
 fn orders(flags: &str) -> Folder {
     let folder = Folder::with(ORDERS);
-    folder.run(&format!("--state state {flags}"), LINES).expect(0, "");
+    folder
+        .run(&format!("--state state {flags}"), LINES)
+        .expect(0, "");
     folder
 }
 
@@ -49,7 +34,10 @@ fn status_groups_and_show_read_a_flow_from_its_store_alone() {
     let listed = folder.ask("groups state --json");
     assert_eq!(members(&listed, "/key"), r#""A" "7""#);
     let first = folder.ask("groups state --limit 1");
-    assert!(first.contains("2 of 3  2m 0s  in 58m 0s  A\nthe oldest of 2"), "{first}");
+    assert!(
+        first.contains("2 of 3  2m 0s  in 58m 0s  A\nthe oldest of 2"),
+        "{first}"
+    );
     assert_eq!(folder.ask("groups state --step once"), "no open groups\n");
 
     let shown = folder.ask(&format!("show state {}", folder.id("A")));
@@ -64,17 +52,30 @@ fn actions_on_a_flow_happen_at_once_and_the_next_run_delivers() {
     for flags in ["", "--replay"] {
         let folder = orders(flags);
         let (released, discarded) = (folder.id("A"), folder.id("7"));
-        assert_eq!(folder.ask(&format!("release state {released}")), "released 1 group\n");
+        assert_eq!(
+            folder.ask(&format!("release state {released}")),
+            "released 1 group\n"
+        );
         let effect = folder.ask(&format!("discard state {discarded} --json"));
         assert_eq!(effect, "{\"affected\":1,\"queued\":false}\n");
         assert_eq!(folder.ask("groups state"), "no open groups\n");
-        folder.call(&format!("release state {released}"), "").expect(1, "no open group");
+        folder
+            .call(&format!("release state {released}"), "")
+            .expect(1, "no open group");
         assert_eq!(folder.read("alerts"), "");
 
-        let again = || folder.run(&format!("--state state {flags}"), LINES.lines().next().unwrap());
+        let again = || {
+            folder.run(
+                &format!("--state state {flags}"),
+                LINES.lines().next().unwrap(),
+            )
+        };
         assert_eq!(again().at("/outlet"), r#""duplicate""#);
         assert_eq!(members(&folder.read("alerts"), "/body"), "[1.5,3]");
-        assert_eq!(folder.ask(r#"forget state once ["A","a"]"#), "forgot 1 id\n");
+        assert_eq!(
+            folder.ask(r#"forget state once ["A","a"]"#),
+            "forgot 1 id\n"
+        );
         assert_eq!(again().at("/outlet"), r#""late""#);
         folder.ask(r#"forget state once ["A","a"]"#);
         folder.ask("forget state orders A");
@@ -85,10 +86,11 @@ fn actions_on_a_flow_happen_at_once_and_the_next_run_delivers() {
 #[test]
 fn an_action_fires_no_timer_that_is_overdue() {
     let folder = Folder::with(&format!("{PAIRS}group_by = 'body'\ntimeout = '1h'"));
-    let flow = Flow::load(folder.path("flow.toml")).unwrap();
     let long_ago = gatherer::ManualClock::default();
-    let engine = Engine::builder().clock(&long_ago).open(folder.path("state"));
-    plant(&engine.unwrap(), &flow, &["1", "2", "3"]);
+    let engine = Engine::builder()
+        .clock(&long_ago)
+        .open(folder.path("state"));
+    folder.plant(&engine.unwrap(), &["1", "2", "3"]);
     assert!(folder.ask("groups state").contains("overdue"));
     for key in ["1", "2"] {
         folder.ask(&format!("discard state {}", folder.id(key)));
@@ -104,7 +106,10 @@ fn an_action_that_a_step_in_memory_would_swallow_is_queued() {
     let effect = folder.ask(&format!("release state {}", folder.id("1")));
     assert_eq!(effect, "queued for the next start\n");
     assert!(folder.ask("status state").contains("1 action queued"));
-    assert_eq!(folder.run("--state state", "2\n2\n").bodies(), "[[1],[2,2]]");
+    assert_eq!(
+        folder.run("--state state", "2\n2\n").bodies(),
+        "[[1],[2,2]]"
+    );
 }
 
 #[test]
@@ -123,7 +128,11 @@ fn mistakes_are_named_and_create_nothing() {
         ("dead-letters drop state 9-3", 2, "rising range"),
         ("backup state .", 1, "new or empty"),
     ] {
-        assert_eq!(folder.call(call, "").expect(status, words).stdout, "", "{call}");
+        assert_eq!(
+            folder.call(call, "").expect(status, words).stdout,
+            "",
+            "{call}"
+        );
     }
     assert!(!folder.path("nowhere").exists() && !folder.path("copy").exists());
 }
@@ -135,8 +144,14 @@ fn reading_and_backing_up_work_while_a_run_holds_the_store() {
     live.send("1\n2\n3\n");
     assert_eq!(live.body(), "[1,2]");
     let id = members(&folder.ask("groups state --json"), "/id").replace('"', "");
-    assert!(folder.ask(&format!("show state {id}")).contains("holds   [3]"));
-    folder.call(&format!("discard state {id}"), "").expect(1, "--console");
+    assert!(
+        folder
+            .ask(&format!("show state {id}"))
+            .contains("holds   [3]")
+    );
+    folder
+        .call(&format!("discard state {id}"), "")
+        .expect(1, "--console");
     folder.call("compact state", "").expect(1, "in use");
     folder.ask("backup state copy");
     live.child.stdin = None;
@@ -150,33 +165,33 @@ fn reading_and_backing_up_work_while_a_run_holds_the_store() {
     }
 }
 
-/// Runs the flow in this process, with an output that rejects every record.
-#[tokio::main]
-async fn plant(engine: &Engine, flow: &Flow, lines: &[&str]) {
-    let reject = |_| async { Err::<(), _>(Nack::reject("no room\n\u{1b}[2J")) };
-    let chain = flow.chain("flow").0.listener(Listener::from_fn("output.output", reject));
-    let running = chain.start(engine).await.unwrap();
-    operator::remember(engine, "flow", flow).await.unwrap();
-    let origin = Origin { file: "test", line: None };
-    let messages = lines.iter().filter_map(|line| flow.input().read(line, origin));
-    running.send_all(messages).await.into_result().unwrap();
-    engine.shutdown().await.unwrap();
-}
-
 #[test]
 fn dead_letters_are_listed_replayed_and_discarded() {
     let folder = Folder::with(SINGLES);
-    let flow = Flow::load(folder.path("flow.toml")).unwrap();
-    plant(&Engine::open(folder.path("state")).unwrap(), &flow, &["10", "20", "30", "40"]);
+    folder.plant(&Engine::open(folder.path("state")).unwrap(),
+        &["10", "20", "30", "40"],
+    );
     let listed = folder.ask("dead-letters list state --json --from 2 --limit 2");
     assert_eq!(members(&listed, "/item/body"), "[20] [30]");
     let table = folder.ask("dead-letters list state");
     assert!(table.contains(r"no room\n\u{1b}[2J"), "{table}");
     // Those of earlier runs are worth a warning, and no failure.
-    assert_eq!(folder.run("--state state", "").expect(0, "4 dead letters").stdout, "");
+    assert_eq!(
+        folder
+            .run("--state state", "")
+            .expect(0, "4 dead letters")
+            .stdout,
+        ""
+    );
 
-    assert_eq!(folder.ask("dead-letters drop state 2-3"), "discarded 2 dead letters\n");
-    assert_eq!(folder.ask("dead-letters replay state all"), "replayed 2 dead letters\n");
+    assert_eq!(
+        folder.ask("dead-letters drop state 2-3"),
+        "discarded 2 dead letters\n"
+    );
+    assert_eq!(
+        folder.ask("dead-letters replay state all"),
+        "replayed 2 dead letters\n"
+    );
     assert_eq!(folder.ask("dead-letters list state"), "no dead letters\n");
     assert_eq!(folder.run("--state state", "").bodies(), "[10] [40]");
 }
@@ -191,7 +206,8 @@ async fn a_programs_own_store_is_decoded_as_far_as_it_can_be_and_actions_are_que
     let engine = Engine::open(folder.path("state")).unwrap();
     for (name, codec) in [("plain", Codec::SelfDescribing), ("packed", Codec::Bincode)] {
         let handle = lines(name).codec(codec).start(&engine).await.unwrap();
-        handle.send_all([(7, 1), (8, 0), (8, 1)]).await;
+        let sent = handle.send_all([(7, 1), (8, 0), (8, 1)]).await;
+        sent.into_result().unwrap();
     }
     engine.shutdown().await.unwrap();
 
@@ -203,9 +219,18 @@ async fn a_programs_own_store_is_decoded_as_far_as_it_can_be_and_actions_are_que
     };
     assert!(show("packed").0.contains("only its program"));
     let (shown, id) = show("plain");
-    assert!(shown.contains("awaits  [0]") && shown.contains("[[7,1]]"), "{shown}");
-    assert_eq!(members(&on("plain", "dead-letters list state --json"), "/item/key"), "8");
-    assert_eq!(on("plain", "dead-letters discard state all"), "discarded 1 dead letter\n");
+    assert!(
+        shown.contains("awaits  [0]") && shown.contains("[[7,1]]"),
+        "{shown}"
+    );
+    assert_eq!(
+        members(&on("plain", "dead-letters list state --json"), "/item/key"),
+        "8"
+    );
+    assert_eq!(
+        on("plain", "dead-letters discard state all"),
+        "discarded 1 dead letter\n"
+    );
     for call in [&format!("discard state {id}"), "forget state plain 8"] {
         assert_eq!(on("plain", call), "queued for the next start\n");
     }
@@ -217,18 +242,68 @@ async fn a_programs_own_store_is_decoded_as_far_as_it_can_be_and_actions_are_que
 }
 
 #[test]
-fn a_rulesets_sessions_are_shown() {
-    let folder = Folder::with("[[step]]\nname = 'n'\ntype = 'rules'\nconfig = 'node.json'");
-    let rule = r#"{"Name":"pages","KeyTemplate":"k","TimeToLive":"3600","SessionSize":"5",
-        "Aggregation":[{"FieldName":"hits","Operation":"count"}],"JMSPropertyGroup":[{"JMSType":"."}]}"#;
-    folder.write("node.json", format!(r#"{{"Name":"n","LinkName":"in","OutLink":["done"],"Ruleset":[{rule}]}}"#));
-    folder.run("--state state", "1\n").expect(0, "still open");
+fn a_rulesets_sessions_are_shown_and_released() {
+    let folder = Folder::with("");
+    let node = r###"{"Name":"n","OutLink":["done","bypass","failure","nohit"],"Ruleset":[{
+        "Name":"pages","KeyTemplate":"##k##","DynamicSession":"true","TimeToLive":"3600",
+        "Aggregation":[{"FieldName":"hits","Operation":"count"}]}]}"###;
+    folder.write("node.json", node);
+    let run = |input: &str| folder.call("run node.json --state state", input);
+    run(&"{\"headers\":{\"k\":\"home\"}}\n".repeat(2)).expect(0, "still open");
+    let id = folder.id("home");
+    let shown = folder.ask(&format!("show state {id} --json"));
+    assert_eq!(members(&shown, "/body/0/headers/hits"), r#""2""#);
+    folder.ask(&format!("release state {id}"));
+    assert_eq!(run("").at("/headers/hits"), r#""2""#);
 }
 
 #[test]
-fn help_has_examples_and_completions_name_the_subcommands() {
+fn help_has_examples_that_are_valid_calls() {
     let folder = Folder::with("");
-    assert!(folder.ask("--help").contains("Examples:\n  gatherer check"));
     assert!(folder.ask("run --help").contains("Exit status"));
-    assert!(folder.ask("completions bash").contains("dead-letters"));
+    for subcommand in ["", "run", "status", "groups", "forget", "dead-letters replay"] {
+        let help = folder.ask(&format!("{subcommand} --help"));
+        let (_, examples) = help.split_once("Example").unwrap();
+        let calls = examples.lines().filter_map(|line| line.split_once("gatherer "));
+        // A wrong flag before `--help` is still refused.
+        let checked = calls.map(|(_, call)| folder.ask(&format!("{call} --help")));
+        assert_ne!(checked.count(), 0);
+    }
+}
+
+#[test]
+fn completions_name_the_subcommands_and_flags() {
+    let folder = Folder::with("");
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let script = folder.ask(&format!("completions {shell}"));
+        assert!(script.contains("dead-letters") && script.contains("memory-budget"));
+        folder.write(shell, script);
+    }
+    let complete = "source $0; COMP_WORDS=(gatherer run --at-end w); COMP_CWORD=3; \
+        _gatherer gatherer w --at-end; echo $COMPREPLY";
+    let mut bash = std::process::Command::new("bash");
+    let completed = bash.args(["-c", complete]).arg(folder.path("bash")).output();
+    assert_eq!(completed.unwrap().stdout, b"wait\n");
+}
+
+#[test]
+fn the_manuals_commands_print_what_it_shows() {
+    let folder = Folder::with("");
+    std::fs::create_dir(folder.path("samples")).unwrap();
+    folder.write("samples/orders.toml", include_str!("../../samples/orders.toml"));
+    folder.write("samples/order-lines.jsonl", include_str!("../../samples/order-lines.jsonl"));
+    let manual = include_str!("../../docs/operations.md");
+    let ids = regex::Regex::new("[0-9a-f]{8}-[0-9a-f-]{27}").unwrap();
+    let (mut id, mut calls) = (String::new(), 0);
+    for example in manual.split("\n    $ gatherer ").skip(1) {
+        let (call, rest) = example.split_once('\n').unwrap_or((example, ""));
+        let finished = folder.call(&ids.replace(call, &id), "");
+        let printed = finished.expect(0, "").stdout.clone() + &finished.stderr;
+        id = ids.find(&printed).map_or(id, |found| found.as_str().into());
+        let shown = rest.lines().take_while(|line| line.is_empty() || line.starts_with("    "));
+        let shown = Vec::from_iter(shown.map(|line| line.get(4..).unwrap_or(""))).join("\n");
+        assert_eq!(printed.trim(), ids.replace_all(&shown, &id).trim());
+        calls += 1;
+    }
+    assert!(calls > 3);
 }

@@ -32,6 +32,19 @@ fn a_signal_ends_a_wait_for_timers() {
 }
 
 #[test]
+fn a_signal_leaves_the_clock_of_a_replay_where_it_is() {
+    let folder = Folder::with(&format!("{PAIRS}timeout = '7d'"));
+    let flags = "--replay --at-end wait --state state";
+    let mut live = folder.start(&format!("{flags} --until 2030-01-01T00:00:00Z"));
+    live.send("1\n2\n3\n");
+    assert_eq!(live.body(), "[1,2]");
+    live.signal("INT");
+    assert_eq!(live.finish().expect(0, "still open").stdout, "");
+    let closed_at = folder.run(flags, "").at("/aggregation/closed_at");
+    assert_eq!(closed_at, r#""1970-01-08T00:00:00.000Z""#);
+}
+
+#[test]
 fn a_pipe_gets_nothing_twice_across_a_signal() {
     let folder = Folder::with(SINGLES);
     folder.write("in", numbers(20_000));

@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
+use gatherer::flow::{Flow, Origin};
+use gatherer::{Engine, Listener, Nack, operator};
 use serde_json::Value;
 
 /// Each message is released at once, as a list of one.
@@ -57,6 +59,7 @@ impl Folder {
             .args(arguments.split_whitespace())
             .current_dir(&self.0)
             .env_remove("GATHERER_LOG")
+            .env_remove("GATHERER_TOKEN")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
@@ -78,10 +81,35 @@ impl Folder {
     }
 
     pub fn start(&self, flags: &str) -> Live {
-        let mut command = self.command(&format!("run flow.toml {flags}"));
-        let mut child = command.spawn().unwrap();
-        let stdout = child.stdout.take().map(BufReader::new);
-        Live { child, stdout }
+        Live::of(&mut self.command(&format!("run flow.toml {flags}")))
+    }
+
+    /// What a subcommand that must succeed prints.
+    #[track_caller]
+    pub fn ask(&self, arguments: &str) -> String {
+        let finished = self.call(arguments, "");
+        assert_eq!(finished.expect(0, "").stderr, "");
+        finished.stdout
+    }
+
+    /// The id of the open group in `state` with this key.
+    pub fn id(&self, key: &str) -> String {
+        let listed = self.ask(&format!("groups state --json --key {key}"));
+        members(&listed, "/id").replace('"', "")
+    }
+
+    /// Runs the flow in this process, with an output that makes each record a dead letter.
+    #[tokio::main]
+    pub async fn plant(&self, engine: &Engine, lines: &[&str]) {
+        let flow = Flow::load(self.path("flow.toml")).unwrap();
+        let reject = |_| async { Err::<(), _>(Nack::reject("<b>no room\n\u{1b}[2J")) };
+        let output = Listener::from_fn("output.output", reject);
+        let running = flow.chain("flow").0.listener(output).start(engine).await.unwrap();
+        operator::remember(engine, "flow", &flow).await.unwrap();
+        let origin = Origin { file: "test", line: None };
+        let messages = lines.iter().filter_map(|line| flow.input().read(line, origin));
+        running.send_all(messages).await.into_result().unwrap();
+        engine.shutdown().await.unwrap();
     }
 }
 
@@ -117,6 +145,12 @@ impl Finished {
 }
 
 impl Live {
+    pub fn of(command: &mut Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        let stdout = child.stdout.take().map(BufReader::new);
+        Self { child, stdout }
+    }
+
     pub fn send(&mut self, text: &str) {
         let stdin = self.child.stdin.as_mut().unwrap();
         stdin.write_all(text.as_bytes()).unwrap();

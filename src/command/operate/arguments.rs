@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use gatherer::operator::GroupFilter;
+use gatherer::operator::{GroupFilter, LetterFilter};
 use uuid::Uuid;
 
 #[derive(Debug, Subcommand)]
 pub enum Operation {
     /// Count what each step holds and has done
+    #[command(after_help = "Examples:\n  gatherer status state\n  gatherer status http://127.0.0.1:9464 --json")]
     Status(Target),
     /// List open groups, oldest first
     #[command(after_help = "Example:\n  gatherer groups state --step orders --key A-103")]
@@ -57,10 +58,11 @@ pub enum LetterOperation {
         #[arg(long, value_name = "ID", default_value_t = 0)]
         from: u64,
         /// At most this many
-        #[arg(long, value_name = "N", default_value_t = GroupFilter::default().limit)]
+        #[arg(long, value_name = "N", default_value_t = LetterFilter::default().limit)]
         limit: usize,
     },
     /// Put them back where they stopped
+    #[command(after_help = "Example:\n  gatherer dead-letters replay state 7-12")]
     Replay(SomeLetters),
     /// Delete them
     #[command(visible_alias = "drop")]

@@ -47,11 +47,7 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
     let action = match operation {
         Operation::Status(_) => {
             let status = controls.status().await?;
-            return if json {
-                lines([status])
-            } else {
-                Ok(text::status(&status))
-            };
+            return match json { true => lines([status]), false => Ok(text::status(&status)) };
         }
         Operation::Groups {
             step, key, limit, ..
@@ -66,21 +62,13 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
         }
         Operation::Show(one) => {
             let group = controls.group(one.id).await?;
-            return if json {
-                lines([group])
-            } else {
-                Ok(text::group(&group))
-            };
+            return match json { true => lines([group]), false => Ok(text::group(&group)) };
         }
         Operation::DeadLetters(LetterOperation::List { from, limit, .. }) => {
             let mut filter = LetterFilter::default();
             (filter.from, filter.limit) = (*from, *limit);
             let letters = controls.dead_letters(filter).await?;
-            return if json {
-                lines(letters)
-            } else {
-                Ok(text::letters(&letters, *limit))
-            };
+            return match json { true => lines(letters), false => Ok(text::letters(&letters, *limit)) };
         }
         Operation::Release(one) => Action::Release { group: one.id },
         Operation::Discard(one) => Action::Discard { group: one.id },
@@ -96,11 +84,7 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
         })) => Action::DiscardDeadLetters { from, to },
     };
     let effect = controls.act(action.clone()).await?;
-    if json {
-        lines([effect])
-    } else {
-        Ok(text::effect(&action, effect))
-    }
+    match json { true => lines([effect]), false => Ok(text::effect(&action, effect)) }
 }
 
 fn lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<String, Failure> {
