@@ -31,6 +31,9 @@ use tracing::Level;
 use self::arguments::Command;
 use self::terminal::Terminal;
 
+/// The variable that holds a service's token.
+const TOKEN: &str = "GATHERER_TOKEN";
+
 /// Why the exit status is not 0.
 #[derive(Debug)]
 enum Failure {

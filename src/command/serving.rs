@@ -8,9 +8,7 @@ use gatherer::service::Service;
 use super::arguments::Run;
 use super::run::Running;
 use super::signals::Signals;
-use super::{Failure, Terminal};
-
-const TOKEN: &str = "GATHERER_TOKEN";
+use super::{Failure, TOKEN, Terminal};
 
 pub fn token() -> Option<Secret> {
     std::env::var_os(TOKEN).map(|_| Secret::env(TOKEN))

@@ -53,6 +53,9 @@ pub enum ControlError {
     /// The engine or its store failed.
     #[error(transparent)]
     Engine(#[from] crate::Error),
+    /// A service wants a token, or another one.
+    #[error("the service's token is missing or wrong")]
+    Unauthorized,
     /// A service could not be reached, or refused the request.
     #[error("{0}")]
     Remote(String),

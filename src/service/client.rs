@@ -122,6 +122,7 @@ impl Client {
         let Refusal { error } = serde_json::from_slice(&body).map_err(foreign)?;
         Err(match status {
             StatusCode::NOT_FOUND => ControlError::NotFound(error),
+            StatusCode::UNAUTHORIZED => ControlError::Unauthorized,
             _ => remote(format_args!("{base} answered {status}: {error}")),
         })
     }

@@ -18,8 +18,16 @@ fn a_message_past_a_flows_limit_fails_and_the_rest_go_on() {
             format!("1\n{long}\n2"),
             "LIMIT_EXCEEDED",
         ),
-        (format!("{split}max_parts = 2"), "[1,2,3]\n[1]".into(), "LIMIT_EXCEEDED"),
-        (format!("{split}max_bytes = 300"), format!("[{long}]\n[1]"), "LIMIT_EXCEEDED"),
+        (
+            format!("{split}max_parts = 2"),
+            "[1,2,3]\n[1]".into(),
+            "LIMIT_EXCEEDED",
+        ),
+        (
+            format!("{split}max_bytes = 300"),
+            format!("[{long}]\n[1]"),
+            "LIMIT_EXCEEDED",
+        ),
         (
             format!("input.max_depth = 2\n{SINGLES}"),
             "[[[1]]]\n[[1]]".into(),
@@ -48,7 +56,11 @@ fn an_impossible_limit_is_refused_before_any_input() {
         (PAIRS.into(), "--shards 0", "1..=1024"),
         (PAIRS.into(), "--shards 1025", "1..=1024"),
         (PAIRS.into(), "--memory-budget 1GiB", "--state"),
-        (PAIRS.into(), "--state state --memory-budget 512", "1MiB or more"),
+        (
+            PAIRS.into(),
+            "--state state --memory-budget 512",
+            "1MiB or more",
+        ),
         (PAIRS.into(), "--max-backlog 0", "--max-backlog"),
         (PAIRS.into(), "--max-store-size 1GiB", "--state"),
         (

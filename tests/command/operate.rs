@@ -168,7 +168,8 @@ fn reading_and_backing_up_work_while_a_run_holds_the_store() {
 #[test]
 fn dead_letters_are_listed_replayed_and_discarded() {
     let folder = Folder::with(SINGLES);
-    folder.plant(&Engine::open(folder.path("state")).unwrap(),
+    folder.plant(
+        &Engine::open(folder.path("state")).unwrap(),
         &["10", "20", "30", "40"],
     );
     let listed = folder.ask("dead-letters list state --json --from 2 --limit 2");
@@ -261,10 +262,19 @@ fn a_rulesets_sessions_are_shown_and_released() {
 fn help_has_examples_that_are_valid_calls() {
     let folder = Folder::with("");
     assert!(folder.ask("run --help").contains("Exit status"));
-    for subcommand in ["", "run", "status", "groups", "forget", "dead-letters replay"] {
+    for subcommand in [
+        "",
+        "run",
+        "status",
+        "groups",
+        "forget",
+        "dead-letters replay",
+    ] {
         let help = folder.ask(&format!("{subcommand} --help"));
         let (_, examples) = help.split_once("Example").unwrap();
-        let calls = examples.lines().filter_map(|line| line.split_once("gatherer "));
+        let calls = examples
+            .lines()
+            .filter_map(|line| line.split_once("gatherer "));
         // A wrong flag before `--help` is still refused.
         let checked = calls.map(|(_, call)| folder.ask(&format!("{call} --help")));
         assert_ne!(checked.count(), 0);
@@ -282,7 +292,10 @@ fn completions_name_the_subcommands_and_flags() {
     let complete = "source $0; COMP_WORDS=(gatherer run --at-end w); COMP_CWORD=3; \
         _gatherer gatherer w --at-end; echo $COMPREPLY";
     let mut bash = std::process::Command::new("bash");
-    let completed = bash.args(["-c", complete]).arg(folder.path("bash")).output();
+    let completed = bash
+        .args(["-c", complete])
+        .arg(folder.path("bash"))
+        .output();
     assert_eq!(completed.unwrap().stdout, b"wait\n");
 }
 
@@ -290,8 +303,14 @@ fn completions_name_the_subcommands_and_flags() {
 fn the_manuals_commands_print_what_it_shows() {
     let folder = Folder::with("");
     std::fs::create_dir(folder.path("samples")).unwrap();
-    folder.write("samples/orders.toml", include_str!("../../samples/orders.toml"));
-    folder.write("samples/order-lines.jsonl", include_str!("../../samples/order-lines.jsonl"));
+    folder.write(
+        "samples/orders.toml",
+        include_str!("../../samples/orders.toml"),
+    );
+    folder.write(
+        "samples/order-lines.jsonl",
+        include_str!("../../samples/order-lines.jsonl"),
+    );
     let manual = include_str!("../../docs/operations.md");
     let ids = regex::Regex::new("[0-9a-f]{8}-[0-9a-f-]{27}").unwrap();
     let (mut id, mut calls) = (String::new(), 0);
@@ -300,7 +319,9 @@ fn the_manuals_commands_print_what_it_shows() {
         let finished = folder.call(&ids.replace(call, &id), "");
         let printed = finished.expect(0, "").stdout.clone() + &finished.stderr;
         id = ids.find(&printed).map_or(id, |found| found.as_str().into());
-        let shown = rest.lines().take_while(|line| line.is_empty() || line.starts_with("    "));
+        let shown = rest
+            .lines()
+            .take_while(|line| line.is_empty() || line.starts_with("    "));
         let shown = Vec::from_iter(shown.map(|line| line.get(4..).unwrap_or(""))).join("\n");
         assert_eq!(printed.trim(), ids.replace_all(&shown, &id).trim());
         calls += 1;

@@ -104,10 +104,21 @@ impl Folder {
         let flow = Flow::load(self.path("flow.toml")).unwrap();
         let reject = |_| async { Err::<(), _>(Nack::reject("<b>no room\n\u{1b}[2J")) };
         let output = Listener::from_fn("output.output", reject);
-        let running = flow.chain("flow").0.listener(output).start(engine).await.unwrap();
+        let running = flow
+            .chain("flow")
+            .0
+            .listener(output)
+            .start(engine)
+            .await
+            .unwrap();
         operator::remember(engine, "flow", &flow).await.unwrap();
-        let origin = Origin { file: "test", line: None };
-        let messages = lines.iter().filter_map(|line| flow.input().read(line, origin));
+        let origin = Origin {
+            file: "test",
+            line: None,
+        };
+        let messages = lines
+            .iter()
+            .filter_map(|line| flow.input().read(line, origin));
         running.send_all(messages).await.into_result().unwrap();
         engine.shutdown().await.unwrap();
     }

@@ -9,7 +9,9 @@ use uuid::Uuid;
 #[derive(Debug, Subcommand)]
 pub enum Operation {
     /// Count what each step holds and has done
-    #[command(after_help = "Examples:\n  gatherer status state\n  gatherer status http://127.0.0.1:9464 --json")]
+    #[command(
+        after_help = "Examples:\n  gatherer status state\n  gatherer status http://127.0.0.1:9464 --json"
+    )]
     Status(Target),
     /// List open groups, oldest first
     #[command(after_help = "Example:\n  gatherer groups state --step orders --key A-103")]

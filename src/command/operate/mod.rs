@@ -14,7 +14,7 @@ use serde::Serialize;
 
 pub use self::arguments::Operation;
 use self::arguments::{LetterOperation, SomeLetters};
-use super::{Failure, print};
+use super::{Failure, TOKEN, print};
 
 pub fn operate(operation: &Operation) -> Result<(), Failure> {
     let target = operation.target();
@@ -47,7 +47,10 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
     let action = match operation {
         Operation::Status(_) => {
             let status = controls.status().await?;
-            return match json { true => lines([status]), false => Ok(text::status(&status)) };
+            return match json {
+                true => lines([status]),
+                false => Ok(text::status(&status)),
+            };
         }
         Operation::Groups {
             step, key, limit, ..
@@ -62,13 +65,19 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
         }
         Operation::Show(one) => {
             let group = controls.group(one.id).await?;
-            return match json { true => lines([group]), false => Ok(text::group(&group)) };
+            return match json {
+                true => lines([group]),
+                false => Ok(text::group(&group)),
+            };
         }
         Operation::DeadLetters(LetterOperation::List { from, limit, .. }) => {
             let mut filter = LetterFilter::default();
             (filter.from, filter.limit) = (*from, *limit);
             let letters = controls.dead_letters(filter).await?;
-            return match json { true => lines(letters), false => Ok(text::letters(&letters, *limit)) };
+            return match json {
+                true => lines(letters),
+                false => Ok(text::letters(&letters, *limit)),
+            };
         }
         Operation::Release(one) => Action::Release { group: one.id },
         Operation::Discard(one) => Action::Discard { group: one.id },
@@ -84,7 +93,10 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
         })) => Action::DiscardDeadLetters { from, to },
     };
     let effect = controls.act(action.clone()).await?;
-    match json { true => lines([effect]), false => Ok(text::effect(&action, effect)) }
+    match json {
+        true => lines([effect]),
+        false => Ok(text::effect(&action, effect)),
+    }
 }
 
 fn lines(values: impl IntoIterator<Item = impl Serialize>) -> Result<String, Failure> {
@@ -100,6 +112,7 @@ impl From<ControlError> for Failure {
                 format!("{cause}, or run it with --console to act while it runs"),
             ),
             ControlError::Engine(cause) => cause.into(),
+            ControlError::Unauthorized => Self::Running(format!("{error}; set {TOKEN}")),
             other => Self::running(other),
         }
     }

@@ -10,6 +10,8 @@ import { record, showTiles } from "./tiles.js";
 const REFRESH = 1000;
 /** Lists cost the engine more than counts do, so they are read at every so many refreshes. */
 const LISTS_EVERY = 5;
+/** Finding a key takes a look through every group. */
+const SEARCH_EVERY = 60;
 const GROUPS_LISTED = "25";
 /** @type {Record<api.Action["action"], [verb: string, done: string, noun: string]>} */
 const WORDS = {
@@ -87,7 +89,7 @@ async function refresh() {
   const status = await api.status();
   record(status);
   if (refreshesToLists-- <= 0) {
-    refreshesToLists = LISTS_EVERY - 1;
+    refreshesToLists = (filter.has("key") ? SEARCH_EVERY : LISTS_EVERY) - 1;
     [groups, letters] = await Promise.all([api.groups(filter), status.dead_letters ? api.letters() : []]);
   }
   [byId("login").hidden, byId("console").hidden] = [true, false];

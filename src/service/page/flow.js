@@ -54,6 +54,7 @@ function stepCard(step, edges) {
   });
   const notes = [
     step.open_groups && `${number(step.open_groups)} open, holding ${number(step.open_items)}`,
+    step.sleeping_groups && `${number(step.sleeping_groups)} asleep in the store`,
     step.queued && `${number(step.queued)} queued`,
     step.remembered_ids && `${counted(step.remembered_ids, "id")} remembered`,
   ];

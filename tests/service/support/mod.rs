@@ -1,6 +1,8 @@
 //! Private servers, and waiting for them.
 
+pub mod browser;
 pub mod nats;
+pub mod served;
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};

@@ -1,0 +1,131 @@
+//! Headless Chromium, through ChromeDriver.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::served::{Answer, JSON, request};
+use super::wait_until;
+
+const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+    --disable-background-networking --disable-component-update --no-proxy-server \
+    --disable-dev-shm-usage --window-size=1280,1200";
+const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+
+pub struct Browser {
+    driver: Child,
+    address: String,
+    session: String,
+    profile: tempfile::TempDir,
+}
+
+impl Browser {
+    pub fn open(url: &str) -> Self {
+        let mut driver = Command::new("chromedriver");
+        let driver = driver.arg("--port=0").stdout(Stdio::piped()).spawn();
+        let mut browser = Self {
+            driver: driver.expect("chromedriver is on the PATH"),
+            address: String::new(),
+            session: String::new(),
+            profile: tempfile::tempdir().unwrap(),
+        };
+        let port = BufReader::new(browser.driver.stdout.as_mut().unwrap())
+            .lines()
+            .find_map(|line| {
+                let line = line.unwrap();
+                Some(line.split_once("successfully on port ")?.1.replace('.', ""))
+            });
+        browser.address = format!("127.0.0.1:{}", port.unwrap());
+
+        let mut flags = Vec::from_iter(FLAGS.split(' ').map(String::from));
+        flags.push(format!(
+            "--user-data-dir={}",
+            browser.profile.path().display()
+        ));
+        // Its sandbox refuses to run as root.
+        if browser.profile.path().metadata().unwrap().uid() == 0 {
+            flags.push("--no-sandbox".into());
+        }
+        let wanted = json!({ "goog:chromeOptions": { "args": flags } });
+        let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
+        let id = &session.json()["value"]["sessionId"];
+        browser.session = format!("/{}", id.as_str().unwrap());
+        browser.visit(url);
+        browser
+    }
+
+    fn post(&self, path: &str, body: Value) -> Answer {
+        let line = format!("POST /session{}{path}", self.session);
+        request(&self.address, &line, &[JSON], &body.to_string())
+    }
+
+    pub fn visit(&self, url: &str) {
+        self.post("/url", json!({ "url": url })).json();
+    }
+
+    /// The value of a JavaScript expression, or of its promise.
+    #[track_caller]
+    pub fn evaluate(&self, expression: &str) -> Value {
+        let call = json!({ "script": format!("return {expression}"), "args": [] });
+        self.post("/execute/sync", call).json()["value"].take()
+    }
+
+    /// Waits until what `selector` finds is visible, and has these words.
+    #[track_caller]
+    pub fn sees(&self, selector: &str, words: &str) {
+        let texts = format!(
+            "[...document.querySelectorAll({selector:?})].filter((it) => it.checkVisibility())\
+            .map((it) => it.innerText).join(' ').replace(/\\s+/g, ' ')"
+        );
+        wait_until(&format!("{selector} has {words:?}"), || {
+            self.evaluate(&texts).as_str().unwrap().contains(words)
+        });
+    }
+
+    /// Tries until the element is there and within a user's reach.
+    #[track_caller]
+    fn reach(&self, selector: &str, deed: &str, body: Value) {
+        wait_until(&format!("{selector} takes a {deed}"), || {
+            let query = json!({ "using": "css selector", "value": selector });
+            let found = self.post("/element", query);
+            found.status == 200 && {
+                let element = &found.json()["value"][ELEMENT];
+                let path = format!("/element/{}/{deed}", element.as_str().unwrap());
+                self.post(&path, body.clone()).status == 200
+            }
+        });
+    }
+
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        self.reach(selector, "click", json!({}));
+    }
+
+    /// Replaces a field's text, and presses Enter.
+    #[track_caller]
+    pub fn enter(&self, selector: &str, text: &str) {
+        self.reach(selector, "clear", json!({}));
+        self.reach(
+            selector,
+            "value",
+            json!({ "text": format!("{text}\u{E007}") }),
+        );
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        if !self.session.is_empty() {
+            request(
+                &self.address,
+                &format!("DELETE /session{}", self.session),
+                &[],
+                "",
+            );
+        }
+        let _ = self.driver.kill();
+        let _ = self.driver.wait();
+    }
+}
