@@ -123,7 +123,7 @@ async fn act<C: Controls + 'static>(
     let acting = tokio::spawn(async move {
         let effect = served.controls()?.act(action.clone()).await?;
         let action = serde_json::json!(action);
-        tracing::info!(%action, effect.affected, "an operator acted");
+        tracing::info!(%action, affected = effect.affected, "an operator acted");
         json(&effect)
     });
     acting.await.map_err(Refusal::internal)?
