@@ -107,6 +107,12 @@ impl<V> Ordered<V> {
         if let Some(rank) = position.0 {
             self.1.push((rank, self.0.len()));
         }
+        // Many groups never get a second item, and those that do mostly get several.
+        match self.0.capacity() {
+            0 => self.0.reserve_exact(1),
+            4 if self.0.len() == 4 => self.0.reserve_exact(12),
+            _ => {}
+        }
         self.0.push(value);
     }
 

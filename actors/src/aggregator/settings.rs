@@ -33,6 +33,17 @@ pub(super) struct Options<T> {
 }
 
 impl<T> Options<T> {
+    /// Whether anything but its content is read from an item.
+    #[inline]
+    pub fn needs_facts(&self) -> bool {
+        self.sequence.is_some()
+            || self.order_by.is_some()
+            || self.distinct_by.is_some()
+            || self.bytes_of.is_some()
+            || self.amount_of.is_some()
+            || self.ends_when.is_some()
+    }
+
     pub fn new(closes_once: bool) -> Self {
         Self {
             closes_once,

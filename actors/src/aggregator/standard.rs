@@ -153,7 +153,10 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             .is_none()
             .then(|| self.opening_size(item))
             .transpose()?;
-        let facts = self.facts(item)?;
+        let facts = match self.options.needs_facts() {
+            true => self.facts(item)?,
+            false => None,
+        };
         let starts = select(&self.options.starts_when, item)? == Some(true);
         let displaced = group
             .state()
@@ -221,7 +224,6 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         Ok(())
     }
 
-    #[inline]
     fn facts(&self, item: &T) -> Result<Option<Box<Facts>>, Refusal> {
         let options = &self.options;
         let index = select(&options.sequence, item)?;

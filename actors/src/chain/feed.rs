@@ -167,6 +167,16 @@ impl<T: Data> Feed<T> {
         std::mem::take(&mut self.report)
     }
 
+    /// Like [`answered`](Self::answered), but waits for one batch if there is nothing to report yet.
+    pub async fn wait_for_some(&mut self) -> Report<T> {
+        let has_news = self.report.accepted > 0 || !self.report.refused.is_empty();
+        if let Some((_, answer)) = self.unanswered.front_mut().filter(|_| !has_news) {
+            let answer = answer.await.ok();
+            self.settle_oldest(answer);
+        }
+        self.answered()
+    }
+
     /// Waits until every batch is answered, and reports on those since the last report.
     pub async fn wait(&mut self) -> Report<T> {
         while let Some((_, answer)) = self.unanswered.front_mut() {

@@ -5,6 +5,7 @@
 //! finds each item's key and shard, and puts the results in order.
 
 mod actor;
+mod agenda;
 mod alarm;
 mod correlator;
 mod errand;

@@ -1,6 +1,6 @@
 //! A supervisor's group actors: by number, by key and by deadline.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use actix::{Actor, Addr};
@@ -18,6 +18,9 @@ use crate::fingerprint::Fingerprint;
 /// times as much as a message to it.
 const SPARE_ACTORS: usize = 4096;
 
+/// Actors get their mail this many at a time, so that each runs while it is still in the cache.
+const WAVE: usize = 256;
+
 /// What is needed of a seat for each item. It is apart from the rest, to stay in the cache.
 struct Plate<K> {
     key: Option<K>,
@@ -28,12 +31,24 @@ struct Plate<K> {
 }
 
 struct Seat<P: Policy> {
-    /// None once it has been evicted.
+    /// None until its first mail, and once it has been evicted.
     actor: Option<Addr<GroupActor<P>>>,
     /// As of its last report, and so as it is in the deadline index.
     group: Option<Whereabouts>,
     /// Of that report.
     generation: u64,
+}
+
+impl<P: Policy> Seat<P> {
+    fn actor(&mut self, floor: &Rc<Floor<P>>, number: u32) -> &Addr<GroupActor<P>> {
+        (self.actor).get_or_insert_with(|| GroupActor::new(floor.clone(), number).start())
+    }
+
+    fn evict(&mut self) {
+        if let Some(actor) = self.actor.take() {
+            actor.do_send(Order::Evict);
+        }
+    }
 }
 
 pub(super) struct Seats<P: Policy> {
@@ -43,6 +58,8 @@ pub(super) struct Seats<P: Policy> {
     by_key: HashTable<u32>,
     /// Tells which actors to wake when the time moves, so that no epoch scans them all.
     by_deadline: BTreeSet<(Time, u32)>,
+    /// This round's mail that has not been sent.
+    calls: VecDeque<(u32, Run<P::Key>)>,
     /// Seats whose actor waits for a key, and seats whose actor has been evicted.
     spare: Vec<u32>,
     vacant: Vec<u32>,
@@ -63,6 +80,7 @@ impl<P: Policy> Seats<P> {
             seats: Vec::new(),
             by_key: HashTable::new(),
             by_deadline: BTreeSet::new(),
+            calls: VecDeque::new(),
             spare: Vec::new(),
             vacant: Vec::new(),
             generations,
@@ -96,7 +114,7 @@ impl<P: Policy> Seats<P> {
     }
 
     /// Gives the parcel to an actor that has no key yet.
-    pub fn begin(&mut self, key: P::Key, print: Fingerprint, parcel: u32, shift: &mut Shift<P>) {
+    pub fn begin(&mut self, key: P::Key, print: Fingerprint, parcel: u32) {
         let seat = self.occupy(key.clone(), print);
         let key = Some((key, print));
         self.call(
@@ -105,7 +123,6 @@ impl<P: Policy> Seats<P> {
                 key,
                 ..Run::from(parcel)
             },
-            shift,
         );
     }
 
@@ -126,11 +143,11 @@ impl<P: Policy> Seats<P> {
             } => {
                 shift.next[std::mem::replace(last, parcel) as usize] = parcel;
             }
-            _ => self.call(seat, Run::from(parcel), shift),
+            _ => self.call(seat, Run::from(parcel)),
         }
     }
 
-    pub fn send_on(&mut self, errand: Errand, seat: u32, shift: &mut Shift<P>) {
+    pub fn send_on(&mut self, errand: Errand, seat: u32) {
         let errand = Some(errand);
         self.call(
             seat,
@@ -138,12 +155,11 @@ impl<P: Policy> Seats<P> {
                 errand,
                 ..Run::from(NO_ITEM)
             },
-            shift,
         );
     }
 
     /// Calls the actors whose group is due or is to be flushed.
-    pub fn call_due(&mut self, shift: &mut Shift<P>) {
+    pub fn call_due(&mut self, shift: &Shift<P>) {
         let due = self.by_deadline.range(..=(shift.now, u32::MAX));
         let mut seats: Vec<_> = due.map(|(_, seat)| *seat).collect();
         if shift.flush_below > 0 {
@@ -153,11 +169,11 @@ impl<P: Policy> Seats<P> {
             seats.extend(flushed.map(|(seat, _)| seat));
         }
         for seat in seats {
-            self.call(seat, Run::from(NO_ITEM), shift);
+            self.call(seat, Run::from(NO_ITEM));
         }
     }
 
-    pub fn note(&mut self, seat: u32, report: Report<P>, shift: &mut Shift<P>) {
+    pub fn note(&mut self, seat: u32, report: Report<P>) {
         self.plates[seat as usize].called = false;
         match report {
             Report::Open(group) => self.relocate(seat, Some(group)),
@@ -168,9 +184,9 @@ impl<P: Policy> Seats<P> {
                     "an item caused a panic; its group has a new actor"
                 );
                 self.restarts += 1;
-                self.seats[seat as usize].actor = Some(self.start_actor(seat));
+                self.seats[seat as usize].actor = None;
                 self.tell(seat, Order::Adopt(machine));
-                self.call(seat, Run::from(next), shift);
+                self.call(seat, Run::from(next));
             }
         }
     }
@@ -201,32 +217,39 @@ impl<P: Policy> Seats<P> {
         bytes
     }
 
-    /// Sends the actor this round's one message, unless it has had it.
-    fn call(&mut self, seat: u32, run: Run<P::Key>, shift: &mut Shift<P>) {
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    /// Sends the next few actors their mail, and says how many.
+    pub fn send_wave(&mut self) -> usize {
+        let wave = self.calls.len().min(WAVE);
+        for (seat, run) in self.calls.drain(..wave) {
+            self.seats[seat as usize]
+                .actor(&self.floor, seat)
+                .do_send(run);
+        }
+        wave
+    }
+
+    /// Lines up the actor's one message of this round, unless it has one.
+    fn call(&mut self, seat: u32, run: Run<P::Key>) {
         let plate = &mut self.plates[seat as usize];
-        if let (false, Some(actor)) = (plate.called, &self.seats[seat as usize].actor) {
+        if !plate.called {
             (plate.called, plate.last) = (true, run.first);
-            shift.awaited += 1;
-            actor.do_send(run);
+            self.calls.push_back((seat, run));
         }
     }
 
-    fn tell(&self, seat: u32, order: Order<P>) {
-        if let Some(actor) = &self.seats[seat as usize].actor {
-            actor.do_send(order);
-        }
-    }
-
-    fn start_actor(&self, seat: u32) -> Addr<GroupActor<P>> {
-        GroupActor::new(self.floor.clone(), seat).start()
+    fn tell(&mut self, seat: u32, order: Order<P>) {
+        self.seats[seat as usize]
+            .actor(&self.floor, seat)
+            .do_send(order);
     }
 
     fn occupy(&mut self, key: P::Key, print: Fingerprint) -> u32 {
-        let seat = self.spare.pop().unwrap_or_else(|| {
-            let seat = self.vacant.pop().unwrap_or_else(|| self.add_seat());
-            self.seats[seat as usize].actor = Some(self.start_actor(seat));
-            seat
-        });
+        let seat = self.spare.pop().or_else(|| self.vacant.pop());
+        let seat = seat.unwrap_or_else(|| self.add_seat());
         let plate = &mut self.plates[seat as usize];
         (plate.key, plate.print) = (Some(key), print);
         let hash_of = |seat: &u32| self.plates[*seat as usize].print.for_table();
@@ -260,8 +283,7 @@ impl<P: Policy> Seats<P> {
         if self.spare.len() < SPARE_ACTORS {
             self.spare.push(seat);
         } else {
-            self.tell(seat, Order::Evict);
-            self.seats[seat as usize].actor = None;
+            self.seats[seat as usize].evict();
             self.vacant.push(seat);
         }
     }
@@ -287,6 +309,6 @@ impl<P: Policy> Seats<P> {
 impl<P: Policy> Drop for Seats<P> {
     /// A pending timer would keep an actor alive after its address is gone.
     fn drop(&mut self) {
-        (0..self.seats.len() as u32).for_each(|seat| self.tell(seat, Order::Evict));
+        self.seats.iter_mut().for_each(Seat::evict);
     }
 }

@@ -1,7 +1,6 @@
 //! A shard's open groups that have no actor, and are only in the store.
 
-use std::collections::BTreeSet;
-
+use super::agenda::Agenda;
 use super::machine::Machine;
 use super::{Policy, Rules, stored};
 use crate::fingerprint::{Fingerprint, Index};
@@ -11,13 +10,10 @@ use crate::{Error, StoreError, Time};
 /// About how many of a shard's sleeping groups one epoch wakes for their deadlines, or for a flush.
 pub(super) const WAKE_AT_ONCE: usize = 16_384;
 
-/// An entry of the deadline index, whose nodes are about half full.
-const DEADLINE_BYTES: usize = 32;
-
 pub(super) struct Sleepers {
     persistence: Persistence,
     by_key: Index,
-    by_deadline: BTreeSet<(Time, u64)>,
+    by_deadline: Agenda,
     /// As last worked out, and how many have been added since.
     horizon: Option<Time>,
     added: usize,
@@ -28,7 +24,7 @@ impl Sleepers {
         Self {
             persistence,
             by_key: Index::default(),
-            by_deadline: BTreeSet::new(),
+            by_deadline: Agenda::default(),
             horizon: None,
             added: 0,
         }
@@ -39,11 +35,14 @@ impl Sleepers {
     }
 
     pub fn bytes(&self) -> usize {
-        self.by_key.bytes() + self.by_deadline.len() * DEADLINE_BYTES
+        self.by_key.bytes() + self.by_deadline.bytes()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.by_deadline.first().map(|(deadline, _)| *deadline)
+        self.by_deadline
+            .iter()
+            .next()
+            .map(|(deadline, _)| *deadline)
     }
 
     /// The deadline by which [`WAKE_AT_ONCE`] of them are due. It is counted out only now and then.
@@ -106,8 +105,10 @@ impl Sleepers {
         rules: &Rules<P>,
         now: Time,
     ) -> Result<Option<Machine<P>>, Error> {
-        let due = self.next_deadline().is_some_and(|deadline| deadline <= now);
-        let due = due.then(|| self.by_deadline.pop_first()).flatten();
+        let first = self.by_deadline.iter().next().copied();
+        let due = first.filter(|(deadline, _)| *deadline <= now);
+        // Here too, so that a stored deadline that differs cannot keep it due for ever.
+        due.inspect(|entry| self.by_deadline.remove(*entry));
         let machine = due
             .map(|(_, number)| self.read(rules, number))
             .transpose()?;
@@ -126,7 +127,7 @@ impl Sleepers {
     fn remove<P: Policy>(&mut self, machine: &Machine<P>) {
         if let Some(group) = machine.whereabouts() {
             self.by_key.remove(machine.print, group.number);
-            self.by_deadline.remove(&(group.deadline, group.number));
+            self.by_deadline.remove((group.deadline, group.number));
         }
     }
 }

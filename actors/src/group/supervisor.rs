@@ -119,13 +119,13 @@ impl<P: Policy> Supervisor<P> {
             }
         }
         if !errands.by_id.is_empty() || errands.list_oldest > 0 {
-            self.send_on_errands(errands, shift);
+            self.send_on_errands(errands);
         }
         Ok(())
     }
 
     /// Errands are a round of their own.
-    fn send_on_errands(&mut self, errands: Errands<P::Key>, shift: &mut Shift<P>) {
+    fn send_on_errands(&mut self, errands: Errands<P::Key>) {
         // Reversed, so that the first of two errands for one group is the one that is run.
         let by_id: HashMap<_, _> = errands.by_id.into_iter().rev().collect();
         let of_seat = |(seat, group): (u32, &super::machine::Whereabouts)| {
@@ -137,7 +137,7 @@ impl<P: Policy> Supervisor<P> {
         }
         for (place, (_, seat, errand)) in groups.into_iter().enumerate() {
             if let Some(errand) = errand.or((place < errands.list_oldest).then_some(Errand::List)) {
-                self.seats.send_on(errand, seat, shift);
+                self.seats.send_on(errand, seat);
             }
         }
     }
@@ -163,7 +163,7 @@ impl<P: Policy> Supervisor<P> {
             let time = shift.parcels[parcel as usize].stamp.time;
             let mut refusal = shift.bench.lateness(&key, print, time);
             if refusal.is_none() && self.seats.len() + self.sleepers.len() >= limit {
-                if shift.awaited > 0 || self.seats.next_deadline() <= time {
+                if self.seats.has_calls() || self.seats.next_deadline() <= time {
                     rest.keys.push_front((key, print));
                     (shift.now, shift.flush_below) = (time, 0);
                     self.seats.call_due(shift);
@@ -176,7 +176,7 @@ impl<P: Policy> Supervisor<P> {
                 Some(refusal) => shift
                     .bench
                     .refuse(&mut shift.parcels[parcel as usize], refusal),
-                None => self.seats.begin(key, print, parcel, shift),
+                None => self.seats.begin(key, print, parcel),
             }
         }
         (shift.now, shift.flush_below) = (rest.terms.now, rest.terms.flush_below);
@@ -185,21 +185,20 @@ impl<P: Policy> Supervisor<P> {
         Ok(())
     }
 
-    /// Reads the reports of a round and starts the next, until the job is done.
+    /// Reads the reports of a wave and starts the next, round after round, until the job is done.
     fn collect(&mut self, mut rest: Rest<P>, context: &mut Context<Self>) {
         let floor = self.floor.clone();
         let mut shift = floor.shift.borrow_mut();
-        let mut reports = std::mem::take(&mut shift.reports);
-        for (seat, report) in reports.drain(..) {
-            self.seats.note(seat, report, &mut shift);
+        for (seat, report) in shift.reports.drain(..) {
+            self.seats.note(seat, report);
         }
-        shift.reports = reports;
-        if shift.awaited == 0
+        if !self.seats.has_calls()
             && !rest.handed_out
             && let Err(error) = self.hand_out(&mut rest, &mut shift)
         {
             return drop(rest.reply.send(Err(error)));
         }
+        shift.awaited = self.seats.send_wave();
         if shift.awaited == 0 {
             let _ = rest.reply.send(self.end(rest.keys, &mut shift));
             return self.arm(context);

@@ -3,6 +3,7 @@
 mod actor;
 mod catalog;
 mod meter;
+mod pace;
 mod writer;
 
 use std::ops::ControlFlow;

@@ -6,13 +6,11 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 use tokio::sync::oneshot;
 
+use super::pace::Pace;
 use super::{Lane, SharedStore};
 use crate::StoreError;
 use crate::store::{Record, Store};
 
-/// The journal is compacted once it has this many bytes, or this many commits.
-const JOURNAL_BYTES: usize = 16 << 20;
-const JOURNAL_COMMITS: usize = 10_000;
 /// How long a record that is not urgent waits for company.
 const PATIENCE: Duration = Duration::from_millis(2);
 
@@ -64,7 +62,7 @@ impl Round {
 }
 
 pub(super) fn run(store: &SharedStore, requests: &Receiver<Request>) {
-    let (mut bytes, mut commits) = (0, 0);
+    let (mut pace, mut last_compaction) = (Pace::new(), Instant::now());
     while let Ok(first) = requests.recv() {
         let mut round = Round::default();
         round.add(first);
@@ -84,7 +82,8 @@ pub(super) fn run(store: &SharedStore, requests: &Receiver<Request>) {
         } else {
             commit(store, &round.records)
         };
-        (bytes, commits) = (bytes + committed.as_ref().unwrap_or(&0), commits + 1);
+        pace.note_commit(*committed.as_ref().unwrap_or(&0));
+        let interval = last_compaction.elapsed();
         // Only a compaction tells whether the journal or the entries have passed the limit, and the
         // senders must learn of it before they send more.
         let past_limit = store.is_past_limit();
@@ -98,7 +97,7 @@ pub(super) fn run(store: &SharedStore, requests: &Receiver<Request>) {
             }
             let _ = reply.send(committed.clone().map(drop));
         }
-        if !round.readers.is_empty() || bytes >= JOURNAL_BYTES || commits >= JOURNAL_COMMITS {
+        if !round.readers.is_empty() || pace.is_due(interval) {
             let result = compacted.get_or_insert_with(|| compact(store));
             round
                 .readers
@@ -106,7 +105,8 @@ pub(super) fn run(store: &SharedStore, requests: &Receiver<Request>) {
                 .for_each(|reply| drop(reply.send(result.clone())));
         }
         if compacted.is_some() {
-            (bytes, commits) = (0, 0);
+            pace.note_compaction(interval, last_compaction.elapsed() - interval);
+            last_compaction = Instant::now();
         }
     }
 }

@@ -50,6 +50,37 @@ const PUT: u8 = 1;
 const APPEND: u8 = 2;
 const DELETE: u8 = 3;
 
+/// What comes before a change's bytes.
+pub(super) struct Header {
+    kind: u8,
+    pub key: EntryKey,
+    pub length: usize,
+}
+
+impl Header {
+    pub const LENGTH: usize = 1 + EntryKey::LENGTH + 4;
+
+    pub fn read([kind, rest @ ..]: &[u8; Self::LENGTH]) -> Option<Self> {
+        let (key, length) = EntryKey::split_from(rest)?;
+        let (kind, length) = (*kind, u32::from_le_bytes(*length.first_chunk()?) as usize);
+        (PUT..=DELETE)
+            .contains(&kind)
+            .then_some(Self { kind, key, length })
+    }
+
+    pub fn operation<'a>(&self, value: &'a [u8]) -> Operation<'a> {
+        match self.kind {
+            PUT => Operation::Put(value),
+            APPEND => Operation::Append(value),
+            _ => Operation::Delete,
+        }
+    }
+}
+
+pub(super) fn unreadable() -> StoreError {
+    StoreError::Damaged("a journal record is unreadable".into())
+}
+
 const MOST_ROOM: usize = 16 << 20;
 
 /// Changes to entries, in order. Two records joined end to end are a record.
@@ -73,20 +104,14 @@ impl Record {
     ) -> impl Iterator<Item = Result<(EntryKey, Operation<'_>), StoreError>> {
         let mut bytes = self.as_bytes();
         std::iter::from_fn(move || {
-            let (&kind, rest) = std::mem::take(&mut bytes).split_first()?;
-            let change = EntryKey::split_from(rest).and_then(|(key, rest)| {
-                let (length, rest) = rest.split_first_chunk()?;
-                let (value, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-                let operation = match kind {
-                    PUT => Operation::Put(value),
-                    APPEND => Operation::Append(value),
-                    DELETE => Operation::Delete,
-                    _ => return None,
-                };
-                bytes = rest;
-                Some((key, operation))
+            let whole = Some(std::mem::take(&mut bytes)).filter(|bytes| !bytes.is_empty())?;
+            let change = whole.split_first_chunk().and_then(|(header, rest)| {
+                let header = Header::read(header)?;
+                let value;
+                (value, bytes) = rest.split_at_checked(header.length)?;
+                Some((header.key, header.operation(value)))
             });
-            Some(change.ok_or_else(|| StoreError::Damaged("a journal record is unreadable".into())))
+            Some(change.ok_or_else(unreadable))
         })
     }
 
@@ -107,15 +132,19 @@ impl Record {
         self.push(DELETE, key, &[]);
     }
 
-    /// Leaves an empty record with room for as much again, which spares the copies of growing.
+    /// An empty record with room for a little more than `bytes`, which spares the copies of growing.
+    pub(crate) fn with_room(bytes: usize) -> Self {
+        Self(Vec::with_capacity((bytes + bytes / 4).min(MOST_ROOM)))
+    }
+
+    /// Leaves an empty record with room for as much again.
     pub(crate) fn take(&mut self) -> Self {
-        let room = Vec::with_capacity(self.0.len().min(MOST_ROOM));
-        Self(std::mem::replace(&mut self.0, room))
+        std::mem::replace(self, Self::with_room(self.0.len()))
     }
 
     /// Adds the changes of a later record.
     pub(crate) fn extend(&mut self, later: Self) {
-        if self.is_empty() {
+        if self.is_empty() && self.0.capacity() <= later.0.capacity() {
             *self = later;
         } else {
             self.0.extend_from_slice(&later.0);

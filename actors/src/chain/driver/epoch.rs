@@ -13,6 +13,7 @@ use crate::chain::request::{Acceptance, Control, ControlReply, Finding, Reply, S
 use crate::chain::stage::Watcher;
 use crate::chain::{Action, Epoch, Stamp, Stamped, Stats};
 use crate::listener::Room;
+use crate::store::Record;
 use crate::{Code, Data, Error, Origin, Refusal, Time};
 
 /// How many deadlines, and about how many bytes, share one commit when a replay runs them out.
@@ -26,6 +27,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         room: &Room,
     ) -> Cut<In> {
         let mut epoch = Epoch::new(self.site.clone(), self.clock.now());
+        epoch.record = Record::with_room(self.record_bytes);
         let mut items = Vec::with_capacity(
             submissions
                 .iter()
@@ -81,6 +83,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
         }
         epoch.now = self.clock.now();
         let result = self.cross(items, &mut epoch).await;
+        self.record_bytes = epoch.record.as_bytes().len();
         share_out(&mut epoch, &mut crossed, &inputs);
         if self
             .site

@@ -51,6 +51,8 @@ pub(super) struct Driver<In, Out> {
     lane: Lane,
     /// When the heartbeat next has a reason to tick.
     next_due: Time,
+    /// The size of the last record that had items, as a guess at the next one's.
+    record_bytes: usize,
 }
 
 /// What the next epoch is made of.
@@ -96,6 +98,7 @@ impl<In: Data, Out: Data> Driver<In, Out> {
             clock,
             lane: Lane::default(),
             next_due: Time::NEVER,
+            record_bytes: 0,
         })
     }
 

@@ -1,21 +1,21 @@
 //! The store on disk: an appended journal, and the entries that compaction folds it into.
 
 mod copy;
+mod journal;
 mod open;
 mod rows;
 mod snapshot;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::ops::{Bound, ControlFlow};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use foldhash::fast::RandomState;
 use heed::types::Bytes;
 use heed::{Database, Env, PutFlags, RoTxn, RwTxn, WithoutTls};
 
-use super::{EntryKey, Operation, Record, Snapshot, Store, StoreError, Visitor};
+use self::journal::{Folded, Journal};
+use super::{EntryKey, Record, Snapshot, Store, StoreError, Visitor};
 
 type Table = Database<'static, Bytes, Bytes>;
 
@@ -38,14 +38,6 @@ struct Tables {
     entries: Table,
 }
 
-/// What the whole journal does to one entry.
-#[derive(Default)]
-struct Folded<'a> {
-    replaces: bool,
-    /// Empty if the entry ends up deleted.
-    pieces: Vec<&'a [u8]>,
-}
-
 impl Store for LmdbStore {
     fn append(&self, records: &[Record]) -> Result<(), StoreError> {
         let mut txn = self.tables.env.write_txn().map_err(access)?;
@@ -63,12 +55,14 @@ impl Store for LmdbStore {
         // A reader that was killed would otherwise keep its pages from ever being reused.
         self.tables.env.clear_stale_readers().map_err(access)?;
         let mut txn = self.tables.env.write_txn().map_err(access)?;
-        let journal = self.tables.journal(&txn)?;
+        // Begun second, so it sees the same commit; its pages stay as they are while `txn` writes.
+        let reading = self.tables.env.read_txn().map_err(access)?;
+        let journal = Journal::read(self.tables.journal, &reading)?;
         if journal.is_empty() {
             return Ok(());
         }
-        for (key, folded) in fold(&journal)? {
-            self.write_entry(&mut txn, key, &folded)?;
+        for folded in journal.entries() {
+            self.write_entry(&mut txn, &folded)?;
         }
         self.tables.journal.clear(&mut txn).map_err(access)?;
         self.commit(txn)
@@ -100,15 +94,6 @@ impl Store for LmdbStore {
 }
 
 impl Tables {
-    fn journal(&self, txn: &RoTxn) -> Result<Record, StoreError> {
-        let mut bytes = Vec::new();
-        for row in self.journal.iter(txn).map_err(access)? {
-            let (key, row) = row.map_err(access)?;
-            bytes.extend_from_slice(rows::read(key, row)?);
-        }
-        Ok(Record::from_bytes(bytes))
-    }
-
     /// Visits the compacted entries, and says whether `visit` stopped the scan.
     fn scan(
         &self,
@@ -122,8 +107,9 @@ impl Tables {
         let mut value = Vec::new();
         for row in self.entries.range(txn, &range).map_err(access)? {
             let (row_key, row) = row.map_err(access)?;
-            let piece = rows::read(row_key, row)?;
             let (key, _) = EntryKey::split_from(row_key).ok_or_else(bad_key)?;
+            // Before the visit, since a damaged key could make an entry look shorter than it is.
+            let piece = rows::read(row_key, row)?;
             if let Some(whole) = current.replace(key).filter(|previous| *previous != key) {
                 if visit(whole, &value).is_break() {
                     return Ok(ControlFlow::Break(()));
@@ -137,12 +123,8 @@ impl Tables {
 }
 
 impl LmdbStore {
-    fn write_entry(
-        &self,
-        txn: &mut RwTxn,
-        key: EntryKey,
-        folded: &Folded,
-    ) -> Result<(), StoreError> {
+    fn write_entry(&self, txn: &mut RwTxn, folded: &Folded) -> Result<(), StoreError> {
+        let key = folded.key;
         let (lowest, highest) = (row_key(key, 0), row_key(key, u64::MAX));
         let mut first = 0;
         if folded.replaces {
@@ -160,11 +142,11 @@ impl LmdbStore {
         {
             first = row_after(last)?;
         }
-        if folded.pieces.is_empty() {
+        if folded.is_deleted() {
             return Ok(());
         }
         let keys = (first..).map(|number| row_key(key, number));
-        rows::write(folded.pieces.iter().copied(), keys, |key, row| {
+        rows::write(folded.pieces(), keys, |key, row| {
             self.tables.entries.put(txn, key, row)
         })
     }
@@ -191,25 +173,6 @@ impl LmdbStore {
         }
         Ok(())
     }
-}
-
-/// Each entry's net change, in key order. What came and went within the journal costs no write.
-fn fold(journal: &Record) -> Result<Vec<(EntryKey, Folded<'_>)>, StoreError> {
-    let mut entries: HashMap<EntryKey, Folded, RandomState> = HashMap::default();
-    for change in journal.operations() {
-        let (key, operation) = change?;
-        let entry = entries.entry(key).or_default();
-        if !matches!(operation, Operation::Append(_)) {
-            entry.replaces = true;
-            entry.pieces.clear();
-        }
-        if let Operation::Put(value) | Operation::Append(value) = operation {
-            entry.pieces.push(value);
-        }
-    }
-    let mut entries: Vec<_> = entries.into_iter().collect();
-    entries.sort_unstable_by_key(|(key, _)| *key);
-    Ok(entries)
 }
 
 fn row_key(key: EntryKey, number: u64) -> [u8; EntryKey::LENGTH + 8] {

@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 
 use heed::{RoTxn, WithoutTls};
 
-use super::{Tables, access, fold};
+use super::journal::Journal;
+use super::{Tables, access};
 use crate::store::{EntryKey, Snapshot, StoreError, Visitor};
 
 pub(super) struct LmdbSnapshot {
@@ -27,16 +28,11 @@ struct Change {
 impl LmdbSnapshot {
     pub fn of(tables: &Tables) -> Result<Self, StoreError> {
         let txn = tables.env.clone().static_read_txn().map_err(access)?;
-        let record = tables.journal(&txn)?;
-        let changes = fold(&record)?.into_iter().map(|(key, folded)| {
-            let bytes = (!folded.pieces.is_empty()).then(|| folded.pieces.concat());
-            (
-                key,
-                Change {
-                    replaces: folded.replaces,
-                    bytes,
-                },
-            )
+        let journal = Journal::read(tables.journal, &txn)?;
+        let changes = journal.entries().map(|folded| {
+            let bytes = (!folded.is_deleted()).then(|| Vec::from_iter(folded.pieces()).concat());
+            let replaces = folded.replaces;
+            (folded.key, Change { replaces, bytes })
         });
         Ok(Self {
             journal: changes.collect(),
