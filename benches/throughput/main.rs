@@ -9,6 +9,7 @@ mod merges;
 mod queue;
 #[cfg(feature = "flow")]
 mod rulesets;
+mod single;
 mod standard;
 mod table;
 
@@ -21,7 +22,7 @@ fn main() -> table::Result<()> {
         .skip(1)
         .find(|word| !word.starts_with('-'))
         .unwrap_or_default();
-    let tables = [standard::table(), queue::table()].into_iter();
+    let tables = [standard::table(), single::table(), queue::table()].into_iter();
     #[cfg(feature = "flow")]
     let tables = tables.chain([rulesets::table()]).chain(merges::tables());
     tables

@@ -80,10 +80,14 @@ fn spread(mut values: Vec<f64>) -> (f64, f64, f64) {
     )
 }
 
+/// Not in the system's temporary directory, which may be in memory, where a sync costs nothing.
+pub fn directory() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
+}
+
 /// An engine, and the directory that must outlive it.
 pub fn engine(durable: bool) -> Result<(Engine, TempDir)> {
-    // Not the system's temporary directory, which may be in memory, where a sync costs nothing.
-    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let directory = directory()?;
     Ok((
         if durable {
             Engine::open(&directory)?

@@ -7,11 +7,13 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
 use gatherer::message::parse_time;
-use gatherer::{Engine, EngineBuilder, Time};
+use gatherer::{EngineBuilder, Time};
 
+use super::bench::Bench;
 use super::operate::Operation;
+use super::resources::Resources;
 
-const LIMITS: &str = "Limits";
+pub const LIMITS: &str = "Limits";
 const SERVICE: &str = "Operations";
 
 const EXAMPLES: &str = "\
@@ -72,6 +74,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Put an aggregator under load, and print its throughput, latency and memory
+    Bench(Box<Bench>),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(gatherer completions bash)")]
     Completions {
@@ -125,15 +129,8 @@ pub struct Run {
     #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_large_size)]
     #[arg(help_heading = LIMITS)]
     max_store_size: Option<u64>,
-    /// Keep about this much of the open groups and remembered ids in memory, and the rest only
-    /// in the state [default: 1GiB]
-    #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_large_size)]
-    #[arg(help_heading = LIMITS)]
-    memory_budget: Option<u64>,
-    /// Spread each step's keys over this many shards, 1 to 1024 [default: the number of cores]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    #[arg(help_heading = LIMITS)]
-    shards: Option<u16>,
+    #[command(flatten)]
+    resources: Resources,
     /// Serve the console, metrics, health checks and API there. A bare port is on loopback;
     /// any other address needs a token in GATHERER_TOKEN
     #[cfg(feature = "http")]
@@ -147,17 +144,11 @@ pub struct Run {
 impl Run {
     /// With the limits that the flags set.
     pub fn engine(&self) -> EngineBuilder {
-        let mut engine = Engine::builder();
-        if let Some(bytes) = self.max_store_size {
-            engine = engine.store_limit(bytes);
+        let engine = self.resources.engine();
+        match self.max_store_size {
+            Some(bytes) => engine.store_limit(bytes),
+            None => engine,
         }
-        if let Some(bytes) = self.memory_budget {
-            engine = engine.memory_budget(bytes.try_into().unwrap_or(usize::MAX));
-        }
-        if let Some(shards) = self.shards {
-            engine = engine.shards(shards.into());
-        }
-        engine
     }
 }
 
@@ -194,7 +185,7 @@ fn parse_size(text: &str) -> Result<usize, &'static str> {
 }
 
 /// A bare `512` is more likely a forgotten unit than a wish for no room at all.
-fn parse_large_size(text: &str) -> Result<u64, &'static str> {
+pub fn parse_large_size(text: &str) -> Result<u64, &'static str> {
     let size = bytes(text).filter(|size| *size >= 1 << 20);
     size.ok_or("write a size of 1MiB or more, such as 512MiB or 20GiB")
 }

@@ -1,6 +1,7 @@
 //! The subcommands, and the exit status that each outcome gets.
 
 mod arguments;
+mod bench;
 mod ending;
 mod files;
 mod import;
@@ -9,6 +10,7 @@ mod intake;
 mod operate;
 mod outputs;
 mod reading;
+mod resources;
 mod run;
 mod screen;
 #[cfg(feature = "http")]
@@ -98,6 +100,7 @@ pub fn main() -> ExitCode {
         Command::Operate(operation) => operate::operate(&operation),
         Command::Backup { state, to, json } => operate::copies::back_up(&state, &to, json),
         Command::Compact { state, json } => operate::copies::compact(&state, json),
+        Command::Bench(arguments) => bench::bench(&arguments),
         Command::Completions { shell } => completions(shell),
     };
     let Err(failure) = outcome else {

@@ -2,6 +2,7 @@
 
 #![cfg(unix)]
 
+mod bench;
 mod calls;
 mod cases;
 mod crash;

@@ -1,0 +1,98 @@
+"""One run of each contender. Every run checks its results, and returns messages a second."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+HERE = Path(__file__).parent
+SIZE, OPEN, LINES = 10, 1000, 2_000_000
+
+ROCKSDB = [
+    "state.backend.type=rocksdb",
+    "state.backend.rocksdb.timer-service.factory=HEAP",
+    "state.backend.rocksdb.use-bloom-filter=true",
+    "taskmanager.memory.managed.size=1g",
+    "execution.checkpointing.interval=1s",
+    "execution.checkpointing.incremental=true",
+]
+
+Run = Callable[[], float]
+
+
+def output_of(*command: str | Path) -> str:
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    if finished.returncode != 0:
+        sys.exit(f"{command[0]} failed:\n{finished.stderr}")
+    return finished.stdout
+
+
+class Contenders:
+    def __init__(self, gatherer: Path, flink_jars: Path | None, work: Path) -> None:
+        self.gatherer = gatherer
+        self.flink_jars = flink_jars
+        self.work = work
+
+    def library(self, flags: str = "", *, synced: bool = False) -> Run:
+        state = ["--state", str(self.work)] if synced else []
+        command = [str(self.gatherer), "bench", "--json", *state, *flags.split()]
+        return lambda: float(json.loads(output_of(*command))["messages_per_second"])
+
+    def flink(self, messages: int, parallelism: int, *, open_groups: int = OPEN, rocksdb: bool = False) -> Run:
+        def run() -> float:
+            with tempfile.TemporaryDirectory(dir=self.work) as folder:
+                settings = [*ROCKSDB, f"execution.checkpointing.dir={Path(folder).as_uri()}"] if rocksdb else []
+                java = ["java", "-XX:+UseParallelGC", "-Xms4g", "-Xmx4g", f"-Djava.io.tmpdir={folder}"]
+                job = ["Groups", str(messages), str(open_groups), str(parallelism), *settings]
+                return float(output_of(*java, "-cp", self.class_path, *job).split()[-1])
+
+        return run
+
+    def command(self, *, synced: bool) -> Run:
+        def arguments(output: Path) -> list[str | Path]:
+            state: list[str | Path] = ["--state", output.with_name("state")] if synced else []
+            return [self.gatherer, "run", HERE / "groups.toml", self.lines, "--output", output, *state]
+
+        return lambda: self.time_files(arguments)
+
+    def python_loop(self) -> Run:
+        return lambda: self.time_files(lambda output: [sys.executable, HERE / "plain_loop.py", self.lines, output])
+
+    def time_files(self, command_for: Callable[[Path], list[str | Path]]) -> float:
+        with tempfile.TemporaryDirectory(dir=self.work) as folder:
+            output = Path(folder, "out.jsonl")
+            command = command_for(output)
+            start = time.perf_counter()
+            output_of(*command)
+            seconds = time.perf_counter() - start
+            with output.open(encoding="utf-8") as records:
+                groups = [[item["number"] for item in json.loads(record)["body"]] for record in records]
+        if sorted(groups) != [numbers_in(group) for group in range(LINES // SIZE)]:
+            sys.exit(f"{command[0]} wrote the wrong groups")
+        return LINES / seconds
+
+    @cached_property
+    def class_path(self) -> str:
+        if self.flink_jars is None:
+            sys.exit("this table needs --flink-jars")
+        class_path = f"{self.work}:{self.flink_jars}/*"
+        output_of("javac", "-cp", class_path, "-d", self.work, HERE / "Groups.java")
+        return class_path
+
+    @cached_property
+    def lines(self) -> Path:
+        path = self.work / "in.jsonl"
+        with path.open("w", encoding="utf-8") as file:
+            for number in range(LINES):
+                group = number // (OPEN * SIZE) * OPEN + number % OPEN
+                file.write(f'{{"group":{group},"number":{number},"payload":"{"x" * 100}"}}\n')
+        return path
+
+
+def numbers_in(group: int) -> list[int]:
+    first = group // OPEN * OPEN * SIZE + group % OPEN
+    return list(range(first, first + OPEN * SIZE, OPEN))

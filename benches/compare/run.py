@@ -1,0 +1,97 @@
+"""Compares gatherer with Flink, with a Python loop, and with itself on other workloads.
+
+The rows of a table take turns, round after round. A ratio is the median of the rounds' ratios to
+the first row. docs/performance.md says how to run this.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from chart import bar_chart
+from contenders import Contenders, Run
+
+Table = dict[str, Run]
+
+
+def tables(of: Contenders) -> dict[str, Table]:
+    many = "--messages 10000000"
+    return {
+        "memory": {
+            "Flink, heap state": of.flink(30_000_000, 2),
+            "Flink, heap state, parallelism 1": of.flink(30_000_000, 1),
+            "gatherer, in memory": of.library(many),
+            "gatherer, in memory, closed keys forgotten": of.library(f"{many} --eviction 0s"),
+        },
+        "synced": {
+            "Flink, RocksDB": of.flink(3_000_000, 2, rocksdb=True),
+            "gatherer, every message synced": of.library(synced=True),
+            "gatherer, every message synced, bincode": of.library("--bincode", synced=True),
+        },
+        "long-open": {
+            "Flink, RocksDB, 100,000 open": of.flink(3_000_000, 2, open_groups=100_000, rocksdb=True),
+            "gatherer, synced, 100,000 open": of.library("--messages 3000000 --open-groups 100000", synced=True),
+        },
+        "command": {
+            "Python loop, in memory": of.python_loop(),
+            "gatherer run --state": of.command(synced=True),
+            "gatherer run": of.command(synced=False),
+        },
+        "scaling": workloads(of, synced=False),
+        "scaling-synced": workloads(of, synced=True),
+    }
+
+
+def workloads(of: Contenders, *, synced: bool) -> Table:
+    flags = {
+        "standard": "--messages 3000000",
+        "groups of 100": "--messages 3000000 --group-size 100",
+        "10,000 open": "--messages 3000000 --open-groups 10000",
+        "100,000 open": "--messages 3000000 --open-groups 100000",
+        "10 times the remembered keys": "--messages 30000000",
+        "random UUID keys": "--messages 3000000 --keys uuid",
+        "one hot key": "--messages 3000000 --keys hot",
+    }
+    return {name: of.library(flags, synced=synced) for name, flags in flags.items()}
+
+
+def measure(name: str, table: Table, rounds: int) -> dict[str, float]:
+    """Prints the table, and returns each row's median."""
+    turns = [[run() for run in table.values()] for _ in range(rounds)]
+    print(f"\n| {name} | messages a second | lowest to highest | ratio |\n|---|---|---|---|")
+    medians = {}
+    for place, row in enumerate(table):
+        rates = [turn[place] for turn in turns]
+        ratio = median(turn[place] / turn[0] for turn in turns)
+        medians[row] = median(rates)
+        spread = f"{min(rates) / 1e6:.2f} to {max(rates) / 1e6:.2f}"
+        print(f"| {row} | {medians[row] / 1e6:.2f} M | {spread} | {ratio:.2f} |", flush=True)
+    return medians
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help="the tables to run (default: all)")
+    parser.add_argument("--gatherer", type=Path, default=Path("target/release/gatherer"), help="the command")
+    parser.add_argument("--flink-jars", type=Path, help="the folder that holds Flink's jars")
+    parser.add_argument("--work", type=Path, default=Path("target"), help="a folder on a real disk")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="draw the tables `memory` and `synced` in this SVG file")
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory(dir=arguments.work) as work:
+        known = tables(Contenders(arguments.gatherer, arguments.flink_jars, Path(work).resolve()))
+        names: list[str] = arguments.tables or list(known)
+        if not set(names) <= set(known):
+            parser.error(f"the tables are {', '.join(known)}")
+        if arguments.chart and not {"memory", "synced"} <= set(names):
+            parser.error("--chart needs the tables `memory` and `synced`")
+        medians = {name: measure(name, known[name], arguments.rounds) for name in names}
+    if arguments.chart:
+        title = "Groups of 10, 1,000 open, 100-byte items: million messages a second"
+        arguments.chart.write_text(bar_chart(title, medians["memory"] | medians["synced"]), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
