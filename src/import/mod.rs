@@ -12,6 +12,7 @@
 
 mod dataweave;
 mod element;
+mod endpoint;
 mod graph;
 mod mule;
 mod print;

@@ -7,8 +7,7 @@ use super::graph::{Demand, End};
 use super::values::{EVICTION, UNLIMITED_OR_ZERO, jinja_string};
 use super::walk::{Importer, Walked, consumed};
 
-/// A split's parts. Synapse sends them to a service and aggregates the replies; a flow calls no
-/// service, so they wait here for the next aggregate.
+/// A split's parts. They, or the replies to them, wait here for the next aggregate.
 pub(super) struct Parts {
     split: usize,
     /// Empty while the split's own targets are being followed.
@@ -17,6 +16,8 @@ pub(super) struct Parts {
     copies: usize,
     /// Whether they come from another proxy or sequence than the one being followed.
     pub elsewhere: bool,
+    /// Whether an endpoint gets them, so that the aggregate gets its replies.
+    pub are_sent: bool,
 }
 
 impl<'a> Importer<'a> {
@@ -41,6 +42,7 @@ impl<'a> Importer<'a> {
                 ends: Vec::new(),
                 copies: 0,
                 elsewhere: false,
+                are_sent: false,
             });
             let mut ends = Vec::new();
             if iterate.take_child("target").is_none() {
@@ -85,7 +87,9 @@ impl<'a> Importer<'a> {
         if target.peek("endpoint").is_some() {
             ends = consumed(ends);
         }
-        self.mediators(target, ends)
+        let ends = self.mediators(target, ends)?;
+        let call = self.call(target, &ends);
+        Ok(call.map_or(ends, |step| vec![End::new(step, "done", Demand::Route)]))
     }
 
     /// The sequence that an element refers to, then the mediators in it.
@@ -102,6 +106,7 @@ impl<'a> Importer<'a> {
             .splits
             .pop_if(|parts| correlation.is_none() || !parts.elsewhere);
         let copies = parts.as_ref().map_or(0, |parts| parts.copies);
+        let are_replies = parts.as_ref().is_some_and(|parts| parts.are_sent);
         let split = parts.map(|parts| {
             if !parts.ends.is_empty() {
                 self.graph.finish(std::mem::replace(&mut from, parts.ends));
@@ -127,7 +132,7 @@ impl<'a> Importer<'a> {
         if let Some(path) = self.merge_path(element, on_complete) {
             self.graph
                 .set(step, "merge", Table::from_iter([("xml".to_owned(), path)]));
-            if let Some(split) = split {
+            if let Some(split) = split.filter(|_| !are_replies) {
                 self.graph.set(split, "preserve", true);
                 self.graph.comment(
                     split,

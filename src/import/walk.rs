@@ -32,6 +32,7 @@ pub(super) struct Importer<'a> {
     pub notes: Vec<Note>,
     pub properties: HashMap<&'a str, &'a str>,
     pub stores: HashMap<&'a str, &'a Element>,
+    pub endpoints: HashMap<&'a str, &'a Element>,
     /// Each listener, and its flow if it has one.
     pub listeners: Vec<(&'a Element, Option<&'a Element>)>,
     /// The splits that no aggregate has rejoined, innermost last.
@@ -96,6 +97,9 @@ impl<'a> Importer<'a> {
             match (element.kind(), element.peek("name")) {
                 ("object-store", Some(name)) => {
                     self.stores.entry(name).or_insert(element);
+                }
+                ("endpoint", Some(name)) => {
+                    self.endpoints.entry(name).or_insert(element);
                 }
                 ("global-property", Some(name)) => {
                     element.mark_read();
@@ -179,6 +183,7 @@ impl<'a> Importer<'a> {
             "idempotent-message-validator" => Self::validator,
             "split" | "iterate" => Self::split,
             "aggregate" => Self::aggregate,
+            "send" | "call" => return self.send(element, from),
             "drop" => Self::discard,
             "flow-ref" => Self::flow_ref,
             "flow" | "sub-flow" | "try" | "sequence" | "proxy" | "api" | "resource" | "target"
@@ -320,6 +325,7 @@ fn references(element: &Element) -> impl Iterator<Item = &str> {
     let attributes: &[&str] = match element.kind() {
         "flow-ref" => &["name"],
         "sequence" => &["key"],
+        "send" => &["receive"],
         _ => &["sequence", "inSequence", "outSequence"],
     };
     attributes.iter().filter_map(|name| element.peek(name))

@@ -141,3 +141,94 @@ fn users_text_stays_text() {
         text
     );
 }
+
+#[cfg(feature = "http")]
+mod endpoints {
+    use super::*;
+
+    fn split(target: &str) -> String {
+        format!("<iterate expression='//a'><target>{target}</target></iterate>")
+    }
+
+    #[test]
+    fn parts_go_as_they_are_to_the_endpoint_and_its_replies_to_the_aggregate() {
+        import(&fixture("synapse-quotes"))
+            .has_steps(&[
+                "name='iterate', type='split', xml='//s:line'",
+                r#"name='target', type='set', headers={soapAction="'urn:price'"}"#,
+                r#"name='prices', type='call', http='http://prices.example/quote', timeout='120000ms',
+                   headers={SOAPAction='"{{ headers.soapAction }}"'}, attempts=1"#,
+                "name='aggregate', type='group', timeout='120s', min_at_timeout=1, merge={xml='//s:quote'}",
+            ])
+            .has_notes(&[]);
+    }
+
+    #[test]
+    fn every_way_to_send_is_a_call() {
+        let address = "<http method='put' uri-template='https://a.example/'/>";
+        let defined = format!("<endpoint name='endpoint'>{address}</endpoint>");
+        let endpoint = format!("<endpoint>{address}</endpoint>");
+        for xml in [
+            split(&endpoint),
+            split(&format!(
+                "<sequence><send>{endpoint}</send><drop/></sequence>"
+            )),
+            split(&format!("<sequence><call>{endpoint}</call></sequence>")),
+            split("<endpoint key='endpoint'/>") + &defined,
+        ] {
+            import(&xml).has_notes(&[]).has_steps(&[
+                "name='iterate', type='split', xml='//a'",
+                "name='endpoint', type='call', http='https://a.example/', method='PUT', attempts=1",
+            ]);
+        }
+    }
+
+    #[test]
+    fn a_reply_goes_to_the_sequence_that_receives_it() {
+        let send = "<send receive='r'><endpoint><address format='pox' uri='http://a.example/'/></endpoint></send>";
+        let receiver =
+            "<sequence name='r'><aggregate><onComplete expression='//b'/></aggregate></sequence>";
+        import(&(split(send) + receiver))
+            .has_notes(&[])
+            .has_steps(&[
+                "name='iterate', type='split', xml='//a'",
+                "name='endpoint', type='call', http='http://a.example/', attempts=1",
+                "name='aggregate', type='group', merge={xml='//b'}",
+            ]);
+    }
+
+    #[test]
+    fn what_a_call_cannot_do_is_noted() {
+        for (address, words, is_runnable) in [
+            ("<address uri='jms:/q'/>", "<endpoint>", true),
+            ("<failover/>", "<endpoint>", true),
+            (
+                "<address uri='http://a.example/' format='soap12'/>",
+                "soap12",
+                true,
+            ),
+            ("<address uri='http://a b/'/>", "not a URL", false),
+            (
+                "<http uri-template='http://a.example/{uri.var.id}'/>",
+                "variables",
+                false,
+            ),
+            (
+                "<http uri-template='http://a.example/' method='head'/>",
+                "method",
+                false,
+            ),
+        ] {
+            let printed = import(&split(&format!("<endpoint>{address}</endpoint>")));
+            printed.has_notes(&[(1, words)]);
+            assert_eq!(printed.import.is_runnable(), is_runnable, "{address}");
+        }
+    }
+
+    #[test]
+    fn a_send_before_the_first_step_is_where_the_input_comes_from() {
+        let send = "<send><endpoint><address uri='http://a.example/'/></endpoint></send>";
+        let printed = import(&format!("{send}{}", fixture("synapse-bundle")));
+        assert_eq!(printed.has_notes(&[(1, "<send>")]).steps().len(), 1);
+    }
+}
