@@ -10,6 +10,8 @@ use gatherer::flow::Report;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tracing::Level;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 use super::arguments::{Command, LogFormat};
 use super::screen::Screen;
@@ -50,12 +52,16 @@ impl Terminal {
             .with_ansi(terminal.colored)
             .with_writer(move || writer.clone())
             .log_internal_errors(false);
+        // The brokers' clients log what they send, passwords included.
+        let own = filter_fn(|event| event.target().starts_with("gatherer"));
         match format {
-            LogFormat::Text => logs.init(),
+            LogFormat::Text => logs.finish().with(own).init(),
             LogFormat::Json => logs
                 .json()
                 .flatten_event(true)
                 .with_current_span(false)
+                .finish()
+                .with(own)
                 .init(),
         }
         terminal
