@@ -35,7 +35,10 @@ impl Input {
                 Some(fingerprint) => (Some(numbered(fingerprint, line)), true),
                 // Sent twice, it is for a `dedupe` step to judge. Delivered twice, it is for us.
                 None if has_own_id && !incoming.is_request => {
-                    let mark = Incoming::fingerprint_of(&intake.message().id, "", piece);
+                    let Message {
+                        id, correlation_id, ..
+                    } = intake.message();
+                    let mark = Incoming::fingerprint_of(id, &[correlation_id], piece);
                     (Some(mark.into()), incoming.is_redelivery)
                 }
                 None => (None, false),

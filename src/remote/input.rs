@@ -71,10 +71,14 @@ impl Incoming {
     /// A broker's redelivery comes within this many messages of the first delivery.
     pub const REMEMBERED: usize = 100_000;
 
-    /// Senders reuse ids, so one counts as a repeat only at the same place with the same content.
-    pub(crate) fn fingerprint_of(id: &str, place: &str, payload: &[u8]) -> String {
+    /// Senders reuse ids, so one counts as a repeat only with the same address and content.
+    pub(crate) fn fingerprint_of(id: &str, address: &[&str], payload: &[u8]) -> String {
         let payload = xxhash_rust::xxh3::xxh3_128(payload);
-        Digest::Sha256.hex(format!("{payload:x} {} {id} {place}", id.len()))
+        let texts = std::iter::once(&id).chain(address);
+        let framed: String = texts
+            .map(|text| format!(" {} {text}", text.len()))
+            .collect();
+        Digest::Sha256.hex(format!("{payload:x}{framed}"))
     }
 }
 

@@ -268,12 +268,14 @@ fn incoming(head: &Parts, payload: Vec<u8>) -> Result<Incoming, Denial> {
         named.insert(name.to_string(), values.join(", "));
     }
     let given = |name: &str| named.get(name).filter(|value| !value.is_empty()).cloned();
-    let (id, query) = (given(ID), head.uri.query().unwrap_or_default());
+    let id = given(ID);
+    let correlation_id = given(CORRELATION_ID).or_else(|| given("x-correlation-id"));
+    let place = [head.uri.query(), correlation_id.as_deref()].map(Option::unwrap_or_default);
     Ok(Incoming {
         origin: "the request".into(),
-        fingerprint: (id.as_ref()).map(|id| Incoming::fingerprint_of(id, query, &payload)),
+        fingerprint: (id.as_ref()).map(|id| Incoming::fingerprint_of(id, &place, &payload)),
         id,
-        correlation_id: given(CORRELATION_ID).or_else(|| given("x-correlation-id")),
+        correlation_id,
         headers: Json::object(
             named
                 .iter()

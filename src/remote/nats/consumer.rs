@@ -231,13 +231,18 @@ fn incoming(message: &Message) -> Incoming {
             info.as_ref()?.published
         ))
     };
+    let correlation_id = header(CORRELATION_ID);
+    let address = [
+        message.subject.as_str(),
+        correlation_id.as_deref().unwrap_or_default(),
+    ];
     let fingerprint = (id.clone().or_else(stamped))
-        .map(|id| Incoming::fingerprint_of(&id, &message.subject, &message.payload));
+        .map(|id| Incoming::fingerprint_of(&id, &address, &message.payload));
     Incoming {
         origin: format!("message {}", place.as_deref().unwrap_or(&message.subject)),
         payload: message.payload.to_vec(),
         id: id.or(place),
-        correlation_id: header(CORRELATION_ID),
+        correlation_id,
         headers: Json::object(headers),
         fingerprint,
         is_redelivery: info.is_some_and(|info| info.delivered > 1),

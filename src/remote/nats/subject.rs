@@ -79,7 +79,8 @@ impl NatsSubject {
         }
         let id = |id: &str| escape(&short_id(id), char::is_control);
         // A stream drops whatever repeats an id, even with other content or on another subject.
-        let content = Incoming::fingerprint_of(&outgoing.id, &subject, &outgoing.payload);
+        let address = [&subject, &*message.correlation_id];
+        let content = Incoming::fingerprint_of(&outgoing.id, &address, &outgoing.payload);
         let own = [
             ("Nats-Msg-Id", format!("{}:{content:.16}", id(&outgoing.id))),
             (ID, id(&outgoing.id)),

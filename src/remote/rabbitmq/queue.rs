@@ -139,12 +139,17 @@ fn incoming(delivery: Delivery, place: &str) -> Incoming {
             .filter_map(|(name, it)| Some((name, Json::string(&it?)))),
     );
     let id = text(properties.message_id());
-    let key = delivery.routing_key.as_str();
+    let correlation_id = text(properties.correlation_id());
+    let address = [
+        delivery.exchange.as_str(),
+        delivery.routing_key.as_str(),
+        correlation_id.as_deref().unwrap_or_default(),
+    ];
     Incoming {
         origin: format!("a message from {place}"),
-        fingerprint: (id.as_ref()).map(|id| Incoming::fingerprint_of(id, key, &delivery.data)),
+        fingerprint: (id.as_ref()).map(|id| Incoming::fingerprint_of(id, &address, &delivery.data)),
         id,
-        correlation_id: text(properties.correlation_id()),
+        correlation_id,
         headers: Json::object(headers),
         is_redelivery: delivery.redelivered,
         is_request: false,
