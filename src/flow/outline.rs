@@ -33,7 +33,7 @@ impl Flow {
             let targets = targets.iter().filter_map(name);
             (outlet.name.to_string(), targets.collect())
         };
-        let input = Outline {
+        let mut input = Outline {
             name: INPUT.into(),
             kind: INPUT,
             routes: vec![
@@ -43,6 +43,11 @@ impl Flow {
             is_inert: true,
             look: None,
         };
+        let repeats = self
+            .input
+            .connector()
+            .map(|_| route(&Outlet::DUPLICATE, &[]));
+        input.routes.extend(repeats);
         let step = |node: &Node| Outline {
             name: node.name.to_string(),
             kind: node.kind,

@@ -3,10 +3,17 @@
 
 #![cfg(unix)]
 
+mod brokers;
+mod call;
 #[allow(dead_code, reason = "the command's own tests use the rest")]
 #[path = "../command/support.rs"]
 mod command;
 mod console;
+mod follow;
+mod http_input;
+mod http_output;
+mod manual;
 mod nats;
 mod operations;
+mod rabbitmq;
 mod support;

@@ -1,13 +1,103 @@
 //! JetStream as the input and as an output.
 
+use crate::brokers;
+use crate::command::Folder;
+use crate::support::broker::{Broker, Letter, block_on};
+use crate::support::certificates::Certificates;
+use crate::support::http::request;
 use crate::support::nats::Nats;
+use crate::support::running::{PASS, Running, SECRET, run_over};
+use crate::support::wait_until;
 
-#[tokio::test]
+#[test]
 #[ignore = "needs nats-server"]
-async fn the_private_server_comes_back_after_a_kill() {
+fn nothing_is_lost_when_either_is_killed() {
+    brokers::nothing_is_lost_when_either_is_killed(&mut Nats::start(""));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_redelivery_counts_once_by_its_place_in_the_stream() {
+    let alike = Letter {
+        body: "1".into(),
+        ..Letter::default()
+    };
+    brokers::a_redelivery_counts_once(&mut Nats::start(""), &vec![alike; 10]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn messages_come_and_go_within_the_server_s_limits() {
+    let nats = Nats::start("max_payload: 32768");
+    brokers::ids_become_ours(&nats);
+    brokers::a_group_larger_than_the_prefetch_completes(&nats);
+    brokers::an_oversized_release_is_a_dead_letter_and_holds_up_no_other(&nats);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_value_stays_one_token_of_a_subject() {
+    let nats = Nats::start("");
+    nats.declare("shops");
+    let folder = brokers::sending(&nats.output("shops").replace(".all", ".{{ body }}"));
+    run_over(&folder, r#""a.> *\r\nb""#).expect(0, "");
+    assert_eq!(
+        nats.take_all("shops")[0].address,
+        "shops.a%2E%3E%20%2A%0D%0Ab"
+    );
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_run_is_ready_only_while_it_is_connected() {
     let mut nats = Nats::start("");
+    let folder = Folder::with(&format!("[input]\n{}\n{PASS}", nats.input("late")));
+    Running::start(&folder, "")
+        .finish()
+        .expect(1, "stream `late`");
+    nats.declare("late");
     nats.kill();
-    assert!(async_nats::connect(nats.url()).await.is_err());
+
+    let mut run = Running::start(&folder, "--console 0");
+    let console = run.says("console at http://");
+    let status = || {
+        request(console.trim_end_matches('/'), "GET /readyz", &[], "")
+            .unwrap()
+            .status()
+    };
+    run.says("trying again");
+    assert_eq!(status(), 503);
     nats.revive();
-    async_nats::connect(nats.url()).await.unwrap();
+    wait_until("it is ready", || status() == 200);
+    nats.kill();
+    wait_until("it is not ready", || status() == 503);
+    run.stop().expect(0, "");
+}
+
+#[test]
+#[ignore = "needs nats-server and openssl"]
+fn tls_and_a_password_carry_messages() {
+    let certificates = Certificates::new();
+    let path = |name| certificates.path(name);
+    let nats = Nats::start(&format!(
+        "authorization {{ user: shop, password: {SECRET:?} }}\n\
+         tls {{ cert_file: {:?}, key_file: {:?}, ca_file: {:?}, verify: true, timeout: 60 }}",
+        path("server.pem"),
+        path("server.key"),
+        path("ca.pem")
+    ));
+    block_on(async {
+        let options =
+            async_nats::ConnectOptions::with_user_and_password("shop".into(), SECRET.into())
+                .add_root_certificates(path("ca.pem").into())
+                .add_client_certificate(path("client.pem").into(), path("client.key").into());
+        let context = async_nats::jetstream::new(options.connect(nats.url()).await.unwrap());
+        context.create_stream("safe").await.unwrap();
+    });
+    let url = nats.url().replace("nats:", "tls:");
+    brokers::tls_and_a_password_carry_messages(
+        &format!("nats = '{url}'\nuser = 'shop'\npassword = {{ env = 'SECRET' }}"),
+        &certificates.setting(),
+        ["stream = 'safe'\nconsumer = 'c'", "subject = 'safe'"],
+    );
 }

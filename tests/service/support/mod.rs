@@ -1,7 +1,12 @@
 //! Private servers, and waiting for them.
 
+pub mod broker;
 pub mod browser;
+pub mod certificates;
+pub mod http;
 pub mod nats;
+pub mod rabbitmq;
+pub mod running;
 pub mod served;
 
 use std::net::TcpListener;
@@ -23,4 +28,12 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+pub fn signal(process: &std::process::Child, name: &str) {
+    let kill = format!("kill -s {name} {}", process.id());
+    let sent = std::process::Command::new("sh")
+        .args(["-c", &kill])
+        .status();
+    assert!(sent.unwrap().success());
 }

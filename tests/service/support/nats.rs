@@ -3,7 +3,11 @@
 use std::fs::{self, File};
 use std::process::{Child, Command};
 
-use super::{free_port, wait_until};
+use async_nats::jetstream::{self, Context, consumer, stream};
+use futures_util::StreamExt;
+
+use super::broker::{Broker, Letter, block_on};
+use super::{free_port, signal, wait_until};
 
 /// It is killed when dropped.
 pub struct Nats {
@@ -63,5 +67,101 @@ impl Nats {
 impl Drop for Nats {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+impl Nats {
+    fn with_stream<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
+        block_on(async {
+            let mut context = jetstream::new(async_nats::connect(self.url()).await.unwrap());
+            context.set_timeout(super::PATIENCE);
+            work(context).await
+        })
+    }
+
+    fn consumer(&self, queue: &str) -> Option<consumer::Info> {
+        self.with_stream(async |context| {
+            let stream = context.get_stream(queue).await.unwrap();
+            stream.consumer_info("gatherer").await.ok()
+        })
+    }
+}
+
+/// A queue is a stream, whose subjects start with its name.
+impl Broker for Nats {
+    fn input(&self, queue: &str) -> String {
+        let url = self.url();
+        format!("nats = '{url}'\nstream = '{queue}'\nconsumer = 'gatherer'")
+    }
+
+    fn output(&self, queue: &str) -> String {
+        format!("nats = '{}'\nsubject = '{queue}.all'", self.url())
+    }
+
+    fn declare(&self, queue: &str) {
+        let config = stream::Config {
+            name: queue.into(),
+            subjects: vec![format!("{queue}.*")],
+            ..stream::Config::default()
+        };
+        self.with_stream(async |context| drop(context.create_stream(config).await.unwrap()));
+    }
+
+    fn publish(&self, queue: &str, letters: &[Letter]) {
+        self.with_stream(async |context| {
+            let mut confirms = Vec::new();
+            for letter in letters {
+                let mut headers = async_nats::HeaderMap::new();
+                let ids = [
+                    ("Nats-Msg-Id", &letter.id),
+                    ("Correlation-Id", &letter.correlation_id),
+                ];
+                for (name, id) in ids {
+                    id.iter().for_each(|id| headers.insert(name, id.as_str()));
+                }
+                let (subject, body) = (format!("{queue}.all"), letter.body.clone().into());
+                confirms.push(context.publish_with_headers(subject, headers, body).await);
+            }
+            for confirm in confirms {
+                confirm.unwrap().await.unwrap();
+            }
+        });
+    }
+
+    fn take_all(&self, queue: &str) -> Vec<Letter> {
+        self.with_stream(async |context| {
+            let stream = context.get_stream(queue).await.unwrap();
+            let count = stream.cached_info().state.messages as usize;
+            let reader = stream.create_consumer(consumer::pull::Config::default());
+            let messages = reader.await.unwrap().messages().await.unwrap();
+            let letters = messages.take(count).map(|message| {
+                let message = message.unwrap();
+                let header = |name| Some(message.headers.as_ref()?.get(name)?.to_string());
+                Letter {
+                    id: header("Message-Id"),
+                    correlation_id: header("Correlation-Id"),
+                    address: message.subject.to_string(),
+                    body: String::from_utf8(message.payload.to_vec()).unwrap(),
+                }
+            });
+            letters.collect().await
+        })
+    }
+
+    fn has_consumer(&self, queue: &str) -> bool {
+        self.consumer(queue).is_some_and(|it| it.num_waiting > 0)
+    }
+
+    fn has_sent_all(&self, queue: &str) -> bool {
+        self.consumer(queue).is_some_and(|it| it.num_pending == 0)
+    }
+
+    fn freeze(&self) {
+        signal(self.child.as_ref().unwrap(), "STOP");
+    }
+
+    fn crash(&mut self) {
+        self.kill();
+        self.revive();
     }
 }

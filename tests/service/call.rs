@@ -1,0 +1,159 @@
+//! The `call` step.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use crate::command::{Folder, numbers};
+use crate::support::http::{Endpoint, Gate};
+use crate::support::running::{Running, records, run_over};
+
+const CALL: &str = "[[step]]\nname = 'ask'\ntype = 'call'\nbackoff = '1ms'\n";
+
+fn flow(endpoint: &Endpoint, settings: &str) -> Folder {
+    Folder::with(&format!("{CALL}http = '{}'\n{settings}", endpoint.url))
+}
+
+#[test]
+fn a_reply_goes_on_and_a_failure_leaves_as_it_came() {
+    let far = Endpoint::start(|request| match &*request.body {
+        "json" => (200, r#"{"a":1}"#.into()),
+        "text" => (200, "plain words".into()),
+        "empty" => (204, String::new()),
+        "long" => (200, "1".repeat(21)),
+        "wrong" => (422, String::new()),
+        _ => (500, String::new()),
+    });
+    let names = ["json", "text", "empty", "long", "wrong", "broken"];
+    let input = names.map(|name| format!("{}\n", json!({"id": name, "body": name})));
+    let folder = flow(&far, "max_reply_bytes = 20\n[input]\nformat = 'envelope'");
+    let ended = run_over(&folder, &input.concat());
+    let outcomes: BTreeMap<_, _> = (records(&ended.expect(0, "").stdout).iter())
+        .map(|it| {
+            let id = it["id"].as_str().unwrap();
+            let key = format!("{id}:ask");
+            let mut requests = far.requests();
+            requests.retain(|it| it.headers["idempotency-key"] == key);
+            (
+                id.to_owned(),
+                json!([it["body"], it["error"]["code"], requests.len()]),
+            )
+        })
+        .collect();
+    let expected = json!({
+        "json": [{"a": 1}, null, 1],
+        "text": ["plain words", null, 1],
+        "empty": [null, null, 1],
+        "long": ["long", "CALL_FAILED", 1],
+        "wrong": ["wrong", "CALL_FAILED", 1],
+        "broken": ["broken", "CALL_FAILED", 3],
+    });
+    assert_eq!(json!(outcomes), expected);
+}
+
+#[test]
+fn a_message_chooses_only_among_the_endpoints() {
+    let [eu, us] = ["1", "2"].map(|reply| Endpoint::start(move |_| (200, reply.into())));
+    let folder = Folder::with(&format!(
+        "{CALL}concurrency = 1\nendpoint = 'body'\n\
+         endpoints = {{ eu = {{ http = '{}' }}, us = {{ http = '{}' }} }}",
+        eu.url, us.url
+    ));
+    let ended = run_over(&folder, &format!("\"us\"\n\"eu\"\n{:?}", eu.url));
+    assert_eq!(ended.bodies(), format!("2 1 {:?}", eu.url));
+    assert_eq!(ended.at("/error/code"), r#""UNKNOWN_ENDPOINT""#);
+    assert_eq!([eu.requests().len(), us.requests().len()], [1, 1]);
+}
+
+#[test]
+fn an_endpoint_that_says_nothing_times_out() {
+    let silent = Gate::default().endpoint();
+    let ended = run_over(&flow(&silent, "timeout = '50ms'"), "1");
+    assert!(ended.at("/error/message").contains("no reply within 50ms"));
+}
+
+#[test]
+fn calls_are_limited_and_those_that_a_kill_cuts_off_are_made_again() {
+    let gate = Gate::default();
+    let far = gate.endpoint();
+    let group = "[[step]]\nname = 'all'\ntype = 'batch'\nsize = 20\norder_by = 'body'";
+    let folder = flow(&far, &format!("concurrency = 3\ntimeout = '1h'\n{group}"));
+    folder.write("in", numbers(20));
+    let killed = Running::start(&folder, "in");
+    far.gets(3);
+    drop(killed);
+    let run = Running::start(&folder, "in");
+    let requests = far.gets(6);
+    let mut keys: Vec<_> = requests
+        .iter()
+        .map(|it| &it.headers["idempotency-key"])
+        .collect();
+    keys.sort();
+    keys.dedup();
+    assert_eq!(keys.len(), 3);
+
+    gate.open();
+    assert_eq!(
+        run.finish().bodies(),
+        json!(Vec::from_iter(0..20)).to_string()
+    );
+    assert_eq!(far.requests().len(), 23);
+}
+
+#[test]
+fn a_replay_makes_no_call() {
+    let far = Gate::default().endpoint();
+    flow(&far, "")
+        .run("--replay", "1")
+        .expect(2, "--replay cannot run");
+}
+
+#[test]
+fn an_imported_synapse_proxy_splits_calls_and_aggregates() {
+    let prices = Endpoint::start(|request| {
+        let quote = request.body.replace("s:line", "s:quote");
+        (200, format!("<quotes>{quote}</quotes>"))
+    });
+    let proxy = include_str!("../fixtures/import/synapse-quotes.xml");
+    let folder = Folder::with("");
+    folder.write(
+        "proxy.xml",
+        proxy.replace("http://prices.example", &prices.url),
+    );
+    let imported = folder.call("import proxy.xml", "");
+    folder.write("flow.toml", &imported.expect(0, "").stdout);
+
+    let elements = |name: &str, declaration: &str| {
+        let element = |it| format!("<s:{name}{declaration}>{it}</s:{name}>");
+        ["tea", "rye", "oil"].map(element)
+    };
+    let declaration = r#" xmlns:s="urn:shop""#;
+    let order = format!(
+        "<order{declaration}>{}</order>",
+        elements("line", "").concat()
+    );
+    let ended = run_over(
+        &folder,
+        &json!({"correlation_id": "o7", "body": order}).to_string(),
+    );
+
+    let [answer] = &records(&ended.expect(0, "").stdout)[..] else {
+        panic!("{}", ended.stdout);
+    };
+    let quotes = elements("quote", declaration).concat();
+    assert_eq!(answer["body"], format!("<quotes>{quotes}</quotes>"));
+    assert_eq!(
+        [&answer["correlation_id"], &answer["outlet"]],
+        ["o7", "done"]
+    );
+    assert_eq!(prices.requests().len(), 3);
+    for request in prices.requests() {
+        assert_eq!(request.line, "POST /quote");
+        assert_eq!(request.headers["soapaction"], r#""urn:price""#);
+        assert_eq!(request.headers["content-type"], "text/xml; charset=utf-8");
+        assert!(
+            elements("line", declaration).contains(&request.body),
+            "{request:?}"
+        );
+    }
+}
