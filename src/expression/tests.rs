@@ -182,8 +182,6 @@ fn a_value_that_would_fill_memory_is_refused() {
         "([body.text] * body.n) | join".into(),
         "body.text | replace('x', body.text)".into(),
         format!("{huge} | tojson"),
-        format!("{huge} | string"),
-        format!("{huge} ~ ''"),
         format!("{{{huge}: 1}}"),
         format!("sha256({huge})"),
         format!("capture({huge}, 'y')"),

@@ -208,8 +208,11 @@ impl Run<'_> {
 
         while self.acknowledged < events.len() {
             if self.random.f64() < self.trial.restarts {
-                if self.random.bool() {
-                    engine.shutdown().await?;
+                // A shutdown ends the engine even if it fails.
+                if self.random.bool()
+                    && let Err(error) = engine.shutdown().await
+                {
+                    assert_eq!(error.code(), Code::ObjectStoreAccess, "{error} in {case}");
                 }
                 return Ok(false);
             }
