@@ -31,7 +31,8 @@ pub struct GroupView {
     /// When it closes by itself.
     #[serde(with = "wire")]
     pub deadline: Option<Time>,
-    /// The list of sequence indexes or expected values that it awaits. Not in a list of groups.
+    /// The list of sequence indexes or expected values that it awaits. A list of groups has it only
+    /// from a running chain, and for a size of at most 32.
     #[serde(with = "wire", default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Json>,
     /// What it would be released with now. Not in a list of groups.

@@ -77,6 +77,26 @@ fn dead_letters_are_replayed_into_a_running_flow() {
 }
 
 #[test]
+fn a_list_says_what_small_groups_await() {
+    let expecting = "distinct_by = 'body[1]'\nexpect = 'body[2]'";
+    let folder = Folder::with(&ORDERS.replace("size = 2", expecting));
+    let mut served = Served::start(&folder, "");
+    let large = json!([2, 0, Vec::from_iter(0..33)]);
+    served.exchange(&format!(
+        "{}\n{large}\noops\n",
+        json!([1, "b", ["a", "b", "c"]])
+    ));
+    let groups = served.get("/api/groups").json();
+    assert_eq!(groups[0]["missing"], json!(["a", "c"]));
+    assert_eq!(groups[1]["missing"], Value::Null);
+    let shown = served.get(&format!(
+        "/api/groups/{}",
+        groups[1]["id"].as_str().unwrap()
+    ));
+    assert_eq!(shown.json()["missing"], json!(Vec::from_iter(1..33)));
+}
+
+#[test]
 fn the_directory_of_a_killed_service_is_read_as_a_store() {
     let (folder, served) = orders("--state state");
     drop(served);

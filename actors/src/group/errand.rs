@@ -9,6 +9,9 @@ use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::{Reason, Release, Time};
 
+/// A list says what a group awaits only up to this size, where that takes little work and room.
+const SMALL_GROUP: u64 = 32;
+
 /// A look at an aggregator's groups. Every aggregator that it passes adds its own.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Survey {
@@ -88,13 +91,17 @@ impl<P: Policy> Machine<P> {
                     &progress,
                     rules.codec.to_bytes(&self.key).unwrap_or_default(),
                 );
-                if errand == Errand::Show {
+                let is_small = progress.size.is_some_and(|size| size <= SMALL_GROUP);
+                if errand == Errand::Show || is_small {
                     // What cannot be merged is shown without a body, which `body` then reports.
                     let _ = guarded(|| {
                         seen.aggregation.missing = rules
                             .policy
                             .closing(&group.state, progress.size, Reason::Flush)
                             .missing;
+                        if errand == Errand::List {
+                            return Ok(());
+                        }
                         let (key, body, aggregation) = (
                             self.key.clone(),
                             group.state.clone(),

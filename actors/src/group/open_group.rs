@@ -13,7 +13,8 @@ use crate::{Aggregation, StoreError, Time};
 pub struct OpenGroup {
     /// The aggregator that holds it.
     pub step: String,
-    /// Its attributes. `missing` is what it awaits, where one group was asked for.
+    /// Its attributes. `missing` is what it awaits, where one group was asked for, or a running
+    /// chain lists one whose size is at most 32.
     pub aggregation: Aggregation,
     /// When it closes by itself.
     pub deadline: Option<Time>,

@@ -8,11 +8,11 @@ import { showGroups, showLetters } from "./lists.js";
 import { record, showTiles } from "./tiles.js";
 
 const REFRESH = 1000;
-/** Lists cost the engine more than counts do, so they are read at every so many refreshes. */
-const LISTS_EVERY = 5;
+/** Groups cost the engine more than counts do, so they are read at every so many refreshes. */
+const GROUPS_EVERY = 3;
 /** Finding a key takes a look through every group. */
 const SEARCH_EVERY = 60;
-const GROUPS_LISTED = "25";
+const GROUPS_LISTED = "50";
 /** @type {Record<api.Action["action"], [verb: string, done: string, noun: string]>} */
 const WORDS = {
   release: ["Release", "Released", "group"],
@@ -25,12 +25,18 @@ const WORDS = {
 let filter = new URLSearchParams({ limit: GROUPS_LISTED });
 let groups = /** @type {api.Group[]} */ ([]);
 let letters = /** @type {api.Letter[]} */ ([]);
-let refreshesToLists = 0;
+let refreshesToGroups = 0;
+/** How many dead letters there were when they were read. */
+let lettersRead = NaN;
 let toastTimer = 0;
 let wake = () => {};
 
+function forgetLists() {
+  [refreshesToGroups, lettersRead] = [0, NaN];
+}
+
 function refreshNow() {
-  refreshesToLists = 0;
+  forgetLists();
   wake();
 }
 
@@ -45,7 +51,7 @@ function toast(words, className) {
 const causeOf = (error) => (error instanceof Error ? error.message : `${error}`);
 
 /** @param {unknown} error */
-const fail = (error) => toast(causeOf(error), "alarm");
+const fail = (error) => toast(causeOf(error).replace(/^./, (first) => first.toUpperCase()), "alarm");
 
 /** @type {(question: string, verb: string) => Promise<boolean>} */
 function confirmed(question, verb) {
@@ -85,13 +91,24 @@ function offerSteps(status) {
 const listNote = (listed, all) =>
   !listed ? "None" : all > listed ? `The oldest ${listed} of ${number(all)}` : "Oldest first";
 
+/** @param {api.Status} status */
+async function readLists(status) {
+  const hasClosed = groups.some(({ deadline }) => deadline && Date.parse(deadline) <= Date.parse(status.now));
+  if (refreshesToGroups-- <= 0 || hasClosed) {
+    refreshesToGroups = (filter.has("key") ? SEARCH_EVERY : GROUPS_EVERY) - 1;
+    groups = await api.groups(filter);
+  }
+  // Each comes with its whole message, which may be large.
+  if (status.dead_letters !== lettersRead) {
+    lettersRead = status.dead_letters;
+    letters = await api.letters();
+  }
+}
+
 async function refresh() {
   const status = await api.status();
   record(status);
-  if (refreshesToLists-- <= 0) {
-    refreshesToLists = (filter.has("key") ? SEARCH_EVERY : LISTS_EVERY) - 1;
-    [groups, letters] = await Promise.all([api.groups(filter), status.dead_letters ? api.letters() : []]);
-  }
+  await readLists(status);
   [byId("login").hidden, byId("console").hidden] = [true, false];
   if (status.store?.failing) showHealth("Commits fail", "alarm");
   else if (status.store?.full) showHealth("The store is past its limit", "alarm");
@@ -113,7 +130,7 @@ async function refresh() {
 
 /** @param {unknown} error */
 function showFailure(error) {
-  refreshesToLists = 0;
+  forgetLists();
   if (error instanceof api.Unauthorized) {
     [byId("login").hidden, byId("console").hidden] = [false, true];
     if (api.hasToken()) byId("login-hint").textContent = "That token is wrong.";

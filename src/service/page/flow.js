@@ -105,8 +105,14 @@ export function showFlow(status) {
     cards.set(step.name, element);
     (columns[depth] ??= []).push(element);
   }
-  const ends = status.listeners.map(({ name, backlog, away }) => {
-    const output = name.replace(/^output\./, "");
+  const outputOf = (/** @type {string} */ listener) => listener.replace(/^output\./, "");
+  // Routes from further upstream pass underneath, so they cross no other if they end lower down.
+  const targets = status.steps.toReversed().flatMap((step) => step.outlets.flatMap((outlet) => outlet.to));
+  const drawn = targets.filter((target) => edges.some((edge) => edge.to === target));
+  const place = (/** @type {string} */ name) => [...drawn, outputOf(name)].indexOf(outputOf(name));
+  const listeners = status.listeners.toSorted((one, other) => place(one.name) - place(other.name));
+  const ends = listeners.map(({ name, backlog, away }) => {
+    const output = outputOf(name);
     const note = `${number(backlog)} waiting${away ? ", away" : ""}`;
     const element = card(output, output === name ? "listener" : "output", note, []);
     if (output !== name) cards.set(output, element);

@@ -74,9 +74,9 @@ export function showGroups(groups, now, { act, fail }) {
       make("td", "key", button(keyOf(group), "link", open)),
       make("td", "", group.step),
       make("td", "", ...(size ? [bar] : []), filling(group)),
-      make("td", "", awaits(group)),
+      make("td", "awaits", awaits(group)),
       make("td", "", span(group.first_arrival, now)),
-      make("td", "", deadline ? `in ${span(now, deadline)}` : "–"),
+      make("td", "", deadline ? `in ${span(now, deadline)}`.replace("in 0s", "now") : "–"),
       make(
         "td",
         "actions",

@@ -108,16 +108,23 @@ pub(super) fn message(release: &Release<String, (Opening, Json)>, is_group: bool
 }
 
 pub(super) fn sight(group: &OpenGroup) -> Sight {
+    let read = |key: &str| match key.starts_with(['[', '{', '"']) {
+        true => Json::parse(key).ok(),
+        false => Some(Json::string(key)),
+    };
     let key = group.key::<String>().ok().filter(|key| !key.is_empty());
-    let key = key.and_then(|key| match key.starts_with(['[', '{', '"']) {
-        true => Json::parse(&key).ok(),
-        false => Some(Json::string(&key)),
-    });
     let (opening, body) = group.body::<(Opening, Json)>().ok().unzip();
+    let parts = &group.aggregation.missing;
+    // A list of groups lacks the expected values as they were written, and has them as keys.
+    let as_keys = parts.iter().filter_map(|part| match part {
+        Missing::Index(index) => Some(Json::from(*index)),
+        Missing::Value(key) => read(key),
+        _ => None,
+    });
     Sight {
-        key,
+        key: key.as_deref().and_then(read),
         body,
-        missing: opening.map(|opening| missing(&group.aggregation.missing, &opening)),
+        missing: Some(opening.map_or_else(|| Json::array(as_keys), |it| missing(parts, &it))),
     }
 }
 
