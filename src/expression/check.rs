@@ -13,7 +13,7 @@ pub(crate) fn did_you_mean<'a>(
     let (distance, nearest) = (known.into_iter())
         .map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name))
         .min()?;
-    (distance <= (wrong.len() / 3).max(1)).then(|| format!("did you mean `{nearest}`?"))
+    (distance <= (wrong.chars().count() / 3).max(1)).then(|| format!("did you mean `{nearest}`?"))
 }
 
 /// Checks the grammar, and that every variable is one of `known` or a function.

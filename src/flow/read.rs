@@ -135,10 +135,23 @@ fn with_syntax_errors(
     let mut problems: Vec<_> = (errors.iter())
         .map(|error| Problem::error(error.span().unwrap_or_default(), error.message()))
         .filter(|problem| broken.insert(line_of(problem)))
+        .map(|problem| Problem {
+            help: text.lines().nth(line_of(&problem) - 1).and_then(lookalike),
+            ..problem
+        })
         .collect();
     problems.extend(
         (others.into_iter())
             .filter(|other| other.file.is_some() || !broken.contains(&line_of(other))),
     );
     problems
+}
+
+/// Text that was pasted from a page or a document has spaces and quotes that only look right.
+fn lookalike(line: &str) -> Option<String> {
+    let is_odd = |it: &char| it.is_whitespace() || "\u{200B}\u{FEFF}‘’“”".contains(*it);
+    let odd = line.chars().filter(|it| !it.is_ascii()).find(is_odd)? as u32;
+    Some(format!(
+        "this line has U+{odd:04X}, and TOML takes only plain spaces and quotes"
+    ))
 }

@@ -36,7 +36,8 @@ pub(super) fn read(xml: &str) -> Result<Element, XmlError> {
     if let Err(XmlError::Dtd) = Document::parse_as_written(xml) {
         return Err(XmlError::Dtd);
     }
-    let xml = close_listeners(xml);
+    // To XML each of these is a line ending, so lines are counted by them too.
+    let xml = close_listeners(&xml.replace("\r\n", "\n").replace('\r', "\n"));
     let start = xml
         .find("?>")
         .filter(|_| xml.starts_with("<?xml"))

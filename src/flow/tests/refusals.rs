@@ -34,6 +34,14 @@ pub(super) fn assert_findings(text: &str, wanted: &[&str]) {
 }
 
 #[test]
+fn characters_that_only_look_right_are_named() {
+    assert_findings(&format!("{GROUP}size\u{A0}= 2"), &["4 error: U+00A0"]);
+    assert_findings(&format!("{GROUP}timeout = “1s”"), &["4 error: U+201C"]);
+    let wide = findings(&GROUP.replace("group", "ｇｒｏｕｐ"));
+    assert!(!wide[0].contains("did you mean"), "{wide:?}");
+}
+
+#[test]
 fn every_error_comes_at_once_at_its_line() {
     let text = r#"[input]
 format = "jsno"

@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn a_byte_order_mark_and_crlf_change_nothing() {
+fn a_byte_order_mark_and_line_endings_change_nothing() {
     for name in [
         "mule-application",
         "mule-size-fragment",
@@ -9,12 +9,14 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
         "synapse-definitions",
     ] {
         let clean = fixture(name);
-        let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-        assert_eq!(
-            translate(&saved).unwrap(),
-            translate(&clean).unwrap(),
-            "{name}"
-        );
+        for ending in ["\r\n", "\r"] {
+            let saved = format!("\u{feff}{}", clean.replace('\n', ending));
+            assert_eq!(
+                translate(&saved).unwrap(),
+                translate(&clean).unwrap(),
+                "{name}"
+            );
+        }
     }
 }
 
