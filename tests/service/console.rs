@@ -1,14 +1,12 @@
 //! The console, in a real browser.
 
-use std::io::{BufReader, Write};
-use std::net::TcpListener;
-
 use gatherer::Engine;
 use serde_json::json;
 
 use crate::command::Folder;
 use crate::support::browser::Browser;
-use crate::support::served::{ORDERS, Served, TOKEN, read_head};
+use crate::support::http::Endpoint;
+use crate::support::served::{ORDERS, Served, TOKEN};
 use crate::support::wait_until;
 
 const MARKUP: &str = "<img src=x onerror=document.title=1>";
@@ -97,22 +95,6 @@ fn it_asks_for_the_token_and_then_replays_and_discards_dead_letters() {
     browser.sees("#letters-note", "None");
 }
 
-/// Serves an empty page at another origin, until the tests end.
-fn another_site() -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            // A browser opens some connections that it never uses.
-            std::thread::spawn(move || {
-                read_head(&mut BufReader::new(&stream));
-                stream.write_all(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<body>")
-            });
-        }
-    });
-    url
-}
-
 #[test]
 #[ignore = "needs chromedriver"]
 fn another_sites_page_can_neither_read_nor_act() {
@@ -126,7 +108,8 @@ fn another_sites_page_can_neither_read_nor_act() {
         "method: 'POST', body: '{action}', headers: {{ 'content-type': 'application/json' }}"
     );
 
-    let browser = Browser::open(&another_site());
+    let another_site = Endpoint::start(|_| (200, "<!doctype html><body>".into()));
+    let browser = Browser::open(&another_site.url);
     let fetch = |path: &str, options: &str| {
         browser.evaluate(&format!(
             "fetch('{url}/api/{path}', {{ {options} }}).then((it) => it.ok, () => false)"

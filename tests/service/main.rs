@@ -5,9 +5,6 @@
 
 mod brokers;
 mod call;
-#[allow(dead_code, reason = "the command's own tests use the rest")]
-#[path = "../command/support.rs"]
-mod command;
 mod console;
 mod follow;
 mod http_input;
@@ -17,3 +14,5 @@ mod nats;
 mod operations;
 mod rabbitmq;
 mod support;
+
+use support::command;

@@ -9,7 +9,8 @@ use gatherer::service::Service;
 use serde_json::{Value, json};
 
 use crate::command::{Folder, SINGLES, members, numbers};
-use crate::support::served::{JSON, ORDERS, Served, TOKEN, request};
+use crate::support::http::request;
+use crate::support::served::{JSON, ORDERS, Served, TOKEN};
 use crate::support::wait_until;
 
 const MANUAL: &str = include_str!("../../docs/operations.md");
@@ -127,7 +128,7 @@ fn the_manuals_routes_and_actions_are_served() {
             .replace("{id}", &first().unwrap())
     });
     assert_eq!(
-        Vec::from_iter(routes.map(|path| served.get(&path).status)),
+        Vec::from_iter(routes.map(|path| served.get(&path).status())),
         [200; 7]
     );
 
@@ -159,7 +160,7 @@ fn a_wrong_request_is_told_its_cause() {
         (served.act(&[], "{}"), 415, "application/json"),
     ] {
         let body: Value = serde_json::from_str(&answer.body).unwrap();
-        assert_eq!(answer.status, status, "{body}");
+        assert_eq!(answer.status(), status, "{body}");
         assert!(body["error"].as_str().unwrap().contains(words), "{body}");
     }
 }
@@ -224,12 +225,12 @@ fn groups_past_the_memory_budget_sleep_and_can_still_be_shown() {
 #[test]
 fn it_is_healthy_before_it_is_ready() {
     let service = Service::<Operator<u8, u8>>::listen(([127, 0, 0, 1], 0).into(), None).unwrap();
-    let get = |line| request(&service.url().replace("http://", ""), line, &[], "");
-    assert_eq!(get("GET /healthz").status, 200);
+    let get = |line| request(&service.url().replace("http://", ""), line, &[], "").unwrap();
+    assert_eq!(get("GET /healthz").status(), 200);
     for line in ["GET /readyz", "GET /metrics"] {
         let answer = get(line);
         assert!(
-            answer.status == 503 && answer.body.contains("starting"),
+            answer.status() == 503 && answer.body.contains("starting"),
             "{answer:?}"
         );
     }
@@ -245,7 +246,7 @@ fn it_answers_while_an_output_is_stuck_and_is_unready_while_it_drains() {
     served.run.signal("TERM");
     wait_until("it drains", || served.get("/readyz").body == "stopping\n");
     assert_eq!(
-        ["/healthz", "/readyz", "/metrics"].map(|it| served.get(it).status),
+        ["/healthz", "/readyz", "/metrics"].map(|it| served.get(it).status()),
         [200, 503, 200]
     );
 }
@@ -260,7 +261,7 @@ fn it_is_unready_while_the_store_is_past_its_limit() {
         served.get("/readyz").body.contains("past its limit")
     });
     folder.ask(&format!("discard state {}", folder.id("D")));
-    wait_until("it has room", || served.get("/readyz").status == 200);
+    wait_until("it has room", || served.get("/readyz").status() == 200);
 }
 
 #[test]
@@ -276,17 +277,23 @@ fn without_a_token_it_serves_this_machine_and_no_other_sites_page() {
         "Sec-Fetch-Site: cross-site",
         "Sec-Fetch-Site: same-site",
     ] {
-        assert_eq!(served.act(&[JSON, header], forget).status, 403, "{header}");
         assert_eq!(
-            request(&served.address, "GET /api/groups", &[header], "").status,
+            served.act(&[JSON, header], forget).status(),
+            403,
+            "{header}"
+        );
+        assert_eq!(
+            request(&served.address, "GET /api/groups", &[header], "")
+                .unwrap()
+                .status(),
             403
         );
     }
     assert_eq!(
-        served.act(&["Content-Type: text/plain"], forget).status,
+        served.act(&["Content-Type: text/plain"], forget).status(),
         415
     );
-    assert!(served.get("/").head.contains("frame-ancestors 'none'"));
+    assert!(served.get("/").headers["content-security-policy"].contains("frame-ancestors 'none'"));
     let own = format!("Origin: {}", served.url());
     assert_eq!(served.act(&[JSON, &own], forget).json()["affected"], 1);
 }
@@ -317,11 +324,11 @@ fn a_token_is_needed_for_all_but_health_and_is_never_logged() {
         "/api/groups",
         "/api/dead-letters",
     ] {
-        assert_eq!(served.get(path).status, 401);
+        assert_eq!(served.get(path).status(), 401);
     }
-    assert_eq!(served.act(&[JSON], "{}").status, 401);
+    assert_eq!(served.act(&[JSON], "{}").status(), 401);
     assert_eq!(
-        ["/", "/healthz"].map(|path| served.get(path).status),
+        ["/", "/healthz"].map(|path| served.get(path).status()),
         [200; 2]
     );
 

@@ -6,7 +6,8 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::served::{Answer, JSON, request};
+use super::http::{Exchange, request};
+use super::served::JSON;
 use super::wait_until;
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
@@ -56,9 +57,9 @@ impl Browser {
         browser
     }
 
-    fn post(&self, path: &str, body: Value) -> Answer {
+    fn post(&self, path: &str, body: Value) -> Exchange {
         let line = format!("POST /session{}{path}", self.session);
-        request(&self.address, &line, &[JSON], &body.to_string())
+        request(&self.address, &line, &[JSON], &body.to_string()).unwrap()
     }
 
     pub fn visit(&self, url: &str) {
@@ -90,10 +91,10 @@ impl Browser {
         wait_until(&format!("{selector} takes a {deed}"), || {
             let query = json!({ "using": "css selector", "value": selector });
             let found = self.post("/element", query);
-            found.status == 200 && {
+            found.status() == 200 && {
                 let element = &found.json()["value"][ELEMENT];
                 let path = format!("/element/{}/{deed}", element.as_str().unwrap());
-                self.post(&path, body.clone()).status == 200
+                self.post(&path, body.clone()).status() == 200
             }
         });
     }
@@ -118,7 +119,7 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if !self.session.is_empty() {
-            request(
+            let _ = request(
                 &self.address,
                 &format!("DELETE /session{}", self.session),
                 &[],

@@ -30,8 +30,8 @@ impl Exchange {
         let line = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
         let headers: BTreeMap<_, _> = (lines.map_while(Result::ok))
             .map_while(|it| {
-                it.split_once(": ")
-                    .map(|(a, b)| (a.to_lowercase(), b.to_owned()))
+                it.split_once(':')
+                    .map(|(a, b)| (a.to_lowercase(), b.trim().to_owned()))
             })
             .collect();
         let length = headers
@@ -47,6 +47,13 @@ impl Exchange {
     pub fn status(&self) -> u16 {
         self.line[..3].parse().unwrap()
     }
+
+    /// The body of a response that must have succeeded.
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        assert_eq!(self.status(), 200, "{}", self.body);
+        serde_json::from_str(&self.body).unwrap()
+    }
 }
 
 /// Connects, and sends the head of a request whose body has `length` bytes.
@@ -54,8 +61,11 @@ pub fn begin(address: &str, line: &str, headers: &[&str], length: usize) -> io::
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_nodelay(true)?;
-    let headers: String = headers.iter().map(|it| format!("{it}\r\n")).collect();
-    let head = format!("{line} HTTP/1.1\r\nhost: {address}\r\ncontent-length: {length}\r\n");
+    let mut headers: String = headers.iter().map(|it| format!("{it}\r\n")).collect();
+    if !headers.contains("Host: ") {
+        headers += &format!("Host: {address}\r\n");
+    }
+    let head = format!("{line} HTTP/1.1\r\ncontent-length: {length}\r\n");
     stream.write_all(format!("{head}{headers}\r\n").as_bytes())?;
     Ok(stream)
 }

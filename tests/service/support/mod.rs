@@ -3,6 +3,9 @@
 pub mod broker;
 pub mod browser;
 pub mod certificates;
+#[allow(dead_code, reason = "the command's own tests use the rest")]
+#[path = "../../command/support.rs"]
+pub mod command;
 pub mod http;
 pub mod nats;
 pub mod rabbitmq;

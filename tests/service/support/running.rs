@@ -5,8 +5,8 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
+use super::command::{Finished, Folder, members};
 use super::{signal, wait_until};
-use crate::command::{Finished, Folder, members};
 
 /// Passes each message on as it is.
 pub const PASS: &str = "[[step]]\nname = 'pass'\ntype = 'filter'\nwhen = true\n";
