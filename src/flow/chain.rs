@@ -21,7 +21,7 @@ const MARKS: &str = "(input)";
 #[derive(Clone, Serialize, Deserialize)]
 enum Transit {
     /// For the step with this [`Node::number`].
-    Step(usize, Message),
+    Step(usize, Arc<Message>),
     Output(Addressed),
 }
 
@@ -45,7 +45,7 @@ pub(super) fn build(
             return address(message, &refused, &default_output);
         }
         taken.fetch_add(1, Ordering::Relaxed);
-        Transit::Step(0, message)
+        Transit::Step(0, message.into())
     });
     for node in nodes {
         chain = add_step(chain, node, &mut tally);
@@ -133,7 +133,7 @@ fn route(
 
 fn address(message: Message, by: &Counter, target: &Target) -> Transit {
     match target {
-        Target::Step(number) => Transit::Step(*number, message),
+        Target::Step(number) => Transit::Step(*number, message.into()),
         Target::Output(output) => Transit::Output(Addressed {
             output: Arc::clone(output),
             record: Record {

@@ -1,5 +1,7 @@
 //! A message at the door of a step, and the time there.
 
+use std::sync::Arc;
+
 use gatherer_actors::Time;
 use serde::{Deserialize, Serialize};
 
@@ -8,13 +10,18 @@ use crate::message::Message;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Arrival {
-    pub message: Message,
+    /// Shared, since it is handed on several times and a message is large.
+    pub message: Arc<Message>,
     now: Time,
 }
 
 impl Arrival {
-    pub fn new(message: Message, now: Time) -> Self {
+    pub fn new(message: Arc<Message>, now: Time) -> Self {
         Self { message, now }
+    }
+
+    pub fn to_message(&self) -> Message {
+        Message::clone(&self.message)
     }
 
     pub fn scope(&self) -> Scope<'_> {

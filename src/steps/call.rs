@@ -112,7 +112,7 @@ impl Calling {
             endpoint: chosen
                 .transpose()?
                 .map_or_else(String::new, |it| it.to_text().into()),
-            message: arrival.message.clone(),
+            message: arrival.to_message(),
         })
     }
 
@@ -189,7 +189,7 @@ impl Step for Arc<Calling> {
         chain
             .map(move |arrival| match chooser.choose(arrival) {
                 Ok(request) => Progress::Chosen(request),
-                Err(refusal) => Progress::Left(Leaving::failed(arrival.message.clone(), refusal)),
+                Err(refusal) => Progress::Left(Leaving::failed(arrival.to_message(), refusal)),
             })
             .branch(
                 |progress| match progress {

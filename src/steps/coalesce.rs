@@ -100,7 +100,7 @@ impl Mergeable for Event {
 
 impl Coalesce {
     fn event(&self, arrival: &Arrival) -> Result<Event, Refusal> {
-        let (scope, Message { headers, body, .. }) = (arrival.scope(), &arrival.message);
+        let (scope, Message { headers, body, .. }) = (arrival.scope(), &*arrival.message);
         let written_key = self.group_by.value(scope)?;
         let key = key_of(&written_key).ok_or_else(|| keyless(&self.group_by))?;
         let (priority, threshold) = (self.priority.value(scope)?, self.threshold.value(scope)?);
@@ -153,7 +153,7 @@ impl Step for Coalesce {
         chain
             .map(move |arrival| match step.event(arrival) {
                 Ok(event) => Progress::Queued(event),
-                Err(refusal) => Progress::Left(Leaving::failed(arrival.message.clone(), refusal)),
+                Err(refusal) => Progress::Left(Leaving::failed(arrival.to_message(), refusal)),
             })
             .branch(
                 |progress| match progress {

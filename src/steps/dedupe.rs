@@ -84,7 +84,7 @@ impl Step for Dedupe {
         chain
             .dedupe_outcomes(validator)
             .map(|verdict| match verdict {
-                Ok(arrival) => Leaving(Outlet::DONE, arrival.message.clone()),
+                Ok(arrival) => Leaving(Outlet::DONE, arrival.to_message()),
                 Err(refused) => Leaving::turned_away(refused),
             })
     }

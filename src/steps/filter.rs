@@ -21,7 +21,7 @@ impl Step for Filter {
     fn attach(&self, chain: Arrivals, _: &Placement<'_>) -> Departures {
         let when = self.0.clone();
         chain.map(move |arrival| {
-            let message = arrival.message.clone();
+            let message = arrival.to_message();
             match when.holds(arrival.scope()) {
                 Ok(true) => Leaving(Outlet::DONE, message),
                 Ok(false) => Leaving(REJECTED, message),

@@ -19,6 +19,8 @@ mod rules;
 mod set;
 mod split;
 
+use std::sync::Arc;
+
 use gatherer_actors::{Chain, OpenGroup};
 
 pub(crate) use arrival::Arrival;
@@ -51,8 +53,8 @@ pub(crate) const TYPES: &[(&str, Reader)] = &[
     ("filter", filter::read),
 ];
 
-type Arrivals = Chain<Message, Arrival>;
-type Departures = Chain<Message, Leaving>;
+type Arrivals = Chain<Arc<Message>, Arrival>;
+type Departures = Chain<Arc<Message>, Leaving>;
 
 /// A step whose options have been read.
 pub(crate) trait Step: Send + Sync {

@@ -55,7 +55,7 @@ impl Leaving {
             Code::DuplicateMessage => Outlet::DUPLICATE,
             _ => Outlet::FAILURE,
         };
-        Self::refused(outlet, refused.item.message.clone(), &refused.refusal)
+        Self::refused(outlet, refused.item.to_message(), &refused.refusal)
     }
 
     pub fn failed(message: Message, refusal: impl Into<Refusal>) -> Self {

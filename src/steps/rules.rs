@@ -58,7 +58,7 @@ impl Step for Node {
     }
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
-        let messages = chain.map(|arrival| arrival.message.clone());
+        let messages = chain.map(|arrival| arrival.to_message());
         let results = if placement.durable {
             self.extend(messages, placement.name)
         } else {

@@ -36,7 +36,7 @@ struct Set {
 impl Set {
     fn apply(&self, arrival: &Arrival) -> Result<Message, EvalError> {
         let scope = arrival.scope();
-        let mut message = arrival.message.clone();
+        let mut message = arrival.to_message();
         if let Some(body) = &self.body {
             message.body = body.value(scope)?;
         }
@@ -60,7 +60,7 @@ impl Step for Set {
         let set = self.clone();
         chain.map(move |arrival| match set.apply(arrival) {
             Ok(message) => Leaving(Outlet::DONE, message),
-            Err(error) => Leaving::failed(arrival.message.clone(), error),
+            Err(error) => Leaving::failed(arrival.to_message(), error),
         })
     }
 }

@@ -60,7 +60,8 @@ impl Step for Split {
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
         let (split, continues) = (self.clone(), placement.routed.contains(&&PARENT));
-        chain.flat_map(move |Arrival { message, .. }| {
+        chain.flat_map(move |arrival: &Arrival| {
+            let message = &*arrival.message;
             let bodies = match &split.path {
                 Path::Json(path) => split.by_json(path, message),
                 Path::Xml(path) => split.by_xml(path, message),

@@ -124,7 +124,7 @@ impl<T: Data, Side: 'static, F: Fn(&T) -> Option<Side> + Send> Stage<T, T> for B
     ) -> Work<'a, Vec<Stamped<T>>> {
         Box::pin(async move {
             self.refuser.readmit(&mut items, epoch);
-            let mut selected = Vec::new();
+            let mut selected = Vec::with_capacity(items.len());
             items.retain(|(stamp, item)| {
                 match guarded(|| Ok((self.select)(item))) {
                     Ok(None) => return true,

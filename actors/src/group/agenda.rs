@@ -28,7 +28,13 @@ impl Agenda {
     }
 
     pub fn insert(&mut self, entry: Entry) {
-        let run = match self.runs.range_mut(..=entry).next_back() {
+        // Deadlines mostly come in order, which needs no search.
+        let is_latest = (self.runs.last_key_value()).is_some_and(|(bound, _)| *bound <= entry);
+        let found = match is_latest {
+            true => self.runs.iter_mut().next_back(),
+            false => self.runs.range_mut(..=entry).next_back(),
+        };
+        let run = match found {
             Some((_, run)) => run,
             None => {
                 let first = self.runs.pop_first().map(|(_, run)| run);
@@ -39,7 +45,10 @@ impl Agenda {
         if run.len() == run.capacity() {
             run.reserve_exact(GROWTH);
         }
-        run.insert(run.partition_point(|other| *other < entry), entry);
+        match run.back() {
+            Some(last) if *last < entry => run.push_back(entry),
+            _ => run.insert(run.partition_point(|other| *other < entry), entry),
+        }
         let upper = (run.len() == LONGEST_RUN).then(|| run.split_off(LONGEST_RUN / 2));
         if upper.is_some() {
             run.shrink_to_fit();

@@ -1,7 +1,7 @@
 //! Reading an aggregator's state from the store, and dealing it out to the shards.
 
 use super::machine::Machine;
-use super::sleepers::Sleepers;
+use super::sleepers::{Sleeper, Sleepers};
 use super::stored::{self, Outline};
 use super::workbench::Workbench;
 use super::{Policy, Rules};
@@ -13,6 +13,8 @@ use crate::marks::Marks;
 /// Even with no room for them, this many groups are decoded, so that a changed type is refused at
 /// the start and not when a group wakes.
 const ALWAYS_DECODED: usize = 64;
+
+const INDEXED_AT_ONCE: usize = 1024;
 
 /// One shard's state.
 pub(super) struct Loaded<P: Policy> {
@@ -47,6 +49,7 @@ pub(super) fn load<P: Policy>(
         usize::MAX
     };
     let (mut taken, mut decoded, mut next_number) = (0, 0, 0);
+    let mut unindexed = vec![Vec::new(); shards.len()];
     site.persistence.scan(space, 0, |number, entry| {
         let number = number as u64;
         let outline = Outline::of(rules, entry, shards.len())?;
@@ -59,7 +62,17 @@ pub(super) fn load<P: Policy>(
             decoded += 1;
             shard.awake.push(machine);
         } else {
-            shard.sleepers.add(outline.print, number, progress.due());
+            let (print, deadline) = (outline.print, progress.due());
+            let unindexed = &mut unindexed[outline.shard];
+            unindexed.push(Sleeper {
+                print,
+                number,
+                deadline,
+            });
+            if unindexed.len() == INDEXED_AT_ONCE {
+                shard.sleepers.add(unindexed);
+                unindexed.clear();
+            }
         }
         next_number = number + 1;
         Ok(true)
@@ -70,7 +83,8 @@ pub(super) fn load<P: Policy>(
     } else {
         0
     };
-    for shard in &mut shards {
+    for (shard, unindexed) in shards.iter_mut().zip(unindexed) {
+        shard.sleepers.add(&unindexed);
         let indexes = shard.sleepers.bytes();
         if let Some(account) = &mut shard.account {
             account.set(Usage { awake, indexes } + shard.bench.closed.usage());

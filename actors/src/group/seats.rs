@@ -10,6 +10,7 @@ use super::Policy;
 use super::actor::{Floor, GroupActor, NO_ITEM, Order, Report, Run, Shift};
 use super::errand::Errand;
 use super::machine::{Machine, Whereabouts};
+use super::sleepers::Sleeper;
 use crate::Time;
 use crate::budget::Generations;
 use crate::fingerprint::Fingerprint;
@@ -193,11 +194,7 @@ impl<P: Policy> Seats<P> {
 
     /// Takes their actors from groups that have not changed lately, going round the seats, and
     /// returns how many of the bytes it could not free.
-    pub fn shed(
-        &mut self,
-        mut bytes: usize,
-        mut asleep: impl FnMut(Fingerprint, Whereabouts),
-    ) -> usize {
+    pub fn shed(&mut self, mut bytes: usize, asleep: &mut Vec<Sleeper>) -> usize {
         for _ in 0..self.seats.len() {
             if bytes == 0 {
                 break;
@@ -209,7 +206,11 @@ impl<P: Policy> Seats<P> {
                 && self.generations.is_readable(seat.generation)
             {
                 bytes = bytes.saturating_sub(group.bytes);
-                asleep(self.plates[number].print, group);
+                asleep.push(Sleeper {
+                    print: self.plates[number].print,
+                    number: group.number,
+                    deadline: group.deadline,
+                });
                 self.tell(number as u32, Order::Sleep);
                 self.free(number as u32);
             }

@@ -10,6 +10,13 @@ use crate::{Error, StoreError, Time};
 /// About how many of a shard's sleeping groups one epoch wakes for their deadlines, or for a flush.
 pub(super) const WAKE_AT_ONCE: usize = 16_384;
 
+#[derive(Clone, Copy)]
+pub(super) struct Sleeper {
+    pub print: Fingerprint,
+    pub number: u64,
+    pub deadline: Time,
+}
+
 pub(super) struct Sleepers {
     persistence: Persistence,
     by_key: Index,
@@ -57,10 +64,13 @@ impl Sleepers {
         })
     }
 
-    pub fn add(&mut self, print: Fingerprint, number: u64, deadline: Time) {
-        self.by_key.insert(print, number);
-        if deadline != Time::NEVER {
-            self.by_deadline.insert((deadline, number));
+    /// Takes many at once, so that the cache misses of their index entries overlap.
+    pub fn add(&mut self, groups: &[Sleeper]) {
+        for group in groups {
+            self.by_key.insert(group.print, group.number);
+        }
+        for group in groups.iter().filter(|group| group.deadline != Time::NEVER) {
+            self.by_deadline.insert((group.deadline, group.number));
             self.added += 1;
         }
     }

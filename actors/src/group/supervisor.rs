@@ -254,9 +254,9 @@ impl<P: Policy> Supervisor<P> {
         // Closed ids go first, since they are seldom asked for again.
         let mut excess = closed.shed(account.excess());
         if P::MAY_SLEEP {
-            excess = self.seats.shed(excess, |print, group| {
-                self.sleepers.add(print, group.number, group.deadline);
-            });
+            let mut asleep = Vec::new();
+            excess = self.seats.shed(excess, &mut asleep);
+            self.sleepers.add(&asleep);
         }
         if excess > 0 {
             self.generations.fall_behind();

@@ -68,7 +68,7 @@ impl<M: Merge> Step for Arc<Collect<M>> {
         chain
             .outcomes(aggregator)
             .map(move |outcome| match outcome {
-                Outcome::Accepted(arrival) => Leaving(THROUGH, arrival.message.clone()),
+                Outcome::Accepted(arrival) => Leaving(THROUGH, arrival.to_message()),
                 Outcome::Incremental(so_far) => {
                     Leaving(INCREMENTAL, release::message(so_far, is_group))
                 }

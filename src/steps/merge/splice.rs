@@ -112,8 +112,8 @@ mod tests {
         });
         let state = tempfile::tempdir().unwrap();
         let engine = Engine::open(&state).unwrap();
-        let arrivals =
-            Chain::new("c").map_at(|part: &Message, now| Arrival::new(part.clone(), now));
+        let arrivals = Chain::new("c")
+            .map_at(|part: &std::sync::Arc<Message>, now| Arrival::new(part.clone(), now));
         let chain = step.attach(arrivals, &placement).listener(listener);
         let running = chain.start(&engine).await.unwrap();
         // Backwards, so that each part takes the place of the first, and over many commits.
@@ -128,7 +128,11 @@ mod tests {
                 });
                 part
             });
-            running.send_all(parts).await.into_result().unwrap();
+            running
+                .send_all(parts.map(Into::into))
+                .await
+                .into_result()
+                .unwrap();
         }
         engine.shutdown().await.unwrap();
         assert_eq!(received.try_recv(), Ok((PARTS - 1).into()));
