@@ -238,3 +238,21 @@ async fn open_folds_survive_an_edit_of_the_fields() {
     let (records, _) = replay(open(), &after, r#"{"body":7}"#, false).await;
     assert_eq!(show(&records, "body"), [r#"{"n":2,"new":[7],"total":12}"#]);
 }
+
+#[tokio::test]
+async fn expected_values_stand_over_the_size_of_a_sequence() {
+    let flow = step("group", "distinct_by = 'body'\nexpect = 'headers.parts'");
+    let input = r#"
+        {"correlation_id":"A","sequence":{"size":1},"headers":{"parts":["a","b"]},"body":"a"}
+        {"correlation_id":"A","sequence":{"size":1},"body":"b"}
+        {"correlation_id":"B","sequence":{"size":9},"headers":{"parts":["a"]},"body":"a"}
+        {"correlation_id":"C","sequence":{"size":1},"body":"c"}"#;
+    assert_eq!(
+        show(&run(&flow, input).await, "[outlet, body, aggregation.size]"),
+        [
+            r#"["done",["a","b"],2]"#,
+            r#"["done",["a"],1]"#,
+            r#"["done",["c"],1]"#,
+        ]
+    );
+}

@@ -20,6 +20,12 @@ pub(super) fn key(settings: &Settings, arrival: &Arrival) -> Result<String, Refu
 
 pub(super) fn size(settings: &Settings, arrival: &Arrival) -> Result<Option<u64>, Refusal> {
     let Some(of) = &settings.size else {
+        // Otherwise a part's sequence could complete a group that lacks an expected value.
+        if let Some(expect) = &settings.expect
+            && expect.optional(arrival.scope())?.is_some()
+        {
+            return Ok(None);
+        }
         return Ok(arrival
             .message
             .sequence
