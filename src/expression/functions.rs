@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use chrono::format::{ParseResult, Parsed, StrftimeItems};
+use chrono::format::StrftimeItems;
 use fancy_regex::Regex;
 use minijinja::{Environment, Error, State, Value};
 
 use super::CheckError;
 use super::jinja::{Context, string_literal};
 use super::scope::Name;
+use super::strftime;
 use super::tokens::{Token, end_with, walk};
 use super::value::{from_json, invalid, is_none, to_json};
 use crate::message::{self, Json, JsonPath};
@@ -168,7 +169,7 @@ fn capture(state: &State<'_, '_>, text: &Value, source: &str) -> Result<Value, E
 
 fn parse_time(text: &Value, format: Option<&str>) -> Result<Option<i64>, Error> {
     let parse = |text: Cow<'_, str>| match format {
-        Some(format) => formatted_time(&text, format).map_err(|cause| {
+        Some(format) => strftime::parse(&text, format).map_err(|cause| {
             invalid(format!(
                 "`{text:.60}` is not a time in the form `{format}`: {cause}"
             ))
@@ -176,19 +177,6 @@ fn parse_time(text: &Value, format: Option<&str>) -> Result<Option<i64>, Error> 
         None => Ok(message::parse_time(&text).map_err(invalid)?.as_millis()),
     };
     text_of(text)?.map(parse).transpose()
-}
-
-fn formatted_time(text: &str, format: &str) -> ParseResult<i64> {
-    let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text, StrftimeItems::new(format))?;
-    if parsed.timestamp().is_none() {
-        if parsed.hour_mod_12().is_none() {
-            parsed.set_hour(0)?;
-        }
-        parsed.set_minute(parsed.minute().unwrap_or(0).into())?;
-    }
-    parsed.set_offset(parsed.offset().unwrap_or(0).into())?;
-    Ok(parsed.to_datetime()?.timestamp_millis())
 }
 
 fn jsonpath(state: &State<'_, '_>, source: &str) -> Result<Value, Error> {

@@ -10,6 +10,7 @@ mod jinja;
 mod key;
 mod plan;
 mod scope;
+mod strftime;
 #[cfg(test)]
 mod tests;
 mod tokens;

@@ -28,6 +28,7 @@ pub use record::Record;
 pub use sequence::{Parent, Sequence};
 pub(crate) use splice::ListEnd;
 pub(crate) use surroundings::Surroundings;
+pub(crate) use time::ZONES;
 pub use time::{TimeError, parse_time};
 
 /// A body with its identity and headers. Cloning one copies no text.
