@@ -78,7 +78,7 @@ pub fn nothing_is_lost_when_either_is_killed(broker: &mut impl Broker) {
 
 /// The broker dies with acknowledgements unread, so it sends those messages again.
 pub fn a_redelivery_counts_once(broker: &mut impl Broker, letters: &[Letter]) {
-    let folder = consuming(broker, "again", PASS);
+    let folder = consuming(broker, "again", &format!("id = 'body.id'\n{PASS}"));
     let mut run = Running::start(&folder, "");
     wait_until("it consumes", || broker.has_consumer("again"));
     signal(&run.child, "STOP");

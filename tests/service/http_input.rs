@@ -221,3 +221,23 @@ fn a_signal_closes_the_port_and_lets_a_request_finish() {
         json!([1, 2])
     );
 }
+
+#[test]
+fn its_state_can_be_steered_and_then_taken_over_by_files() {
+    let pairs = "[[step]]\nname = 'pairs'\ntype = 'batch'\nsize = 2";
+    let folder = flow("", pairs);
+    let mut run = Running::start(&folder, "");
+    post(&run.address(), &["Idempotency-Key: k"], "1");
+    run.stop().expect(0, "still open");
+    assert_eq!(
+        folder.call("groups state --json", "").at("/step"),
+        r#""pairs""#
+    );
+
+    folder.write("flow.toml", pairs);
+    folder.run("--state state", "2").expect(1, "(input)");
+    assert_eq!(
+        folder.run("--state state --abandon (input)", "2").bodies(),
+        "[1,2]"
+    );
+}

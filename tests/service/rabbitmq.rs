@@ -13,7 +13,9 @@ use crate::support::running::{PASS, Running, SECRET, run_over};
 fn nothing_is_lost_or_counted_twice_when_either_is_killed() {
     let mut rabbitmq = RabbitMq::start("");
     brokers::nothing_is_lost_when_either_is_killed(&mut rabbitmq);
-    let letters = Vec::from_iter((0..10).map(|id| Letter::new(id, 1)));
+    // The first has an id only in its body.
+    let mut letters = Vec::from_iter((0..10).map(|id| Letter::new(id, 1)));
+    (letters[0].id, letters[0].body) = (None, r#"{"id":"a"}"#.into());
     brokers::a_redelivery_counts_once(&mut rabbitmq, &letters);
 }
 

@@ -186,3 +186,14 @@ impl Broker for RabbitMq {
         self.run();
     }
 }
+
+impl Drop for RabbitMq {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for name in ["output", "logs/test@localhost.log"] {
+                let log = fs::read_to_string(self.folder.path().join(name));
+                eprintln!("RabbitMQ's {name}:\n{}", log.unwrap_or_default());
+            }
+        }
+    }
+}
