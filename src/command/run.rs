@@ -122,7 +122,12 @@ async fn work(
             Err(_) => ending.by_default().await,
         };
         // A shutdown would leave records in the store if their output were pausing to retry.
-        taken.and(ended).and(outputs.drain(running).await)
+        taken.and(ended).and(outputs.drain(running).await)?;
+        if outputs.has_remote() {
+            // A record leaves the backlog before its dead letter is stored, and so can be reported.
+            engine.settle().await?;
+        }
+        Ok(())
     };
     let worked = tokio::select! {
         worked = steps => worked,

@@ -235,7 +235,7 @@ fn its_state_can_be_steered_and_then_taken_over_by_files() {
     );
 
     folder.write("flow.toml", pairs);
-    folder.run("--state state", "2").expect(1, "(input)");
+    folder.run("--state state", "").expect(0, "(input)");
     assert_eq!(
         folder.run("--state state --abandon (input)", "2").bodies(),
         "[1,2]"

@@ -9,7 +9,7 @@ use lapin::types::ShortString;
 use lapin::{BasicProperties, Channel, Connection, Queue};
 
 use super::broker::{Broker, Letter, block_on};
-use super::{free_port, signal, wait_until};
+use super::{PATIENCE, free_port, signal, wait_at_most, wait_until};
 
 /// The script in `/usr/sbin` would run the system's instance, as another user.
 const SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
@@ -88,7 +88,8 @@ impl RabbitMq {
             .stderr(log)
             .spawn();
         let mut server = Process(server.unwrap());
-        wait_until("RabbitMQ is ready", || {
+        // On a busy machine Erlang takes minutes to start.
+        wait_at_most(PATIENCE * 5, "RabbitMQ is ready", || {
             let log = fs::read_to_string(path("output")).unwrap();
             assert!(server.0.try_wait().unwrap().is_none(), "it ended: {log}");
             log.contains("completed with") && TcpStream::connect(("127.0.0.1", self.port)).is_ok()
