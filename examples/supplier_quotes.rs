@@ -1,10 +1,12 @@
-//! Asks four supplier actors for a quote, and buys from the best of those that answer in time.
+//! Asks four supplier actors for a quote, and buys from the best of the first three to give one.
 
+use std::future::ready;
 use std::time::Duration;
 
 use actix::{Actor, Context, Handler, Message, ResponseFuture};
 use gatherer::{Engine, ScatterGather};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Quote {
@@ -23,7 +25,8 @@ impl Message for AskForQuote {
 struct Supplier {
     name: &'static str,
     cents_each: u64,
-    delay: Duration,
+    /// It answers once this is true.
+    open: watch::Receiver<bool>,
 }
 
 impl Actor for Supplier {
@@ -35,60 +38,61 @@ impl Handler<AskForQuote> for Supplier {
 
     fn handle(&mut self, request: AskForQuote, _: &mut Context<Self>) -> Self::Result {
         let (supplier, cents) = (self.name.into(), self.cents_each * request.kettles);
-        let thinking = tokio::time::sleep(self.delay);
+        let mut open = self.open.clone();
         Box::pin(async move {
-            thinking.await;
+            open.wait_for(|open| *open)
+                .await
+                .map_err(|_| "closed for good")?;
             Ok(Quote { supplier, cents })
         })
     }
 }
-
-/// Each supplier's name, its price in cents, and how many milliseconds it takes to answer.
-const SUPPLIERS: [(&str, u64, u64); 4] = [
-    ("North", 2150, 40),
-    ("East", 1990, 120),
-    ("South", 1800, 2000),
-    ("West", 2075, 10),
-];
 
 #[actix::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let engine = Engine::in_memory();
     let (too_late, mut latecomers) = tokio::sync::mpsc::unbounded_channel();
     let quotes = ScatterGather::<Quote>::new("quotes")
-        .timeout(Duration::from_secs(1))
-        .on_invalidate(move |late| std::future::ready(too_late.send(late.into_owned())))
+        .quorum(3)
+        .timeout(Duration::from_secs(30))
+        .on_late(move |late| ready(too_late.send(late.into_owned())))
         .start(&engine)
         .await?;
 
-    let requests = SUPPLIERS.map(|(name, cents_each, delay)| {
-        let delay = Duration::from_millis(delay);
+    let (always, after_lunch) = (watch::Sender::new(true), watch::Sender::new(false));
+    let suppliers = [
+        ("North", 2150, &always),
+        ("East", 1990, &always),
+        ("South", 1800, &after_lunch),
+        ("West", 2075, &always),
+    ];
+    let requests = suppliers.map(|(name, cents_each, hours)| {
+        let open = hours.subscribe();
         let supplier = Supplier {
             name,
             cents_each,
-            delay,
-        }
-        .start();
-        (supplier.recipient(), AskForQuote { kettles: 10 })
+            open,
+        };
+        (supplier.start().recipient(), AskForQuote { kettles: 10 })
     });
     let gathered = quotes.ask(requests).await?;
 
-    for (_, quote) in &gathered.replies {
-        println!("{} quotes {} cents", quote.supplier, quote.cents);
-    }
-    for index in &gathered.missing {
-        println!("{} has not answered in time", SUPPLIERS[*index].0);
-    }
-    let best = gathered.replies.iter().min_by_key(|(_, quote)| quote.cents);
-    println!("buying from {}", best.ok_or("nobody quoted")?.1.supplier);
+    let replies = gathered.replies.iter().map(|(_, quote)| quote);
+    let best = replies
+        .min_by_key(|quote| quote.cents)
+        .ok_or("nobody quoted")?;
+    println!("buying from {} for {} cents", best.supplier, best.cents);
+    assert_eq!((best.supplier.as_str(), best.cents), ("East", 19_900));
+    assert_eq!(gathered.missing, [2]);
 
-    for _ in &gathered.missing {
-        let quote = latecomers
-            .recv()
-            .await
-            .ok_or("the engine stopped")?
-            .answer?;
-        println!("{} quotes {} cents, too late", quote.supplier, quote.cents);
-    }
+    after_lunch.send(true)?;
+    let late = latecomers
+        .recv()
+        .await
+        .ok_or("the engine stopped")?
+        .answer?;
+    println!("{} quotes {} cents, too late", late.supplier, late.cents);
+    assert_eq!(late.supplier, "South");
+
     Ok(engine.shutdown().await?)
 }

@@ -72,6 +72,13 @@ struct LazyPersistence {
 }
 
 /// Settings for an [`Engine`].
+///
+/// ```
+/// # use gatherer_actors::Engine;
+/// # let state = tempfile::tempdir()?;
+/// let engine = Engine::builder().shards(4).memory_budget(256 << 20).open(&state)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct EngineBuilder {
@@ -275,6 +282,9 @@ impl Engine {
 
     /// Keeps a second chain from using the same name, and with it the same stored state.
     pub(crate) fn reserve(&self, name: &str) -> Result<Reservation, Error> {
+        if self.0.core.is_stopped() {
+            return Err(Error::Stopped);
+        }
         let mut chains = lock(&self.0.chains);
         if chains.iter().any(|(taken, _)| taken == name) {
             return Err(Error::config(

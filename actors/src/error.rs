@@ -19,6 +19,7 @@ pub enum Error {
     Store(#[from] StoreError),
     /// The store holds data that this program would misread or leave behind. Nothing was changed.
     #[error("`{name}` does not fit what is stored: {cause}")]
+    #[non_exhaustive]
     Mismatch {
         /// The aggregator, chain or listener.
         name: String,
@@ -31,6 +32,7 @@ pub enum Error {
         "`{name}` does not fit what is stored: step `{step}` has {held} in the store, and is now \
          renamed, removed or in memory. Put it back until it is empty, or abandon it to delete them"
     )]
+    #[non_exhaustive]
     Orphaned {
         /// The aggregator or chain.
         name: String,

@@ -14,6 +14,18 @@ const DEED: u8 = 1;
 
 /// An operator's action. [`Handle::intervene`](crate::Handle::intervene) carries it out on a
 /// running chain, and [`Engine::queue_intervention`] stores it for one that is not running.
+///
+/// ```
+/// # use gatherer_actors::{Aggregator, Engine, Intervention};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = Engine::in_memory();
+/// let orders = Aggregator::groups("orders", |order: &u32| *order).max_size(2).start(&engine).await?;
+/// orders.send(7).await?;
+///
+/// let oldest = orders.open_groups(1).await?.remove(0);
+/// assert_eq!(orders.intervene(Intervention::discard(oldest.aggregation.id)).await?, 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Intervention(pub(crate) Deed);
 

@@ -2,6 +2,16 @@
 //!
 //! Open an [`Engine`], start an [`Aggregator`] or a [`Chain`] on it, send through the [`Handle`],
 //! and take the releases in routes or [`Listener`]s. The `gatherer` crate re-exports all of this.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | gather items into groups or batches | [`Aggregator`]; for rules of your own, [`Fold`] and [`Policy`] |
+//! | put several steps under one commit | [`Chain`], with [`Validator`], [`Splitter`] and [`Call`] |
+//! | ask several workers, and await one result | [`ScatterGather`] |
+//! | merge what waits for a slow consumer | [`Queue`] |
+//! | send in volume, and resume after a restart | [`Feed`] |
+//! | test without sleeping | [`ManualClock`] |
+//! | look into a store, and step in | [`Inspector`], [`Intervention`] |
 
 mod aggregator;
 mod budget;
@@ -29,6 +39,9 @@ mod time;
 mod validator;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use actix;
+pub use uuid::Uuid;
 
 pub use aggregator::{Aggregator, Fold, List, Ordered, Position, Rank, Reduce, Selected, Standard};
 pub use chain::{

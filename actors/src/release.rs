@@ -176,8 +176,11 @@ impl<K, B> Release<K, B> {
 
 /// Everything that an aggregator does, as data; see [`Chain::outcomes`](crate::Chain::outcomes).
 ///
-/// The releases that an item causes come before its own `Accepted` or `Refused`.
+/// The releases that an item causes come before its own `Accepted` or `Refused`. Any kind that is
+/// added later will come only when it is asked for, as `Accepted` and `Incremental` do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+// Stored by position: new kinds go at the end.
 pub enum Outcome<T, K, B> {
     /// The item was taken, and passes through. Only with
     /// [`pass_through`](crate::Aggregator::pass_through).

@@ -103,7 +103,7 @@ impl Node {
                         (Some((leaving.links.failure, failed)), Vec::new())
                     }
                     Outcome::Released(release) => (None, leaving.aggregates(release)),
-                    Outcome::Incremental(_) => (None, Vec::new()),
+                    _ => (None, Vec::new()),
                 };
                 aggregates
                     .into_iter()

@@ -21,7 +21,7 @@ impl<T: Data, K: Key> Aggregator<Standard<T, K>> {
         name: impl Into<String>,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
     ) -> Self {
-        Self::try_batches(name, move |item| Ok(key(item)))
+        Self::try_batches_by(name, move |item| Ok(key(item)))
     }
 
     /// A group for each key, which closes once and then refuses stragglers until its
@@ -31,7 +31,7 @@ impl<T: Data, K: Key> Aggregator<Standard<T, K>> {
     }
 
     /// Like [`batches_by`](Self::batches_by), where an item may have no key.
-    pub fn try_batches(
+    pub fn try_batches_by(
         name: impl Into<String>,
         key: impl Fn(&T) -> Result<K, Refusal> + Send + Sync + 'static,
     ) -> Self {
@@ -133,7 +133,8 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
     }
 
     /// Each item's index in its sequence, from 0. It orders the release, and tells which parts an
-    /// incomplete group is missing.
+    /// incomplete group is missing. A resent item counts again, and so can complete a group that
+    /// has a gap, unless [`distinct_by`](Self::distinct_by) gives the index too.
     pub fn sequence<S: Selected<u64>>(
         self,
         index: impl Fn(&T) -> S + Send + Sync + 'static,
@@ -150,7 +151,9 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
         self.set(|options| options.order_by = selector(rank))
     }
 
-    /// Refuses an item whose value is already in the open collection, as a duplicate.
+    /// Refuses an item whose value is already in the open collection, as a duplicate. Such an
+    /// item closes nothing. To catch a resend after its batch has closed, put a
+    /// [`Validator`](crate::Validator) first.
     pub fn distinct_by<S: Selected<String>>(
         self,
         value: impl Fn(&T) -> S + Send + Sync + 'static,

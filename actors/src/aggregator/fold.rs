@@ -149,6 +149,12 @@ pub struct Reduce<T, S> {
 
 type Step<T, S> = Box<dyn Fn(&mut S, T) + Send + Sync>;
 
+impl<T, S> std::fmt::Debug for Reduce<T, S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reduce").finish_non_exhaustive()
+    }
+}
+
 impl<T: Data, S: Data> Fold<T> for Reduce<T, S> {
     type Part = T;
     type State = S;

@@ -128,6 +128,18 @@ impl<P: Policy> Aggregator<P> {
 
     /// The route for each release that is not partial. Like every route it runs after the commit,
     /// at least once, and its failure never undoes an item's acceptance.
+    ///
+    /// A route's future cannot borrow from the closure. Clone what it needs:
+    ///
+    /// ```
+    /// # use gatherer_actors::Aggregator;
+    /// let (sums, _received) = tokio::sync::mpsc::channel::<u32>(8);
+    /// let pairs = Aggregator::batches("pairs").max_size(2).on_complete(move |pair| {
+    ///     let sums = sums.clone();
+    ///     async move { sums.send(pair.body.iter().sum()).await }
+    /// });
+    /// # let _: gatherer_actors::Chain<u32, _> = pairs.into_chain();
+    /// ```
     pub fn on_complete<Handling>(
         self,
         route: impl Fn(Delivery<Released<P>>) -> Handling + Send + 'static,
@@ -138,7 +150,7 @@ impl<P: Policy> Aggregator<P> {
         self.route(Kind::Complete, route)
     }
 
-    /// The route for groups that timed out, or were flushed before they were whole.
+    /// The route for groups and batches that timed out, or were cut short before they were whole.
     pub fn on_partial<Handling>(
         self,
         route: impl Fn(Delivery<Released<P>>) -> Handling + Send + 'static,
@@ -188,6 +200,7 @@ impl<P: Policy> Aggregator<P> {
     }
 
     /// Drops partial releases that no route or listener takes, which are otherwise dead letters.
+    /// Those that a flush cut short are dropped too.
     pub fn discard_timed_out(mut self) -> Self {
         self.setup.discard_timed_out = true;
         self
@@ -233,7 +246,8 @@ impl<P: Policy> std::fmt::Debug for Aggregator<P> {
 
 impl<In: 'static, Item: crate::Data> Chain<In, Item> {
     /// Adds an aggregator. Its routes and listeners work as when it runs alone, and the releases
-    /// that are not partial also go on to the next step.
+    /// that are not partial also go on to the next step. A partial one never does, so take it
+    /// with [`Aggregator::on_partial`] or [`Aggregator::listener`], or use [`outcomes`](Self::outcomes).
     pub fn aggregate<P: Policy<Item = Item>>(
         self,
         aggregator: Aggregator<P>,

@@ -1,6 +1,8 @@
 //! What the closures of an aggregator's options may return.
 
-use crate::{Code, Rank, Refusal};
+use chrono::{DateTime, Utc};
+
+use crate::{Code, Rank, Refusal, Time};
 
 /// What a closure that selects a `V` from an item may return: a value that converts to `V`, an
 /// `Option` of one if the item may have none, or a `Result` of either to refuse the item.
@@ -9,9 +11,16 @@ use crate::{Code, Rank, Refusal};
 /// |---|---|
 /// | `u64`, `i128` | any integer; a negative one is no `u64`, and refuses the item |
 /// | `bool` | `bool`; none is false |
-/// | `String` | `String`, `&'static str`, any integer, `Uuid` |
-/// | [`Rank`] | any integer, `f64`, `String`, [`Time`](crate::Time), `Rank` |
+/// | `String` | `String`, `&'static str`, `char`, any integer, `Uuid` |
+/// | [`Rank`] | any integer, `f32`, `f64`, `String`, [`Time`], `DateTime<Utc>`, `Rank` |
 /// | `Vec<String>` | a `Vec` or an array of anything with `ToString` |
+///
+/// It cannot borrow from the item, so write `|line| line.id.clone()`. For an id of several fields,
+/// write `|line| format!("{}/{}", line.order, line.index)`.
+#[diagnostic::on_unimplemented(
+    message = "this option cannot take a `{Self}`",
+    note = "return something that gives a `{V}`, or an `Option` or a `Result<_, Refusal>` of it"
+)]
 pub trait Selected<V> {
     /// The value, if there is one.
     fn selected(self) -> Result<Option<V>, Refusal>;
@@ -53,6 +62,10 @@ fn rank(value: impl Into<Rank>) -> Result<Rank, Refusal> {
     Ok(value.into())
 }
 
+fn rank_as<Wider: Into<Rank>>(value: impl Into<Wider>) -> Result<Rank, Refusal> {
+    rank(value.into())
+}
+
 fn whole_rank<From: Copy + std::fmt::Display>(number: From) -> Result<Rank, Refusal>
 where
     i128: TryFrom<From>,
@@ -61,10 +74,10 @@ where
 }
 
 selected!(
-    u64, whole, u8, u16, u32, u64, usize, i8, i16, i32, i64, i128, isize
+    u64, whole, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
 );
 selected!(
-    i128, whole, u8, u16, u32, u64, usize, i8, i16, i32, i64, i128, isize
+    i128, whole, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
 );
 selected!(
     String,
@@ -73,6 +86,7 @@ selected!(
     u16,
     u32,
     u64,
+    u128,
     usize,
     i8,
     i16,
@@ -80,13 +94,16 @@ selected!(
     i64,
     i128,
     isize,
+    char,
     &'static str,
     uuid::Uuid
 );
 selected!(
-    Rank, whole_rank, u8, u16, u32, u64, usize, i8, i16, i32, i64, i128, isize
+    Rank, whole_rank, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
 );
-selected!(Rank, rank, f64, String, crate::Time, Rank);
+selected!(Rank, rank, f64, String, Time, Rank);
+selected!(Rank, rank_as::<f64>, f32);
+selected!(Rank, rank_as::<Time>, DateTime<Utc>);
 selected!(String, Ok, String);
 selected!(bool, Ok, bool);
 

@@ -27,6 +27,12 @@ pub struct Standard<T, K, F: Fold<T> = List<T>> {
     pub(super) complete_when: Option<Condition<F::State>>,
 }
 
+impl<T, K, F: Fold<T>> std::fmt::Debug for Standard<T, K, F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Standard").finish_non_exhaustive()
+    }
+}
+
 type Trial<S> = Option<Box<S>>;
 
 /// An open batch or group.
@@ -248,11 +254,9 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         facts: Option<&Facts>,
         starts: bool,
     ) -> Result<Option<Reason>, Refusal> {
-        if starts {
-            return Ok(Some(Reason::Start));
-        }
+        let start = starts.then_some(Reason::Start);
         let Some(facts) = facts else {
-            return Ok(None);
+            return Ok(start);
         };
         let tally = open.tally.as_deref();
         if let Some(value) = facts
@@ -266,10 +270,10 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             ));
         }
         let (bytes, sum) = tally.map_or((0, 0), |tally| (tally.bytes, tally.sum));
-        Ok(self.overflow(
+        Ok(start.or(self.overflow(
             bytes.saturating_add(facts.bytes),
             sum.saturating_add(facts.amount),
-        ))
+        )))
     }
 
     fn overflow(&self, bytes: u64, sum: i128) -> Option<Reason> {

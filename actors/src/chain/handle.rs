@@ -7,8 +7,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use actix::prelude::Stream;
 use actix::{Actor, Addr};
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_local;
@@ -34,7 +35,30 @@ const STREAM_BATCH: usize = 1024;
 
 /// A running aggregator or chain that takes `In` and gives `Out`. It is cheap to clone.
 ///
-/// Once a sending future has been polled, dropping it may not take its items back.
+/// Once a sending future has been polled, dropping it may not take its items back. Dropping
+/// the handle does not stop the chain, which runs for as long as its engine.
+///
+/// ```
+/// # use gatherer_actors::{Add, Aggregator, Code, Engine, Handle, Release};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = Engine::in_memory();
+/// // The item, and then the release's key and body.
+/// type Pairs = Handle<u32, Release<u32, Vec<u32>>>;
+///
+/// let pairs: Pairs = Aggregator::groups("pairs", |number: &u32| number / 10)
+///     .max_size(2)
+///     .on_complete(|pair| async move { println!("{:?}", pair.body) })
+///     .start(&engine)
+///     .await?;
+///
+/// pairs.send(11).await?;
+/// pairs.address().send(Add(21)).await??;
+///
+/// let report = pairs.send_all([12, 13]).await;
+/// assert_eq!(report.accepted, 1);
+/// assert_eq!((report.refused[0].item, report.refused[0].code()), (13, Code::GroupCompleted));
+/// # Ok(()) }
+/// ```
 pub struct Handle<In: Data, Out> {
     door: Door<In>,
     shared: Arc<Shared>,
@@ -185,6 +209,9 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 
     /// Sends a stream in order, as fast as it is taken. If the store fails or the engine stops, the
     /// stream is read no further; pass it as `&mut` to go on later.
+    ///
+    /// The report keeps every refused item until the stream ends, so give an endless source a
+    /// [`feed`](Self::feed).
     pub async fn send_stream(&self, items: impl Stream<Item = In>) -> Report<In> {
         let mut batches = pin!(items.ready_chunks(STREAM_BATCH));
         let mut feed = self.feed();

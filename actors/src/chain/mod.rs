@@ -270,7 +270,8 @@ impl<In: 'static, Out: Data> Chain<In, Out> {
     }
 
     /// Delivers the chain's results to this listener. It comes after the last step. A result that
-    /// has no listener becomes a dead letter.
+    /// has no listener becomes a dead letter. It can take an aggregator's partial releases only if
+    /// that aggregator is the last step.
     pub fn listener(mut self, listener: Listener<Out>) -> Self {
         self.listeners.push(listener);
         self

@@ -91,6 +91,10 @@ impl Nack {
 
 /// What a route or a listener function may return: `()`, or any `Result` whose error can be
 /// displayed. An error is retried, unless it is a [`Nack::reject`].
+#[diagnostic::on_unimplemented(
+    message = "a route or a listener cannot return a `{Self}`",
+    note = "return `()`, or a `Result` such as `Ok::<_, Nack>(value)`"
+)]
 pub trait Handled {
     /// What the sender can have from [`Receipt::route`](crate::Receipt::route).
     type Value: Send + 'static;

@@ -11,6 +11,40 @@ use std::sync::Arc;
 /// once.
 ///
 /// The methods may block. After an error the sink is opened again, after a pause.
+///
+/// ```
+/// # use std::fs::File;
+/// # use std::io::{self, Seek, SeekFrom, Write};
+/// # use std::sync::Arc;
+/// # use gatherer_actors::{Chain, Engine, Listener, Sink, Written};
+/// /// A file of lines. Its cursor is its length.
+/// struct Lines(File);
+///
+/// impl Sink<String> for Lines {
+///     fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
+///         if let Some(cursor) = cursor {
+///             // What lies beyond it is about to be offered again.
+///             self.0.set_len(u64::from_be_bytes(cursor.try_into().map_err(io::Error::other)?))?;
+///         }
+///         Ok(self.0.seek(SeekFrom::End(0))?.to_be_bytes().into())
+///     }
+///
+///     fn write(&mut self, lines: &[Arc<String>]) -> io::Result<Written> {
+///         lines.iter().try_for_each(|line| writeln!(self.0, "{line}"))?;
+///         self.0.sync_data()?;
+///         Ok(Written::new(lines.len(), self.0.stream_position()?.to_be_bytes().into()))
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = Engine::in_memory();
+/// # let (file, path) = tempfile::NamedTempFile::new()?.into_parts();
+/// let words = Chain::new("words").listener(Listener::sink("file", Lines(file))).start(&engine).await?;
+/// words.send_all(["tea".into(), "jam".into()]).await.into_result()?;
+/// engine.shutdown().await?;
+/// assert_eq!(std::fs::read_to_string(&path)?, "tea\njam\n");
+/// # Ok(()) }
+/// ```
 pub trait Sink<T>: Send + 'static {
     /// Prepares to write, given the last committed cursor, and returns the cursor to start from.
     fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>>;

@@ -37,7 +37,7 @@ pub struct ScatterGather<R> {
     name: String,
     policy: Gathering<R>,
     concurrency: usize,
-    invalidate: Option<Listener<LateReply<R>>>,
+    on_late: Option<Listener<LateReply<R>>>,
 }
 
 /// The result of one gather. Each part is in exactly one of its three lists, by index, ascending.
@@ -84,7 +84,7 @@ impl<R: Data> ScatterGather<R> {
             name: name.into(),
             policy,
             concurrency: usize::MAX,
-            invalidate: None,
+            on_late: None,
         }
     }
 
@@ -108,7 +108,7 @@ impl<R: Data> ScatterGather<R> {
     }
 
     /// How long after a gather's end its unfinished work goes on, and its answers go to the
-    /// invalidate route; 180 seconds by default. Then that work is dropped.
+    /// late route; 180 seconds by default. Then that work is dropped.
     pub fn eviction(mut self, eviction: Duration) -> Self {
         self.policy.eviction = eviction;
         self
@@ -116,14 +116,15 @@ impl<R: Data> ScatterGather<R> {
 
     /// The route for late answers. It is retried like any route. Without one, or when its attempts
     /// are used up, they are only logged.
-    pub fn on_invalidate<Handling>(
+    #[doc(alias = "invalidate")]
+    pub fn on_late<Handling>(
         mut self,
         route: impl Fn(Delivery<LateReply<R>>) -> Handling + Send + 'static,
     ) -> Self
     where
         Handling: Future<Output: Handled> + 'static,
     {
-        self.invalidate = Some(Listener::from_fn("invalidate", route));
+        self.on_late = Some(Listener::from_fn("late", route));
         self
     }
 

@@ -61,7 +61,7 @@ impl<R: Data> ScatterHandle<R> {
             name,
             policy,
             concurrency,
-            invalidate,
+            on_late,
         } = settings;
         let eviction = policy.eviction;
         let waiting = Waiting::default();
@@ -75,7 +75,7 @@ impl<R: Data> ScatterHandle<R> {
         let log = |late: Delivery<LateReply<R>>| async move {
             tracing::info!(gather = %late.gather, late.index, "a reply came late")
         };
-        let invalidate = invalidate.unwrap_or_else(|| Listener::from_fn("invalidate", log));
+        let on_late = on_late.unwrap_or_else(|| Listener::from_fn("late", log));
         let chain = Chain::new(&name)
             .outcomes(Aggregator::new(&name, policy))
             .flat_map(exit_of)
@@ -87,7 +87,7 @@ impl<R: Data> ScatterHandle<R> {
                         None
                     }
                 },
-                invalidate,
+                on_late,
             )
             .listener(Listener::from_fn("callers", answer_caller))
             .in_memory()

@@ -35,7 +35,8 @@ impl EntryKey {
     }
 }
 
-/// One change to an entry.
+/// One change to an entry. These three are the stored format, so a [`Store`](super::Store) can
+/// rely on there being no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation<'a> {
     /// Sets the entry to these bytes.

@@ -56,6 +56,7 @@ fn describe(outcome: &Outcome<Line, u32, Vec<u32>>) -> String {
         Outcome::Refused(refused) => format!("{} {}", refused.code(), refused.item.number),
         Outcome::Incremental(order) => format!("so far {:?}", order.body),
         Outcome::Released(order) => format!("released {:?}", order.body),
+        _ => panic!("an outcome that was not asked for"),
     }
 }
 

@@ -24,4 +24,5 @@ mod sleeping;
 mod split;
 mod store;
 mod support;
+mod surface;
 mod validator;

@@ -38,6 +38,24 @@ async fn a_schedule_closes_at_the_time_that_it_names() {
 }
 
 #[tokio::test]
+async fn a_duplicate_closes_nothing() {
+    let closers = [
+        || numbers().starts_when(|number| *number == 5),
+        || numbers().max_sum(9, |number| *number),
+        || numbers().max_bytes(9, |number| *number),
+    ];
+    for closer in closers {
+        for rig in Rig::both() {
+            let (batches, seen) = rig.watch(closer().distinct_by(|number| *number)).await;
+            let report = batches.send_all([5, 1, 5, 2]).await;
+            assert_eq!(codes(&report), [Code::DuplicateMessage]);
+            batches.flush().await.unwrap();
+            assert_eq!(rig.bodies(&seen).await, [[5, 1, 2]]);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_batch_that_lacks_its_end_is_partial() {
     for rig in Rig::both() {
         let (batches, seen) = rig

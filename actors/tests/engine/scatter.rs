@@ -102,9 +102,9 @@ async fn an_error_or_a_panic_is_a_failed_part_and_no_vote() {
 #[tokio::test]
 async fn after_the_quorum_answers_are_late_until_the_eviction_drops_the_work() {
     let rig = Rig::in_memory();
-    let (invalidate, mut late) = mpsc::unbounded_channel();
+    let (to_late, mut late) = mpsc::unbounded_channel();
     let scatter = (quotes().quorum(2).eviction(secs(60)))
-        .on_invalidate(move |reply| std::future::ready(invalidate.send(reply.into_owned())));
+        .on_late(move |reply| std::future::ready(to_late.send(reply.into_owned())));
     let mut asking = Asking::begin(&rig, scatter, 4).await;
     let [slow, first, mut never, second] = asking.sent([0, 1, 2, 3]).await;
     first.send(Ok(1)).unwrap();

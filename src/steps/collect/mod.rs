@@ -6,7 +6,7 @@ mod select;
 
 use std::sync::Arc;
 
-use gatherer_actors::{Aggregator, Outcome, Refusal, Standard};
+use gatherer_actors::{Aggregator, Code, Outcome, Refusal, Standard};
 
 pub(super) use self::options::Options;
 use self::options::Settings;
@@ -65,9 +65,8 @@ impl<M: Merge> Step for Arc<Collect<M>> {
             .with(routed(INCREMENTAL), |a, ()| a.incremental())
             .with(routed(THROUGH), |a, ()| a.pass_through());
         let is_group = self.settings.is_group;
-        chain
-            .outcomes(aggregator)
-            .map(move |outcome| match outcome {
+        chain.outcomes(aggregator).try_map(move |outcome| {
+            Ok(match outcome {
                 Outcome::Accepted(arrival) => Leaving(THROUGH, arrival.to_message()),
                 Outcome::Incremental(so_far) => {
                     Leaving(INCREMENTAL, release::message(so_far, is_group))
@@ -81,7 +80,9 @@ impl<M: Merge> Step for Arc<Collect<M>> {
                     Leaving(outlet, release::message(release, is_group))
                 }
                 Outcome::Refused(refused) => Leaving::turned_away(refused),
+                _ => return Err(Refusal::new(Code::Rejected, "the outcome has no outlet")),
             })
+        })
     }
 }
 
@@ -92,7 +93,7 @@ impl<M: Merge> Collect<M> {
         let aggregator = if settings.is_group {
             Aggregator::try_groups(name, key)
         } else {
-            Aggregator::try_batches(name, key)
+            Aggregator::try_batches_by(name, key)
         };
         let has_size = settings.is_group || settings.size.is_some();
         (aggregator.fold(Folding(Arc::clone(self))))

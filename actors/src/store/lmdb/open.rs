@@ -66,7 +66,9 @@ impl LmdbStore {
     }
 
     /// The store in `directory` as it stands. Another process's engine may be running on it.
-    pub fn snapshot_of(directory: impl AsRef<Path>) -> Result<Box<dyn Snapshot>, StoreError> {
+    pub(crate) fn snapshot_of(
+        directory: impl AsRef<Path>,
+    ) -> Result<Box<dyn Snapshot>, StoreError> {
         let (tables, lock) = for_reading(directory.as_ref())?;
         let mut snapshot = LmdbSnapshot::of(&tables)?;
         snapshot.lock = Some(lock);
