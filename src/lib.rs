@@ -1,4 +1,8 @@
 //! Crash-safe aggregator actors: turn many messages into one and lose none.
+//!
+//! Open an [`Engine`], start an [`Aggregator`] or a [`Chain`] on it, send through the [`Handle`],
+//! and take the releases in routes or [`Listener`]s. [`gatherer_actors`] has a map of the engine,
+//! all of which is re-exported here.
 
 pub use gatherer_actors::*;
 
@@ -30,6 +34,8 @@ pub mod steps;
 pub mod xml;
 
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/library.md")]
 #[doc = include_str!("../docs/queue.md")]
 #[doc = include_str!("../docs/split-and-dedupe.md")]
 mod pages {}
