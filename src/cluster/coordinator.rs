@@ -11,14 +11,13 @@ use tracing::Instrument;
 
 use super::lease::{BEATS_PER_LEASE, Beat, Roster};
 use super::reader::Read;
+use super::settings::CAPACITY;
 use super::status::Condition;
 use super::stream::Failure;
 use super::tenure::{Order, Tenure, Workplace};
 use super::{ClusterError, connection, journal};
 use crate::{Code, Data, Refusal};
 
-/// Each partition reserves a terabyte of address space for its copy, and runs several threads.
-pub(super) const CAPACITY: usize = 64;
 /// After this many beats a worker has its share, and deletes what earlier runs left of the rest.
 const SETTLED: u64 = 60;
 
@@ -96,6 +95,7 @@ impl<Out: Data> Coordinator<Out> {
         let condition = |(&number, held): (_, &Held)| (number, held.condition.borrow().clone());
         Beat {
             name: self.workplace.cluster.worker_name(self.workplace.leases.me),
+            lease: self.workplace.cluster.lease,
             is_leaving: self.order > Order::Run,
             partitions: self.held.iter().map(condition).collect(),
         }
@@ -145,7 +145,7 @@ impl<Out: Data> Coordinator<Out> {
         self.workplace
             .shared
             .status
-            .send_replace(self.roster.status());
+            .send_replace(self.roster.status(CAPACITY));
     }
 
     fn even_out(&mut self) {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::parcel::INPUT;
-use super::stream::{Failure, Stream};
+use super::stream::{Failure, Stream, Warnings};
 use super::{Cluster, ClusterError, lease};
 
 /// The version of everything that workers write to JetStream and read from it.
@@ -27,6 +27,7 @@ pub(super) struct Streams {
     pub context: Context,
     pub cluster: String,
     pub subject: String,
+    pub warnings: Warnings,
 }
 
 impl Streams {
@@ -47,6 +48,7 @@ impl Streams {
             context: self.context.clone(),
             name: format!("gatherer_{}_{role}_{partition}", self.cluster),
             subject: format!("gatherer.{}.{role}.{partition}", self.cluster),
+            warnings: self.warnings.clone(),
         }
     }
 }

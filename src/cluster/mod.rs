@@ -54,7 +54,7 @@ pub use self::error::ClusterError;
 pub use self::parcel::Parcel;
 pub use self::settings::Cluster;
 pub use self::stages::Stages;
-pub use self::status::{PartitionStatus, Status};
+pub use self::status::Status;
 pub use self::worker::Worker;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -23,6 +23,7 @@ const PULL_TIME: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(3);
 /// When the server forgets a consumer that was replaced.
 const ABANDONED: Duration = Duration::from_secs(30);
+const MISSING: &str = "a message went missing on the way";
 
 pub(super) struct Read {
     pub sequence: u64,
@@ -96,8 +97,9 @@ async fn consume(
             let replies = timeout(SILENCE, replies.next()).await?;
             let (mut reads, mut after) = (Vec::new(), *next);
             for message in replies.ok_or("the connection is closed")? {
-                if has_ended(&message)? {
-                    awaited = 0;
+                // What the stream holds has a reply subject, whatever status its publisher gave it.
+                if message.reply.is_none() {
+                    awaited = awaited_after(&message, awaited)?;
                     continue;
                 }
                 let context = stream.context.clone();
@@ -106,7 +108,7 @@ async fn consume(
                 let sequence = info.stream_sequence;
                 (delivered, awaited) = (delivered + 1, awaited.saturating_sub(1));
                 if info.consumer_sequence != delivered {
-                    return Err("a message went missing on the way".into());
+                    return Err(MISSING.into());
                 }
                 // A replica that is behind starts earlier than it was asked to.
                 if sequence >= after {
@@ -122,16 +124,20 @@ async fn consume(
     }
 }
 
-/// Whether this is the server's word that a pull is over.
-fn has_ended(message: &async_nats::Message) -> Result<bool, Failure> {
-    // What the stream holds has a reply subject, whatever status its publisher gave it.
-    let Some(status) = message.status.filter(|_| message.reply.is_none()) else {
-        return Ok(false);
-    };
-    let words = message.description.as_deref().unwrap_or_default();
-    match words {
-        "Message Size Exceeds MaxBytes" | "Batch Completed" => Ok(true),
-        _ if status == StatusCode::TIMEOUT => Ok(true),
-        _ => Err(format!("the server answered {status} {words}").into()),
+/// How many messages a pull still has to bring, after this word of the server's.
+fn awaited_after(word: &async_nats::Message, awaited: usize) -> Result<usize, Failure> {
+    let description = word.description.as_deref().unwrap_or_default();
+    // It follows the last message of a pull, by when the next pull has begun.
+    if description == "Batch Completed" {
+        return Ok(awaited);
+    }
+    if word.status != Some(StatusCode::TIMEOUT) && description != "Message Size Exceeds MaxBytes" {
+        return Err(format!("the server answered `{description}` ({:?})", word.status).into());
+    }
+    // Only this count shows the loss of a message that no other follows.
+    let unsent = (word.headers.as_ref()).and_then(|it| it.get("Nats-Pending-Messages"));
+    match unsent.and_then(|it| it.as_str().parse().ok()) == Some(awaited) {
+        true => Ok(0),
+        false => Err(MISSING.into()),
     }
 }

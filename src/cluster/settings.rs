@@ -11,6 +11,9 @@ use crate::remote::NatsServer;
 use crate::{Chain, Data};
 
 pub(crate) const MOST_PARTITIONS: u32 = 1024;
+/// The most partitions on one worker. Each reserves a terabyte of address space for its copy, and
+/// runs several threads.
+pub(super) const CAPACITY: usize = 64;
 pub(crate) const MOST_REPLICAS: usize = 5;
 pub(crate) const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
@@ -25,6 +28,7 @@ pub struct Cluster {
     pub(super) replicas: usize,
     pub(super) lease: Duration,
     pub(super) snapshot_after: u64,
+    memory_budget: usize,
     worker: Option<String>,
     state: Option<PathBuf>,
 }
@@ -41,6 +45,7 @@ impl Cluster {
             replicas: 3,
             lease: Duration::from_secs(5),
             snapshot_after: 16 << 20,
+            memory_budget: 1 << 30,
             worker: None,
             state: None,
         }
@@ -57,8 +62,7 @@ impl Cluster {
         Self { replicas, ..self }
     }
 
-    /// How long a silent worker keeps its partitions: 5 seconds by default, and at least 1.
-    /// Give every worker the same.
+    /// How long this worker keeps its partitions once it is silent: 5 seconds by default, and at least 1.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
     }
@@ -67,6 +71,13 @@ impl Cluster {
     /// its state. The default is 16 MiB.
     pub fn snapshot_after(mut self, bytes: u64) -> Self {
         self.snapshot_after = bytes;
+        self
+    }
+
+    /// This worker's [memory budget](crate::EngineBuilder::memory_budget); 1 GiB by default. It
+    /// is divided evenly among the most partitions that the worker can come to run.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
         self
     }
 
@@ -98,6 +109,10 @@ impl Cluster {
 
     pub(super) fn folder(&self) -> Option<PathBuf> {
         Some(self.state.as_ref()?.join(&self.name))
+    }
+
+    pub(super) fn budget_of_a_partition(&self) -> usize {
+        self.memory_budget / CAPACITY.min(self.partitions as usize + 1)
     }
 
     pub(super) fn worker_name(&self, id: Uuid) -> String {

@@ -1,7 +1,8 @@
 //! One JetStream stream, and the few things that a worker does to it.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Context;
 use async_nats::jetstream::context::PublishError;
@@ -11,6 +12,7 @@ use async_nats::jetstream::stream::{self, State};
 /// Room for the subject and the headers, which count against the server's message size.
 const ENVELOPE: usize = 512;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(5);
 
 pub(super) type Failure = async_nats::Error;
 
@@ -19,6 +21,22 @@ pub(super) struct Stream {
     pub context: Context,
     pub name: String,
     pub subject: String,
+    pub warnings: Warnings,
+}
+
+/// When a worker last warned. All of its streams fail together, and for the same cause.
+#[derive(Clone, Default)]
+pub(super) struct Warnings(Arc<Mutex<Option<Instant>>>);
+
+impl Warnings {
+    fn is_due(&self) -> bool {
+        let mut last = super::lock(&self.0);
+        let is_due = last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
 }
 
 impl Stream {
@@ -52,7 +70,10 @@ impl Stream {
 
     /// The pause before another attempt.
     pub async fn back_off(&self, doing: &str, cause: impl Display) {
-        tracing::warn!(stream = self.name, %cause, "cannot {doing} yet; trying again");
+        match self.warnings.is_due() {
+            true => tracing::warn!(stream = self.name, %cause, "cannot {doing} yet; trying again"),
+            false => tracing::debug!(stream = self.name, %cause, "cannot {doing} yet"),
+        }
         tokio::time::sleep(RETRY_PAUSE).await;
     }
 }

@@ -132,7 +132,11 @@ impl<Out: Data> Tenure<Out> {
             () = self.ordered(Order::HandBack) => return Err(Ending::Over),
             journal = self.take_over() => journal?,
         };
-        let engine = (Engine::builder().shutdown_grace(GRACE)).store(journal.clone());
+        let engine = Engine::builder()
+            .shutdown_grace(GRACE)
+            .shards(1)
+            .memory_budget(self.workplace.cluster.budget_of_a_partition())
+            .store(journal.clone());
         let ending = tokio::select! {
             biased;
             () = self.ordered(Order::Abandon) => Ending::Over,

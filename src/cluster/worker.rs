@@ -14,7 +14,7 @@ use super::coordinator::Coordinator;
 use super::layout::{self, Streams};
 use super::lease::Leases;
 use super::partition::Program;
-use super::stream::Stream;
+use super::stream::{Stream, Warnings};
 use super::tenure::{Order, Workplace};
 use super::{Cluster, ClusterError, Parcel, Status, connection, lock};
 use crate::{Data, Handle, StoreError};
@@ -125,6 +125,7 @@ async fn work<Out: Data>(
         context: jetstream::new(connection::connect(&cluster).await?),
         cluster: cluster.name.clone(),
         subject: cluster.subject.clone(),
+        warnings: Warnings::default(),
     };
     // A second connection, so that no beat queues behind a snapshot.
     let context = jetstream::new(connection::connect(&cluster).await?);
@@ -133,6 +134,7 @@ async fn work<Out: Data>(
         context,
         name: bucket.stream_name.clone(),
         subject: format!("{}>", bucket.prefix),
+        warnings: streams.warnings.clone(),
     };
     let me = Uuid::new_v4();
     let workplace = Workplace {

@@ -110,14 +110,22 @@ pub struct Partition {
     pub number: u32,
     /// The node that runs it, if any does.
     pub owner: Option<String>,
-    /// How many messages wait for it, if that is known.
+    /// How many NATS messages wait for it; none unless it is running. One message between
+    /// partitions carries many items.
     pub lag: Option<u64>,
+    /// What holds it up.
+    pub problem: Option<String>,
 }
 
 impl Partition {
     /// A partition with this owner and lag.
     pub fn new(number: u32, owner: Option<String>, lag: Option<u64>) -> Self {
-        Self { number, owner, lag }
+        Self {
+            number,
+            owner,
+            lag,
+            problem: None,
+        }
     }
 }
 

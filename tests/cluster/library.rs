@@ -173,7 +173,7 @@ fn a_worker_that_is_cut_off_releases_nothing_though_its_timers_fire() {
 
 #[test]
 #[ignore = "needs nats-server 2.10"]
-fn a_write_whose_answer_is_lost_counts_once_and_costs_no_restart() {
+fn a_lost_answer_or_message_counts_once_and_costs_no_restart() {
     let (servers, released) = (Servers::start(), Released::default());
     let link = Link::to(servers.each[0].port);
     let only = cluster(link.url(), "a").partitions(1);
@@ -197,7 +197,12 @@ fn a_write_whose_answer_is_lost_counts_once_and_costs_no_restart() {
             released.sorted().len() > order as usize
         });
     }
-    assert_eq!(released.sorted(), [0, 1, 2].map(|it| (it, vec![0, 1])));
+    // No later message shows that this one never reached the worker.
+    link.set(Mode::Lose(r#"{"order":3,"index":1}"#));
+    publish(&servers, 3..4, 1);
+    wait_until("the last is released", || released.sorted().len() > 3);
+    assert!(link.is_open());
+    assert_eq!(released.sorted(), [0, 1, 2, 3].map(|it| (it, vec![0, 1])));
     assert!(servers.client.run(partition.stats()).is_ok());
 }
 

@@ -12,6 +12,8 @@ pub enum Mode {
     Cut,
     /// The connection breaks as these bytes pass, so that no answer gets back. Then it is open.
     BreakAt(&'static str),
+    /// Likewise, but these bytes are lost too.
+    Lose(&'static str),
 }
 
 pub struct Link {
@@ -61,10 +63,17 @@ fn carry(mut from: TcpStream, mut to: TcpStream, mode: Arc<(Mutex<Mode>, Condvar
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             let (bytes, now) = (&buffer[..length], mode.0.lock().unwrap());
             let mut now = mode.1.wait_while(now, |now| *now == Mode::Cut).unwrap();
-            if matches!(*now, Mode::BreakAt(sign) if String::from_utf8_lossy(bytes).contains(sign))
-            {
-                let _ = from.shutdown(Shutdown::Write);
-                *now = Mode::Open;
+            let has = |sign| String::from_utf8_lossy(bytes).contains(sign);
+            match *now {
+                Mode::BreakAt(sign) if has(sign) => {
+                    let _ = from.shutdown(Shutdown::Write);
+                    *now = Mode::Open;
+                }
+                Mode::Lose(sign) if has(sign) => {
+                    *now = Mode::Open;
+                    break;
+                }
+                _ => {}
             }
             drop(now);
             if to.write_all(bytes).is_err() {

@@ -8,6 +8,7 @@ use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, Context, stream};
 use tokio::runtime::Runtime;
+use tracing_subscriber::EnvFilter;
 
 use crate::support::nats::Nats;
 use crate::support::{PATIENCE, free_port};
@@ -29,6 +30,9 @@ pub struct Servers {
 impl Servers {
     pub fn start() -> Self {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or("gatherer=info".into());
+        let logs = tracing_subscriber::fmt().with_env_filter(filter);
+        let _ = logs.with_ansi(false).with_test_writer().try_init();
         let ports = [free_port(), free_port(), free_port()];
         let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
         let start = |(number, port)| {

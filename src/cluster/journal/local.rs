@@ -21,7 +21,9 @@ pub(super) struct Local(pub Box<dyn Store>);
 impl Local {
     /// The copy in `directory` if that can be used, and otherwise an empty one.
     pub fn open(directory: Option<&Path>) -> Result<Self, StoreError> {
-        match directory.map(LmdbStore::open) {
+        // A crash inside `save` leaves records, and their mark, that only a compaction shows.
+        let open = |directory| LmdbStore::open(directory).and_then(|it| it.compact().map(|()| it));
+        match directory.map(open) {
             Some(Err(StoreError::Damaged(cause))) => {
                 tracing::warn!(cause, "replacing a damaged copy from the journal");
                 Self::empty(directory)
@@ -57,14 +59,7 @@ impl Local {
     /// mark the copy is not yet whole, and a later owner starts afresh.
     pub fn save(&self, records: &mut Vec<Record>, mark: Option<Mark>) -> Result<(), StoreError> {
         if !records.is_empty() {
-            if let Some(Mark { sequence, term }) = mark {
-                let mut record = Record::default();
-                record.put(
-                    MARK,
-                    &[&sequence.to_be_bytes(), &term.as_bytes()[..]].concat(),
-                );
-                records.push(record);
-            }
+            records.extend(mark.map(record_of));
             self.0.append(&std::mem::take(records))?;
         }
         self.0.compact()
@@ -92,6 +87,15 @@ impl Local {
     }
 }
 
+fn record_of(Mark { sequence, term }: Mark) -> Record {
+    let (mut record, parts) = (
+        Record::default(),
+        [&sequence.to_be_bytes(), &term.as_bytes()[..]],
+    );
+    record.put(MARK, &parts.concat());
+    record
+}
+
 /// Deletes a copy, if there is one.
 pub(in crate::cluster) fn discard(directory: &Path) -> Result<(), StoreError> {
     match std::fs::remove_dir_all(directory) {
@@ -100,5 +104,22 @@ pub(in crate::cluster) fn discard(directory: &Path) -> Result<(), StoreError> {
             directory.display()
         ))),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_that_was_killed_before_its_compaction_knows_how_far_it_goes() {
+        let (directory, term) = (tempfile::tempdir().unwrap(), Uuid::new_v4());
+        let mark = |sequence| Mark { sequence, term };
+        let local = Local::open(Some(directory.path())).unwrap();
+        (local.save(&mut vec![Record::default()], Some(mark(3)))).unwrap();
+        local.0.append(&[record_of(mark(8))]).unwrap();
+        drop(local);
+        let local = Local::open(Some(directory.path())).unwrap();
+        assert_eq!(local.mark(), Ok(Some(mark(8))));
     }
 }

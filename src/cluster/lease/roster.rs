@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::BEATS_PER_LEASE;
-use crate::cluster::status::{Condition, PartitionStatus, Status};
+use crate::cluster::status::{Condition, Status};
+use crate::operator::Partition;
 
 /// A worker's sign of life, which renews all its leases.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(in crate::cluster) struct Beat {
     pub name: String,
+    /// How long it may be silent. Workers differ in this while it is being changed.
+    pub lease: Duration,
     /// It is handing its partitions back, and wants no others.
     pub is_leaving: bool,
     pub partitions: BTreeMap<u32, Condition>,
@@ -71,7 +74,12 @@ impl Roster {
             self.watched += (now - previous).min(self.lease / BEATS_PER_LEASE * 3 / 2);
         }
         self.workers.insert(worker, (beat, self.watched));
-        let expired = (self.workers).extract_if(.., |_, (_, at)| self.watched - *at >= self.lease);
+        let (me, watched) = (self.me, self.watched);
+        // One whose beats are slow sees a quicker one's silence begin up to a beat too early.
+        let slack = self.lease / BEATS_PER_LEASE * 2;
+        let expired = (self.workers).extract_if(.., |&worker, (beat, at)| {
+            worker != me && watched - *at >= beat.lease.max(slack)
+        });
         expired.map(|(worker, _)| worker).collect()
     }
 
@@ -97,9 +105,11 @@ impl Roster {
     /// their facts differ for a moment, the revisions decide.
     pub fn moves(&self, capacity: usize) -> Moves {
         let staying = (self.workers.iter()).filter(|(_, (beat, _))| !beat.is_leaving);
-        let mut hands: Vec<_> = staying
-            .map(|(&worker, _)| (worker, self.owned_by(Some(worker)).count()))
-            .collect();
+        let mut hands: BTreeMap<_, usize> = staying.map(|(&worker, _)| (worker, 0)).collect();
+        for owner in self.leases.iter().filter_map(|lease| lease.owner) {
+            hands.entry(owner).and_modify(|held| *held += 1);
+        }
+        let mut hands = Vec::from_iter(hands);
         // Those that have most keep the odd ones, so that few partitions move.
         hands.sort_by_key(|&(worker, held)| (std::cmp::Reverse(held), worker));
         let (mut free, mut moves) = (self.owned_by(None), Moves::default());
@@ -117,21 +127,28 @@ impl Roster {
         moves
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self, capacity: usize) -> Status {
+        let staying = (self.workers.values()).filter(|(beat, _)| !beat.is_leaving);
+        let mut workers: Vec<_> = staying.map(|(beat, _)| beat.name.clone()).collect();
+        workers.sort();
+        let needed = self.leases.len().div_ceil(capacity);
+        let unowned = Condition {
+            lag: None,
+            problem: (needed > workers.len().max(1)).then(|| {
+                format!("a worker runs at most {capacity} partitions, so it takes {needed} workers")
+            }),
+        };
         let partition = |number| {
             let beat = self.owner(number).map(|owner| &self.workers[&owner].0);
-            let condition = beat.and_then(|beat| beat.partitions.get(&number));
+            let condition = beat.map_or(Some(&unowned), |beat| beat.partitions.get(&number));
             let Condition { lag, problem } = condition.cloned().unwrap_or_default();
-            PartitionStatus {
+            Partition {
                 number,
                 owner: beat.map(|beat| beat.name.clone()),
                 lag,
                 problem,
             }
         };
-        let staying = (self.workers.values()).filter(|(beat, _)| !beat.is_leaving);
-        let mut workers: Vec<_> = staying.map(|(beat, _)| beat.name.clone()).collect();
-        workers.sort();
         Status {
             workers,
             partitions: (0..self.leases.len() as u32).map(partition).collect(),
@@ -150,10 +167,19 @@ mod tests {
         Uuid::from_u128(number as u128)
     }
 
+    fn beat_for(lease: Duration) -> Beat {
+        Beat {
+            name: String::new(),
+            lease,
+            is_leaving: false,
+            partitions: BTreeMap::new(),
+        }
+    }
+
     fn roster(me: usize, workers: usize, owners: &[Option<usize>]) -> Roster {
         let mut roster = Roster::new(id(me), owners.len() as u32 - 1, LEASE);
         for worker in 0..workers {
-            roster.note_beat(id(worker), Beat::default(), Instant::now());
+            roster.note_beat(id(worker), beat_for(LEASE), Instant::now());
         }
         for (partition, owner) in (0..).zip(owners) {
             let owner = owner.map(id);
@@ -190,7 +216,20 @@ mod tests {
 
     #[test]
     fn a_worker_takes_no_more_than_its_capacity() {
-        assert_eq!(roster(0, 1, &[None; 9]).moves(4).take.len(), 4);
+        let roster = roster(0, 1, &[None; 9]);
+        assert_eq!(roster.moves(4).take.len(), 4);
+        let problem = |capacity| roster.status(capacity).partitions.remove(8).problem;
+        assert!(problem(4).unwrap().contains("it takes 3 workers"));
+        assert_eq!(problem(9), None);
+    }
+
+    #[test]
+    fn each_worker_is_given_the_lease_that_it_asks_for() {
+        let (mut roster, start) = (roster(0, 1, &[None]), Instant::now());
+        roster.note_beat(id(1), beat_for(SECOND * 60), start);
+        let mut beat = |second| roster.note_beat(id(0), beat_for(LEASE), start + SECOND * second);
+        assert!((1..60).all(|second| beat(second).is_empty()));
+        assert_eq!(beat(60), [id(1)]);
     }
 
     #[test]
@@ -198,7 +237,7 @@ mod tests {
         let (mut roster, mut now) = (roster(0, 2, &[Some(1), Some(1)]), Instant::now());
         let mut beat = |after| {
             now += after;
-            roster.note_beat(id(0), Beat::default(), now)
+            roster.note_beat(id(0), beat_for(LEASE), now)
         };
         assert!(beat(SECOND * 3600).is_empty());
         // Beats that were held up on the way come all at once.
