@@ -39,3 +39,7 @@ pub mod xml;
 #[doc = include_str!("../docs/queue.md")]
 #[doc = include_str!("../docs/split-and-dedupe.md")]
 mod pages {}
+
+#[cfg(all(doctest, feature = "cluster"))]
+#[doc = include_str!("../docs/cluster.md")]
+mod cluster_page {}

@@ -94,7 +94,7 @@ impl<Out: Data> Coordinator<Out> {
     fn own_beat(&self) -> Beat {
         let condition = |(&number, held): (_, &Held)| (number, held.condition.borrow().clone());
         Beat {
-            name: self.workplace.cluster.worker_name(self.workplace.leases.me),
+            name: self.workplace.shared.name.clone(),
             lease: self.workplace.cluster.lease,
             is_leaving: self.order > Order::Run,
             partitions: self.held.iter().map(condition).collect(),

@@ -50,8 +50,8 @@ impl Partition {
     }
 
     /// A chain in which every refusal is a dead letter, since no producer waits to be told.
-    pub fn chain(&self, name: &str) -> Chain<Parcel> {
-        Chain::new(name).flat_map(|parcel: &Parcel| Some(parcel.clone()))
+    pub fn chain(&self) -> Chain<Parcel> {
+        Chain::new(&self.streams.cluster).flat_map(|parcel: &Parcel| Some(parcel.clone()))
     }
 
     /// Takes the items that are parcels for other partitions out of the chain, and sends them there.

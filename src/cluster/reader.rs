@@ -131,8 +131,12 @@ fn awaited_after(word: &async_nats::Message, awaited: usize) -> Result<usize, Fa
     if description == "Batch Completed" {
         return Ok(awaited);
     }
-    if word.status != Some(StatusCode::TIMEOUT) && description != "Message Size Exceeds MaxBytes" {
-        return Err(format!("the server answered `{description}` ({:?})", word.status).into());
+    let status = word.status.unwrap_or_default();
+    if status == StatusCode::NO_RESPONDERS {
+        return Err("no server has the consumer".into());
+    }
+    if status != StatusCode::TIMEOUT && description != "Message Size Exceeds MaxBytes" {
+        return Err(format!("the server answered {status} {description}").into());
     }
     // Only this count shows the loss of a message that no other follows.
     let unsent = (word.headers.as_ref()).and_then(|it| it.get("Nats-Pending-Messages"));

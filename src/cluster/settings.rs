@@ -51,6 +51,11 @@ impl Cluster {
         }
     }
 
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// How many partitions keys hash to: 16 by default, and at most 1,024. It is fixed for the
     /// cluster's life. One worker runs at most 64.
     pub fn partitions(self, partitions: u32) -> Self {

@@ -31,10 +31,9 @@ impl<Out: Data> Stages<Out> {
         key: impl Fn(&T) -> K + Send + Sync + 'static,
         steps: impl Fn(Chain<Parcel, T>) -> Chain<Parcel, Out> + Send + Sync + 'static,
     ) -> Self {
-        let name = cluster.name.clone();
         let input = Stages {
             cluster,
-            earlier: Box::new(move |partition| partition.chain(&name)),
+            earlier: Box::new(Partition::chain),
             last: Box::new(|chain| chain.try_map(read::<T>).flat_map(Vec::clone)),
             count: 0,
         };

@@ -34,6 +34,8 @@ pub struct Worker<Out> {
 }
 
 pub(super) struct Shared<Out> {
+    id: Uuid,
+    pub name: String,
     pub status: watch::Sender<Status>,
     running: Mutex<BTreeMap<u32, Handle<Parcel, Out>>>,
 }
@@ -54,7 +56,10 @@ impl<Out: Data> Worker<Out> {
     ) -> Result<Self, ClusterError> {
         cluster.check()?;
         let folder_lock = cluster.folder().map(|it| lock_folder(&it)).transpose()?;
+        let id = Uuid::new_v4();
         let shared = Arc::new(Shared {
+            id,
+            name: cluster.worker_name(id),
             status: watch::Sender::default(),
             running: Mutex::default(),
         });
@@ -86,6 +91,11 @@ impl<Out: Data> Worker<Out> {
             Err(error) = worker.stopped() => Err(error),
             _ = status.changed() => Ok(worker.clone()),
         }
+    }
+
+    /// What the [`Status`] calls it.
+    pub fn name(&self) -> &str {
+        &self.shared.name
     }
 
     /// Who owns each partition of the cluster, and its lag.
@@ -136,7 +146,7 @@ async fn work<Out: Data>(
         subject: format!("{}>", bucket.prefix),
         warnings: streams.warnings.clone(),
     };
-    let me = Uuid::new_v4();
+    let me = shared.id;
     let workplace = Workplace {
         cluster,
         program,

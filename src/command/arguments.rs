@@ -128,14 +128,19 @@ pub struct Run {
     /// Refuse input while the state holds more [default: no limit]
     #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_large_size)]
     #[arg(help_heading = LIMITS)]
-    max_store_size: Option<u64>,
+    pub max_store_size: Option<u64>,
     #[command(flatten)]
-    resources: Resources,
+    pub resources: Resources,
     /// Serve the console, metrics, health checks and API there. A bare port is on loopback;
     /// any other address needs a token in GATHERER_TOKEN
     #[cfg(feature = "http")]
     #[arg(long, value_name = "[IP:]PORT", value_parser = parse_address, help_heading = SERVICE)]
     pub console: Option<SocketAddr>,
+    /// What the console and the metrics call this worker of a cluster [default: a random name]
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(help_heading = SERVICE)]
+    pub worker: Option<String>,
     /// How to write logs and messages to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = SERVICE)]
     pub log_format: LogFormat,

@@ -19,6 +19,8 @@ mod signals;
 mod summary;
 mod table;
 mod terminal;
+#[cfg(feature = "cluster")]
+mod worker;
 
 use std::fmt::Display;
 use std::io::{self, Write};

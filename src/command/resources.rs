@@ -11,11 +11,11 @@ pub struct Resources {
     /// in the state [default: 1GiB]
     #[arg(long, value_name = "SIZE", requires = "state", value_parser = parse_large_size)]
     #[arg(help_heading = LIMITS)]
-    memory_budget: Option<u64>,
+    pub memory_budget: Option<u64>,
     /// Spread each step's keys over this many shards, 1 to 1024 [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     #[arg(help_heading = LIMITS)]
-    shards: Option<u16>,
+    pub shards: Option<u16>,
 }
 
 impl Resources {

@@ -29,6 +29,10 @@ pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
     let flow = super::load(&arguments.flow, terminal)?;
     summary::check_fail_on(&arguments.fail_on, &flow)?;
     let calls = flow.open_calls().map_err(Failure::call)?;
+    #[cfg(feature = "cluster")]
+    if flow.cluster().is_some() || arguments.worker.is_some() {
+        return super::worker::run(arguments, flow, terminal);
+    }
     if calls > 0 && arguments.replay {
         return Err(Failure::call(
             "--replay cannot run a `call` step, whose replies take real time",
@@ -87,7 +91,7 @@ async fn work(
     #[cfg(feature = "http")]
     console.attach(
         arguments,
-        (flow, running, tally),
+        operator::Operator::of_flow(flow, running, tally),
         signals,
         inflow.readiness(),
     )?;

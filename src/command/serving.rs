@@ -1,12 +1,10 @@
 //! `--console`: the run's metrics, health, API and page.
 
 use gatherer::connectors::{Readiness, Secret};
-use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::operator::Operator;
+use gatherer::operator::Controls;
 use gatherer::service::Service;
 
 use super::arguments::Run;
-use super::run::Running;
 use super::signals::Signals;
 use super::{Failure, TOKEN, Terminal};
 
@@ -14,9 +12,9 @@ pub fn token() -> Option<Secret> {
     std::env::var_os(TOKEN).map(|_| Secret::env(TOKEN))
 }
 
-pub struct Console(Option<Service<Operator<Intake, Addressed>>>);
+pub struct Console<C>(Option<Service<C>>);
 
-impl Console {
+impl<C: Controls + 'static> Console<C> {
     /// Listens before the state is loaded, so that a long recovery is not taken for a dead process.
     pub fn listen(arguments: &Run, terminal: &Terminal) -> Result<Self, Failure> {
         let Some(address) = arguments.console else {
@@ -33,7 +31,7 @@ impl Console {
     pub fn attach(
         &mut self,
         arguments: &Run,
-        (flow, running, tally): (&Flow, &Running, &Tally),
+        controls: C,
         signals: &Signals,
         input: Option<Readiness>,
     ) -> Result<(), Failure> {
@@ -47,7 +45,7 @@ impl Console {
         service.ready_while(move || {
             !signals.have_come() && input.as_ref().is_none_or(Readiness::is_ready)
         });
-        service.attach(Operator::of_flow(flow, running, tally));
+        service.attach(controls);
         Ok(())
     }
 }

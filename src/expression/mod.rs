@@ -94,6 +94,13 @@ impl Expression {
         self.unread_fields.iter().all(|unread| unread != name)
     }
 
+    /// Whether its value can depend on when it is evaluated.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn reads_the_clock(&self) -> bool {
+        let tokens = tokens::parse(&self.source).unwrap_or_default();
+        tokens::variables(&tokens).contains(Name::Now.as_str())
+    }
+
     fn parse_over(
         source: &str,
         names: &'static [Name],

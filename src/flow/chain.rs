@@ -19,10 +19,19 @@ const MARKS: &str = "(input)";
 
 /// A message between steps.
 #[derive(Clone, Serialize, Deserialize)]
-enum Transit {
+pub(super) enum Transit {
     /// For the step with this [`Node::number`].
     Step(usize, Arc<Message>),
     Output(Addressed),
+}
+
+impl Transit {
+    pub fn message_for(&self, step: usize) -> Option<Arc<Message>> {
+        match self {
+            Self::Step(to, message) if *to == step => Some(message.clone()),
+            _ => None,
+        }
+    }
 }
 
 pub(super) fn build(
@@ -31,24 +40,18 @@ pub(super) fn build(
     nodes: &[Node],
 ) -> (Chain<Intake, Addressed>, Tally) {
     let mut tally = Tally::default();
-    let refused = tally.counter(INPUT, &Outlet::FAILURE.name, false);
-    let taken = Arc::clone(&tally.taken);
-    let default_output = Target::Output(Output::DEFAULT.into());
+    let enter = entrance(&mut tally);
     let mut intakes = Chain::new(name).codec(Codec::Bincode);
     if input.connector().is_some() {
         intakes = drop_repeats(intakes, tally.counter(INPUT, &Outlet::DUPLICATE.name, true));
     }
-    let mut chain = intakes.map(move |intake| {
-        let message = intake.message().clone();
-        if intake.is_failure() {
-            refused.add_one();
-            return address(message, &refused, &default_output);
-        }
-        taken.fetch_add(1, Ordering::Relaxed);
-        Transit::Step(0, message.into())
-    });
+    let mut chain = intakes.map(enter);
     for node in nodes {
-        chain = add_step(chain, node, &mut tally);
+        let number = node.number;
+        chain = chain.branch(
+            move |transit| transit.message_for(number),
+            |messages| step(messages, node, &mut tally),
+        );
     }
     let records = chain.flat_map(|transit| match transit {
         Transit::Output(addressed) => Some(addressed.clone()),
@@ -56,6 +59,22 @@ pub(super) fn build(
         Transit::Step(..) => None,
     });
     (records, tally)
+}
+
+/// Addresses what has been read to the first step, or else to the output.
+pub(super) fn entrance(tally: &mut Tally) -> impl Fn(&Intake) -> Transit + use<> {
+    let refused = tally.counter(INPUT, &Outlet::FAILURE.name, false);
+    let taken = Arc::clone(&tally.taken);
+    let default_output = Target::Output(Output::DEFAULT.into());
+    move |intake| {
+        let message = intake.message().clone();
+        if intake.is_failure() {
+            refused.add_one();
+            return address(message, &refused, &default_output);
+        }
+        taken.fetch_add(1, Ordering::Relaxed);
+        Transit::Step(0, message.into())
+    }
 }
 
 /// The marks are bounded by their number and not by time, so a long outage forgets none.
@@ -88,16 +107,12 @@ fn drop_repeats(chain: Chain<Intake>, dropped: Arc<Counter>) -> Chain<Intake> {
     })
 }
 
-fn add_step(
-    chain: Chain<Intake, Transit>,
+/// One step, and the routes out of it.
+pub(super) fn step(
+    messages: Chain<Arc<Message>>,
     node: &Node,
     tally: &mut Tally,
-) -> Chain<Intake, Transit> {
-    let number = node.number;
-    let select = move |transit: &Transit| match transit {
-        Transit::Step(to, message) if *to == number => Some(message.clone()),
-        _ => None,
-    };
+) -> Chain<Arc<Message>, Transit> {
     let routed = node
         .routes
         .iter()
@@ -112,10 +127,8 @@ fn add_step(
         (counter, targets.clone())
     });
     let routes: Vec<_> = routes.collect();
-    chain.branch(select, |messages| {
-        let arrivals = messages.map_at(|message, now| Arrival::new(message.clone(), now));
-        (node.step.attach(arrivals, &placement)).flat_map(move |leaving| route(leaving, &routes))
-    })
+    let arrivals = messages.map_at(|message, now| Arrival::new(message.clone(), now));
+    (node.step.attach(arrivals, &placement)).flat_map(move |leaving| route(leaving, &routes))
 }
 
 fn route(

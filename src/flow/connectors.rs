@@ -9,7 +9,7 @@ use crate::remote::{self, InputConnector, OutputConnector};
 use crate::steps::options::{Setting, Table};
 
 /// Each is a key, and the cargo feature that builds its connector.
-const KINDS: [&str; 3] = ["http", "rabbitmq", "nats"];
+pub(super) const KINDS: [&str; 3] = ["http", "rabbitmq", "nats"];
 const MOST_PREFETCHED: u16 = 10_000;
 
 /// The connector that the table names, which is the first if it names several.

@@ -26,6 +26,8 @@
 //! ```
 
 mod chain;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod connectors;
 mod input;
 mod outline;
@@ -60,6 +62,8 @@ pub struct Flow {
     outputs: Vec<Output>,
     /// Upstream steps first.
     nodes: Vec<Node>,
+    #[cfg(feature = "cluster")]
+    cluster: Option<crate::cluster::Cluster>,
     warnings: Report,
     source: std::sync::Arc<Source>,
 }

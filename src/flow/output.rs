@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gatherer_actors::{Chain, Listener};
 use serde::{Deserialize, Serialize};
 
-use super::{Intake, connectors};
+use super::connectors;
 use crate::message::Record;
 use crate::remote::{ConnectorError, Outgoing, OutputConnector};
 use crate::steps::options::{Sending, Setting};
@@ -76,11 +76,11 @@ impl Output {
     }
 
     /// Makes `listener` take this output's records. The default output is attached last.
-    pub fn attach(
+    pub fn attach<In: 'static>(
         &self,
-        chain: Chain<Intake, Addressed>,
+        chain: Chain<In, Addressed>,
         listener: Listener<Addressed>,
-    ) -> Chain<Intake, Addressed> {
+    ) -> Chain<In, Addressed> {
         let name = Arc::clone(&self.name);
         match &*name {
             Self::DEFAULT => chain.listener(listener),

@@ -28,9 +28,19 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     reading.namespaces.replace(namespaces.collect());
 
     let input = root.read("input", Setting::table).map(Input::from_table);
+    #[cfg(feature = "cluster")]
+    let cluster = root
+        .read("cluster", Setting::table)
+        .map(super::cluster::read);
+    #[cfg(not(feature = "cluster"))]
+    root.read("cluster", |it| it.table()?.not_built::<()>("cluster"));
     let output_tables = root.read("output", Setting::entries).unwrap_or_default();
     let outputs = Output::read_all(&output_tables, path);
     let declared = read_steps(&mut root);
+    #[cfg(feature = "cluster")]
+    if cluster.is_some() {
+        super::cluster::check(&root, &declared);
+    }
     root.finish("a flow");
     check_names(&declared, &output_tables);
     let nodes = routes::connect(declared, &output_tables);
@@ -42,6 +52,8 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
         input: input.unwrap_or_default(),
         outputs,
         nodes,
+        #[cfg(feature = "cluster")]
+        cluster,
     })
 }
 
@@ -56,6 +68,8 @@ pub(super) fn node(text: &str, path: &Path) -> Result<Flow, FlowError> {
         input: Input::of_envelopes(),
         outputs: Output::read_all(&[], path),
         nodes: alone.into_iter().collect(),
+        #[cfg(feature = "cluster")]
+        cluster: None,
     })
 }
 
@@ -90,6 +104,7 @@ fn read_step<'a>(mut table: Table<'a>) -> Declared<'a> {
     });
     let route = table.read("route", Setting::entries).unwrap_or_default();
     let durable = table.read("durable", Setting::boolean).unwrap_or(true);
+    let settings = table.settings();
     // Without a type there is no telling which other keys are right.
     let step = kind.map(|(read, kind)| {
         let step = read(&mut table);
@@ -101,6 +116,7 @@ fn read_step<'a>(mut table: Table<'a>) -> Declared<'a> {
         kind: kind.map_or("", |(_, kind)| kind),
         route,
         durable,
+        settings,
         step,
     }
 }

@@ -15,6 +15,14 @@ impl Input {
     /// A broker's message is one message. A request may be lines, and is an error if none of them
     /// can be read. Whatever else cannot be read is an [`Intake::Failure`].
     pub fn receive(&self, incoming: &Incoming) -> Result<Vec<Intake>, String> {
+        match self.receive_all(incoming) {
+            (_, Some(cause)) if incoming.is_request => Err(cause),
+            (intakes, _) => Ok(intakes),
+        }
+    }
+
+    /// Also gives the first failure's cause, if there are only failures.
+    pub(super) fn receive_all(&self, incoming: &Incoming) -> (Vec<Intake>, Option<String>) {
         let payload = &incoming.payload;
         let payload = payload
             .strip_prefix("\u{feff}".as_bytes())
@@ -52,10 +60,8 @@ impl Input {
                 None => intake,
             });
         }
-        match first_cause.filter(|_| incoming.is_request && !readable) {
-            Some(cause) => Err(cause.message.clone()),
-            None => Ok(intakes),
-        }
+        let cause = first_cause.filter(|_| !readable);
+        (intakes, cause.map(|cause| cause.message.clone()))
     }
 
     fn cut<'a>(&self, payload: &'a [u8], is_request: bool) -> Vec<&'a [u8]> {

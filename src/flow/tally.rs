@@ -39,7 +39,12 @@ impl Counter {
 }
 
 impl Tally {
+    /// A row that it has already is shared, so that one tally counts for all of a worker's partitions.
     pub(super) fn counter(&mut self, step: &str, outlet: &str, dropped: bool) -> Arc<Counter> {
+        let mut rows = self.rows.iter();
+        if let Some(row) = rows.find(|row| *row.step == *step && *row.outlet == *outlet) {
+            return Arc::clone(row);
+        }
         let counter = Arc::new(Counter {
             step: step.into(),
             outlet: outlet.into(),
@@ -59,6 +64,12 @@ impl Tally {
             dropped: counter.dropped,
         });
         rows.filter(|row| row.count > 0)
+    }
+
+    /// How many messages have come from the input, those that it turned away included.
+    pub fn read(&self) -> u64 {
+        let input = self.counts().filter(|row| row.step == super::routes::INPUT);
+        self.taken.load(Ordering::Relaxed) + input.map(|row| row.count).sum::<u64>()
     }
 
     pub(crate) fn of(&self, step: &str, outlet: &str) -> u64 {

@@ -10,6 +10,8 @@ mod status;
 mod stored;
 mod view;
 mod wire;
+#[cfg(feature = "cluster")]
+mod worker;
 
 use uuid::Uuid;
 
@@ -18,6 +20,8 @@ pub use running::Operator;
 pub use status::{ListenerStatus, OutletStatus, Partition, Status, StepStatus, StoreStatus};
 pub use stored::{StateDirectory, remember};
 pub use view::{Effect, GroupView, LetterView};
+#[cfg(feature = "cluster")]
+pub use worker::WorkerOperator;
 
 /// An operator's reads and actions on one chain.
 pub trait Controls: Send + Sync {

@@ -1,14 +1,13 @@
 //! The controls of a chain that runs in this process.
 
 use std::fmt;
-use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::lens::Lens;
 use super::{
     Action, ControlError, Controls, Effect, GroupFilter, GroupView, LetterFilter, LetterView,
-    Partition, Status,
+    Status,
 };
 use crate::flow::{Addressed, Flow, Intake, Tally};
 use crate::{Data, Handle};
@@ -34,7 +33,6 @@ pub struct Operator<In: Data, Out> {
     handle: Handle<In, Out>,
     lens: Lens,
     tally: Option<Tally>,
-    partitions: Arc<dyn Fn() -> Vec<Partition> + Send + Sync>,
 }
 
 impl<In: Data, Out: Data> Operator<In, Out> {
@@ -44,18 +42,7 @@ impl<In: Data, Out: Data> Operator<In, Out> {
             handle: handle.clone(),
             lens: Lens::default(),
             tally: None,
-            partitions: Arc::new(Vec::new),
         }
-    }
-
-    /// Adds what `partitions` returns to each status. It should be quick.
-    #[must_use]
-    pub fn partitions(
-        self,
-        partitions: impl Fn() -> Vec<Partition> + Send + Sync + 'static,
-    ) -> Self {
-        let partitions = Arc::new(partitions);
-        Self { partitions, ..self }
     }
 }
 
@@ -73,10 +60,11 @@ impl Operator<Intake, Addressed> {
 impl<In: Data, Out: Data> Controls for Operator<In, Out> {
     async fn status(&self) -> Result<Status, ControlError> {
         let stats = self.handle.stats().await?;
-        Ok(Status {
-            partitions: (self.partitions)(),
-            ..Status::of(stats, self.lens.steps(self.tally.as_ref()), true)
-        })
+        Ok(Status::of(
+            stats,
+            self.lens.steps(self.tally.as_ref()),
+            true,
+        ))
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {

@@ -108,25 +108,13 @@ pub struct StoreStatus {
 pub struct Partition {
     /// Its number.
     pub number: u32,
-    /// The node that runs it, if any does.
+    /// The name of the worker that has its lease, if any does.
     pub owner: Option<String>,
     /// How many NATS messages wait for it; none unless it is running. One message between
     /// partitions carries many items.
     pub lag: Option<u64>,
     /// What holds it up.
     pub problem: Option<String>,
-}
-
-impl Partition {
-    /// A partition with this owner and lag.
-    pub fn new(number: u32, owner: Option<String>, lag: Option<u64>) -> Self {
-        Self {
-            number,
-            owner,
-            lag,
-            problem: None,
-        }
-    }
 }
 
 impl Status {

@@ -29,6 +29,8 @@ pub use error::ConnectorError;
 #[cfg(feature = "http")]
 pub use http::{HttpClient, HttpEndpoint, HttpInput, Method, ReplyError};
 pub use input::{Incoming, InputConnector, Readiness, Receiver};
+#[cfg(feature = "cluster")]
+pub(crate) use nats::incoming as incoming_from_nats;
 #[cfg(feature = "nats")]
 pub use nats::{NatsConsumer, NatsServer, NatsSubject};
 pub use output::{Outgoing, OutputConnector};

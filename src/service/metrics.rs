@@ -21,7 +21,7 @@ pub fn metrics(status: &Status) -> String {
     page.gauge("dead_letters", "Dead letters in the store.");
     page.sample(&[], status.dead_letters);
     status.store.iter().for_each(|it| store(&mut page, it));
-    page.gauge("partition_owner", "The node that runs a partition.");
+    page.gauge("partition_owner", "The worker that runs a partition.");
     for it in &status.partitions {
         let owner = it.owner.as_deref().unwrap_or_default();
         let labels: Labels<'_> = &[("partition", &it.number), ("owner", &owner)];

@@ -7,7 +7,7 @@ use gatherer_actors::{Call, Code, Delivery, Nack, Refusal};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Sending, Setting, Table, suggest};
-use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
 use crate::expression::Expression;
 use crate::message::{Message, Record};
 use crate::remote::{ConnectorError, HttpClient, HttpEndpoint, Outgoing};
@@ -167,6 +167,10 @@ impl Calling {
 }
 
 impl Step for Arc<Calling> {
+    fn home(&self) -> Home {
+        Home::Anywhere
+    }
+
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, Outlet::FAILURE]
     }

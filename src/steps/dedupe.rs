@@ -5,7 +5,7 @@ use std::time::Duration;
 use gatherer_actors::{Code, Refusal, Validator};
 
 use super::options::{Setting, Table};
-use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
 use crate::expression::{Expression, key_of_text};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(5 * 60);
@@ -64,6 +64,10 @@ fn id(of: Option<&Expression>, arrival: &Arrival) -> Result<String, Refusal> {
 }
 
 impl Step for Dedupe {
+    fn home(&self) -> Home {
+        Home::ByKey(self.id.clone())
+    }
+
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, Outlet::DUPLICATE, Outlet::FAILURE]
     }

@@ -1,7 +1,7 @@
 //! The `filter` step: passes what meets a condition.
 
 use super::options::{Setting, Table};
-use super::{Arrivals, Departures, Leaving, Outlet, Placement, Step};
+use super::{Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
 use crate::expression::Expression;
 
 const REJECTED: Outlet = Outlet::off("rejected");
@@ -14,6 +14,10 @@ pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
 struct Filter(Expression);
 
 impl Step for Filter {
+    fn home(&self) -> Home {
+        Home::Anywhere
+    }
+
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, REJECTED, Outlet::FAILURE]
     }

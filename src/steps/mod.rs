@@ -10,6 +10,7 @@ mod coalesce;
 mod collect;
 mod dedupe;
 mod filter;
+mod home;
 mod merge;
 mod number;
 pub(crate) mod options;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use gatherer_actors::{Chain, OpenGroup};
 
 pub(crate) use arrival::Arrival;
+pub(crate) use home::Home;
 use options::Table;
 pub(crate) use outlet::{Leaving, Outlet};
 pub(crate) use rules::load_node;
@@ -68,6 +70,12 @@ pub(crate) trait Step: Send + Sync {
 
     /// Adds what the step does to `chain`, which carries only the messages addressed to it.
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures;
+
+    /// Which partition of a cluster takes each message. The default is right for any state.
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    fn home(&self) -> Home {
+        Home::One
+    }
 
     /// How its open groups are shown to an operator, if it has any.
     fn look(&self) -> Option<Look> {

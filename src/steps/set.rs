@@ -1,7 +1,7 @@
 //! The `set` step: replaces parts of a message.
 
 use super::options::{Setting, Table};
-use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
 use crate::expression::{EvalError, Expression};
 use crate::message::Message;
 
@@ -52,6 +52,10 @@ impl Set {
 }
 
 impl Step for Set {
+    fn home(&self) -> Home {
+        Home::Anywhere
+    }
+
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, Outlet::FAILURE]
     }

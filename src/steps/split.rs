@@ -5,7 +5,9 @@ use std::sync::Arc;
 use gatherer_actors::{Code, Refusal};
 
 use super::options::{Setting, Table};
-use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step, Unread, document};
+use super::{
+    Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step, Unread, document,
+};
 use crate::message::{Json, JsonPath, Message, Parent, Sequence, Surroundings};
 use crate::xml::{self, SplitOptions, XPath, XmlError};
 
@@ -54,6 +56,10 @@ enum Path {
 }
 
 impl Step for Split {
+    fn home(&self) -> Home {
+        Home::Anywhere
+    }
+
     fn outlets(&self) -> Vec<Outlet> {
         outlets()
     }

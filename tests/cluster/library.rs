@@ -12,9 +12,9 @@ use gatherer::{Aggregator, Code, Delivery, Listener, Release};
 use serde::{Deserialize, Serialize};
 
 use crate::link::{Link, Mode};
+use crate::nats::wait_until;
+use crate::nats::{self, Server};
 use crate::servers::{CLUSTER, SUBJECT, Servers, journal};
-use crate::support::nats::Nats;
-use crate::support::wait_until;
 
 const PARTITIONS: u32 = 3;
 
@@ -28,7 +28,9 @@ type Order = Release<u64, Vec<Line>>;
 
 /// What all the workers' listeners were given: by release id, the key and the items.
 #[derive(Clone, Default)]
-struct Released(Arc<Mutex<BTreeMap<String, (u64, Vec<u64>)>>>);
+struct Released(Arc<Mutex<BTreeMap<String, Content>>>);
+
+type Content = (u64, Vec<u64>);
 
 impl Released {
     fn listener<T: gatherer::Data>(&self, number: fn(&T) -> u64) -> Listener<Release<u64, Vec<T>>> {
@@ -41,7 +43,7 @@ impl Released {
         Listener::from_fn("all", note).include_timed_out()
     }
 
-    fn sorted(&self) -> Vec<(u64, Vec<u64>)> {
+    fn sorted(&self) -> Vec<Content> {
         let mut all: Vec<_> = self.0.lock().unwrap().values().cloned().collect();
         all.sort();
         all
@@ -263,7 +265,10 @@ fn a_copy_is_brought_up_to_date_and_a_cut_journal_is_not_taken_for_an_empty_one(
 #[test]
 #[ignore = "needs nats-server 2.10"]
 fn settings_that_do_not_fit_the_servers_or_the_cluster_are_refused() {
-    let (nats, runtime) = (Nats::start(""), tokio::runtime::Runtime::new().unwrap());
+    let (nats, runtime) = (
+        Server::start(nats::program(), ""),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
     let start = |cluster| runtime.block_on(orders(cluster, NEVER, &Released::default()).start());
     let refusal = |cluster| start(cluster).unwrap_err().to_string();
 

@@ -1,7 +1,7 @@
 //! Three private servers that form a JetStream cluster, and a producer.
 
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::context::PublishErrorKind;
@@ -10,8 +10,8 @@ use async_nats::jetstream::{self, Context, stream};
 use tokio::runtime::Runtime;
 use tracing_subscriber::EnvFilter;
 
-use crate::support::nats::Nats;
-use crate::support::{PATIENCE, free_port};
+use crate::nats::PATIENCE;
+use crate::nats::{self, Server};
 
 pub const CLUSTER: &str = "shop";
 pub const SUBJECT: &str = "shop.lines";
@@ -22,8 +22,8 @@ pub const MAX_PAYLOAD: usize = 16 << 10;
 static TURN: Mutex<()> = Mutex::new(());
 
 pub struct Servers {
-    pub each: Vec<Nats>,
-    pub client: Client,
+    pub each: Vec<Server>,
+    pub client: Arc<Client>,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -33,38 +33,26 @@ impl Servers {
         let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or("gatherer=info".into());
         let logs = tracing_subscriber::fmt().with_env_filter(filter);
         let _ = logs.with_ansi(false).with_test_writer().try_init();
-        let ports = [free_port(), free_port(), free_port()];
-        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
-        let start = |(number, port)| {
-            Nats::start(&format!(
-                "server_name: n{number}\nmax_payload: {MAX_PAYLOAD}\n\
-                 cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?}, no_advertise: true }}"
-            ))
-        };
-        let each: Vec<_> = ports.into_iter().enumerate().map(start).collect();
+        let each = nats::three(&format!("max_payload: {MAX_PAYLOAD}"));
         Self {
-            client: Client::connect(&urls(&each)),
+            client: Client::connect(&nats::urls(&each)).into(),
             each,
             _turn: turn,
         }
     }
 
     pub fn urls(&self) -> String {
-        urls(&self.each)
+        nats::urls(&self.each)
     }
 
     /// The server that leads one of the cluster's streams.
-    pub fn leader_of(&mut self, stream: &str) -> &mut Nats {
+    pub fn leader_of(&mut self, stream: &str) -> &mut Server {
         let leader = self.client.retry(async |context| {
             let info = context.get_stream(stream).await?.cached_info().clone();
             Ok::<_, async_nats::Error>(info.cluster.and_then(|it| it.leader).ok_or("no leader")?)
         });
         &mut self.each[leader[1..].parse::<usize>().unwrap()]
     }
-}
-
-fn urls(servers: &[Nats]) -> String {
-    (servers.iter().map(Nats::url).collect::<Vec<_>>()).join(",")
 }
 
 pub struct Client {

@@ -33,6 +33,7 @@ pub fn status(status: &Status) -> String {
             partition.number.to_string(),
             partition.owner.clone().unwrap_or(NOTHING.into()),
             partition.lag.map_or(NOTHING.into(), number),
+            cut(partition.problem.as_deref().unwrap_or(NOTHING)),
         ]
     });
     let mut totals = counted(status.dead_letters, "dead letter");
@@ -55,7 +56,11 @@ pub fn status(status: &Status) -> String {
             stateful().flat_map(counts),
         ),
         headed(["LISTENER", "BACKLOG"], &[1], backlogs),
-        headed(["PARTITION", "OWNER", "LAG"], &[0, 2], partitions),
+        headed(
+            ["PARTITION", "OWNER", "LAG", "PROBLEM"],
+            &[0, 2],
+            partitions,
+        ),
         totals + "\n",
     ];
     parts.retain(|part| !part.is_empty());

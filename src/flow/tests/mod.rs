@@ -1,5 +1,7 @@
 //! Tests that start from the text of a flow.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod coalesce;
 mod collect;
 mod dedupe;

@@ -209,7 +209,7 @@ impl Session for Pulling {
     }
 }
 
-fn incoming(message: &Message) -> Incoming {
+pub(crate) fn incoming(message: &Message) -> Incoming {
     let header = |name: &str| {
         let value = message.headers.as_ref()?.get(name)?.as_str();
         (!value.is_empty()).then(|| value.to_owned())

@@ -7,6 +7,8 @@ use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 
 pub use consumer::NatsConsumer;
+#[cfg(feature = "cluster")]
+pub(crate) use consumer::incoming;
 pub use subject::NatsSubject;
 
 use super::{ConnectorError, Secret, Tls};

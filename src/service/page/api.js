@@ -9,7 +9,7 @@
  *   counts: Counts | null, outlets: Outlet[] }} Step
  * @typedef {{ step: string, name: string, backlog: number, away: boolean }} Listener
  * @typedef {{ bytes: number, full: boolean, failing: boolean, commits: number, commit_seconds: number }} Store
- * @typedef {{ number: number, owner: string | null, lag: number | null }} Partition
+ * @typedef {{ number: number, owner: string | null, lag: number | null, problem: string | null }} Partition
  * @typedef {{ now: string, steps: Step[], listeners: Listener[], dead_letters: number,
  *   store: Store | null, partitions: Partition[] }} Status
  * @typedef {{ id: string, step: string, key: unknown, count: number, size: number | null,

@@ -126,13 +126,14 @@ export function showFlow(status) {
 /** @param {Status} status */
 export function showPartitions({ partitions }) {
   byId("cluster").hidden = !partitions.length;
-  const cells = partitions.map(({ number: id, owner, lag }) =>
+  const cells = partitions.map(({ number: id, owner, lag, problem }) =>
     make(
       "div",
-      owner ? "partition" : "partition alarm",
+      owner && !problem ? "partition" : "partition alarm",
       make("strong", "", `${id}`),
       make("span", "", owner ?? "no owner"),
       make("span", "quiet", lag === null ? "" : `lag ${number(lag)}`),
+      ...(problem ? [make("span", "problem", problem)] : []),
     ),
   );
   byId("partitions").replaceChildren(...cells);

@@ -13,7 +13,7 @@ use self::options::Settings;
 use self::release::Folding;
 use super::merge::{self, Merge};
 use super::options::Table;
-use super::{Arrival, Arrivals, Departures, Leaving, Look, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Home, Leaving, Look, Outlet, Placement, Step};
 use crate::expression::{Expression, Scope};
 
 /// The engine totals whole numbers, so `max_sum` counts in units of this many decimals.
@@ -42,6 +42,13 @@ struct Collect<M> {
 type Builder<M> = Aggregator<Standard<Arrival, String, Folding<M>>>;
 
 impl<M: Merge> Step for Arc<Collect<M>> {
+    fn home(&self) -> Home {
+        match &self.settings.group_by {
+            None if !self.settings.is_group => Home::One,
+            by => Home::ByKey(by.clone()),
+        }
+    }
+
     fn outlets(&self) -> Vec<Outlet> {
         vec![
             Outlet::DONE,

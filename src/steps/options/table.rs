@@ -90,6 +90,11 @@ impl<'a> Table<'a> {
         self.settings.clear();
     }
 
+    /// Every entry, without making its key a known one.
+    pub fn settings(&self) -> Vec<Setting<'a>> {
+        self.settings.clone()
+    }
+
     /// The entries of a table whose keys are the user's own.
     pub fn into_settings(self) -> Vec<Setting<'a>> {
         self.settings

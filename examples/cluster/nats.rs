@@ -1,0 +1,111 @@
+//! Private NATS servers on loopback. The cluster's tests and its benchmark use them too.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+/// Long enough for a machine that is very busy.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// It is killed when dropped.
+pub struct Server {
+    pub port: u16,
+    program: OsString,
+    folder: tempfile::TempDir,
+    child: Option<Child>,
+}
+
+/// Three servers that form a cluster, named `n0` to `n2`. `settings` are further lines for each
+/// one's configuration file.
+pub fn three(settings: &str) -> Vec<Server> {
+    let ports = [free_port(), free_port(), free_port()];
+    let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
+    let start = |(number, port)| {
+        let settings = format!(
+            "server_name: n{number}\n{settings}\ncluster {{ name: local, listen: \"127.0.0.1:{port}\", \
+             routes: {routes:?}, no_advertise: true }}"
+        );
+        Server::start(program(), &settings)
+    };
+    ports.into_iter().enumerate().map(start).collect()
+}
+
+/// `NATS_SERVER`, or else the one on the path.
+pub fn program() -> OsString {
+    std::env::var_os("NATS_SERVER").unwrap_or("nats-server".into())
+}
+
+pub fn urls(servers: &[Server]) -> String {
+    Vec::from_iter(servers.iter().map(Server::url)).join(",")
+}
+
+impl Server {
+    pub fn start(program: OsString, settings: &str) -> Self {
+        let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
+        let config = format!(
+            "listen: \"127.0.0.1:{port}\"\njetstream {{ store_dir: {:?} }}\n{settings}\n",
+            folder.path()
+        );
+        fs::write(folder.path().join("nats.conf"), config).unwrap();
+        let mut server = Self {
+            port,
+            program,
+            folder,
+            child: None,
+        };
+        server.revive();
+        server
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    /// Starts it again, on the same port and data.
+    pub fn revive(&mut self) {
+        let log = self.folder.path().join("log");
+        let child = Command::new(&self.program)
+            .arg("--config")
+            .arg(self.folder.path().join("nats.conf"))
+            .stderr(File::create(&log).unwrap())
+            .spawn();
+        let child = child.expect("nats-server is on the path, or NATS_SERVER names it");
+        let child = self.child.insert(child);
+        wait_until("nats-server is ready", || {
+            let log = fs::read_to_string(&log).unwrap();
+            assert!(child.try_wait().unwrap().is_none(), "it ended: {log}");
+            log.contains("Server is ready")
+        });
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// A loopback port that was free a moment ago.
+pub fn free_port() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
