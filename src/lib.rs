@@ -33,13 +33,18 @@ pub mod steps;
 #[cfg(feature = "flow")]
 pub mod xml;
 
+// A module for each, so that a failure names its page and line.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/library.md")]
-#[doc = include_str!("../docs/queue.md")]
-#[doc = include_str!("../docs/split-and-dedupe.md")]
-mod pages {}
-
-#[cfg(all(doctest, feature = "cluster"))]
-#[doc = include_str!("../docs/cluster.md")]
-mod cluster_page {}
+mod pages {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/library.md")]
+    mod library {}
+    #[doc = include_str!("../docs/queue.md")]
+    mod queue {}
+    #[doc = include_str!("../docs/split-and-dedupe.md")]
+    mod split_and_dedupe {}
+    #[cfg(feature = "cluster")]
+    #[doc = include_str!("../docs/cluster.md")]
+    mod cluster {}
+}
