@@ -24,6 +24,7 @@ pub struct Cron {
 
 /// Why a [`Cron`] could not be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum CronError {
     /// The expression cannot be read.
     #[error("not a cron expression: {0}")]

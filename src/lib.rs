@@ -13,9 +13,11 @@ pub mod connectors;
 #[cfg(feature = "cron")]
 pub mod cron;
 #[cfg(feature = "flow")]
-pub mod expression;
+mod expression;
 #[cfg(feature = "flow")]
 pub mod flow;
+#[cfg(all(test, feature = "flow"))]
+mod fuzz;
 #[cfg(feature = "flow")]
 pub mod import;
 #[cfg(feature = "flow")]
@@ -29,9 +31,9 @@ pub mod rules;
 #[cfg(feature = "http")]
 pub mod service;
 #[cfg(feature = "flow")]
-pub mod steps;
+mod steps;
 #[cfg(feature = "flow")]
-pub mod xml;
+mod xml;
 
 // A module for each, so that a failure names its page and line.
 #[cfg(doctest)]

@@ -50,10 +50,9 @@ fn message(host: u64, part: u64) -> Message {
         ("hits", part),
     ];
     let headers = headers.map(|(name, value)| (name, Json::string(&value.to_string())));
-    Message {
-        headers: Json::object(headers),
-        ..Message::new(Json::string(&"x".repeat(100)))
-    }
+    let mut message = Message::new(Json::string(&"x".repeat(100)));
+    message.headers = Json::object(headers);
+    message
 }
 
 fn has_right_sums(aggregate: &Message) -> Option<bool> {

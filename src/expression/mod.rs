@@ -19,9 +19,7 @@ mod value;
 use std::fmt;
 use std::sync::Arc;
 
-use gatherer_actors::Time;
-
-use crate::message::{Json, Kind, parse_time};
+use crate::message::{Json, Kind};
 use crate::xml::Namespaces;
 pub(crate) use check::did_you_mean;
 pub use key::{id_of, key_of, key_of_text};
@@ -30,14 +28,6 @@ use scope::Name;
 pub use scope::Scope;
 
 /// A checked expression. Cloning one is cheap.
-///
-/// ```
-/// # use gatherer::{Time, expression::{Expression, Scope}, message::Message};
-/// let total = Expression::parse("(body.price * body.qty) | round(2)", &Default::default())?;
-/// let line = Message::new(r#"{"price":0.1,"qty":3}"#.parse()?);
-/// assert_eq!(total.value(Scope::of(&line, Time::EPOCH))?.as_str(), "0.3");
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Clone)]
 pub struct Expression {
     source: Arc<str>,
@@ -157,12 +147,6 @@ impl Expression {
     /// The value as an id, unless it is missing: see [`id_of`].
     pub fn id(&self, scope: Scope<'_>) -> Result<Option<Arc<str>>, EvalError> {
         Ok(id_of(&self.value(scope)?))
-    }
-
-    /// The value as a time, unless it is none.
-    pub fn time(&self, scope: Scope<'_>) -> Result<Option<Time>, EvalError> {
-        let time = self.optional(scope)?.map(|at| parse_time(&at.to_text()));
-        time.transpose().map_err(|cause| self.error(cause))
     }
 
     /// An error about this expression's value.

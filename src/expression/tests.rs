@@ -1,4 +1,5 @@
 use super::*;
+use crate::Time;
 use crate::message::Message;
 
 const BODY: &str = r#"{"p":1.50,"n":3,"s":"a1","z":null,"o":{"y":1.0,"x":[1,2]},"a-b":7,"not":1}"#;

@@ -22,7 +22,7 @@ const MARKS: &str = "(input)";
 pub(super) enum Transit {
     /// For the step with this [`Node::number`].
     Step(usize, Arc<Message>),
-    Output(Addressed),
+    Output(Arc<Addressed>),
 }
 
 impl Transit {
@@ -54,7 +54,7 @@ pub(super) fn build(
         );
     }
     let records = chain.flat_map(|transit| match transit {
-        Transit::Output(addressed) => Some(addressed.clone()),
+        Transit::Output(addressed) => Some(Addressed::clone(addressed)),
         // Every route leads forward, so each of these has met its step.
         Transit::Step(..) => None,
     });
@@ -147,13 +147,13 @@ fn route(
 fn address(message: Message, by: &Counter, target: &Target) -> Transit {
     match target {
         Target::Step(number) => Transit::Step(*number, message.into()),
-        Target::Output(output) => Transit::Output(Addressed {
+        Target::Output(output) => Transit::Output(Arc::new(Addressed {
             output: Arc::clone(output),
             record: Record {
                 step: Arc::clone(&by.step),
                 outlet: Arc::clone(&by.outlet),
                 message,
             },
-        }),
+        })),
     }
 }

@@ -24,6 +24,7 @@ pub struct Input {
 
 /// How input is cut into messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Format {
     /// Each line is a JSON body.
     #[default]

@@ -24,6 +24,7 @@ pub struct Output {
 
 /// What a flow's chain gives: a record, and the name of the [`Output`] that it is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Addressed {
     /// The output's name.
     pub output: Arc<str>,

@@ -10,6 +10,7 @@ use crate::steps::options::{Problem, Source};
 
 /// Why there is no [`Flow`](super::Flow).
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum FlowError {
     /// The file cannot be read, or is not text.
     #[error("cannot read {}: {cause}", path.display())]

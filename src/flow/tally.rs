@@ -13,6 +13,7 @@ pub struct Tally {
 
 /// One row of a [`Tally`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Count<'a> {
     /// The step's name, or `input`.
     pub step: &'a str,

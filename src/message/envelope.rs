@@ -6,6 +6,7 @@ use super::{Failure, Json, JsonError, Kind, Message, Parent, Sequence, TimeError
 
 /// Why some text is not an envelope.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum EnvelopeError {
     /// It is not JSON.
     #[error(transparent)]

@@ -61,6 +61,7 @@ impl fmt::Display for Kind {
 
 /// Why some text is not a [`Json`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum JsonError {
     /// It breaks the grammar.
     #[error("not JSON: {cause} at {}column {column}", line_prefix(*.line))]

@@ -20,10 +20,10 @@ use gatherer_actors::Time;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use aggregation::Aggregation;
+pub(crate) use aggregation::Aggregation;
 pub use envelope::EnvelopeError;
 pub use json::{Elements, Json, JsonError, Kind, Members};
-pub use json_path::{Found, JsonPath, JsonPathError, Segment};
+pub(crate) use json_path::{Found, JsonPath};
 pub use record::Record;
 pub use sequence::{Parent, Sequence};
 pub(crate) use splice::ListEnd;
@@ -33,6 +33,7 @@ pub use time::{TimeError, parse_time};
 
 /// A body with its identity and headers. Cloning one copies no text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Message {
     /// Names this message.
     pub id: Arc<str>,
@@ -46,7 +47,7 @@ pub struct Message {
     pub body: Json,
     /// When it happened, if it says.
     pub at: Option<Time>,
-    /// How it was gathered: an object, as [`Aggregation::to_json`] writes it.
+    /// How it was gathered: the `aggregation` member of its record.
     pub aggregation: Option<Json>,
     /// Why a step turned it away.
     pub error: Option<Arc<Failure>>,
@@ -85,6 +86,7 @@ impl Message {
 
 /// The `error` member of a message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Failure {
     /// A fixed name for programs, such as `GROUP_COMPLETED`.
     pub code: String,
@@ -103,6 +105,6 @@ impl Failure {
 }
 
 /// A UUID in the form that ids take.
-pub fn uuid_text(id: Uuid) -> Arc<str> {
+pub(crate) fn uuid_text(id: Uuid) -> Arc<str> {
     Arc::from(&*id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
 }

@@ -9,6 +9,7 @@ use super::write::Object;
 
 /// A message, with the step and the outlet that it left by.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Record {
     /// The step's name, or `input`.
     pub step: Arc<str>,

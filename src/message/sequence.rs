@@ -9,6 +9,7 @@ use super::write::Object;
 
 /// The `sequence` member of a message.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Sequence {
     /// This part's position, from 0.
     pub index: Option<u64>,
@@ -20,6 +21,7 @@ pub struct Sequence {
 
 /// The correlation of a message before it was split.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Parent {
     /// Its correlation id.
     pub correlation_id: Arc<str>,
@@ -28,6 +30,16 @@ pub struct Parent {
 }
 
 impl Sequence {
+    /// The part at `index`, of `size` parts if that is known.
+    pub fn new(index: u64, size: Option<u64>) -> Self {
+        let (index, parent) = (Some(index), None);
+        Self {
+            index,
+            size,
+            parent,
+        }
+    }
+
     /// The object that a record shows.
     pub fn to_json(&self) -> Json {
         Json::written(|out| self.write(out))

@@ -130,7 +130,8 @@ impl<'a> Surroundings<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::{JsonPath, Kind, Segment};
+    use crate::message::json_path::Segment;
+    use crate::message::{JsonPath, Kind};
 
     fn random(rng: &mut fastrand::Rng, depth: u8) -> Json {
         let (kind, len) = (rng.u8(..3), rng.usize(..4));

@@ -1,3 +1,4 @@
+use super::json_path::Segment;
 use super::*;
 
 fn json(text: &str) -> Json {

@@ -10,6 +10,7 @@ const WRITABLE: RangeInclusive<f64> = -62_167_219_200_000.0..=253_402_300_799_99
 
 /// Why some text is not a time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum TimeError {
     /// It is in neither form.
     #[error(

@@ -34,7 +34,7 @@ pub(super) type Special = fn(char) -> bool;
 
 impl Template {
     /// Checks the expressions between `{{` and `}}`. `namespaces` are the prefixes for `xpath`.
-    pub fn parse(text: &str, namespaces: &Namespaces) -> Result<Self, CheckError> {
+    pub(crate) fn parse(text: &str, namespaces: &Namespaces) -> Result<Self, CheckError> {
         let (mut parts, mut rest) = (Vec::new(), text);
         while let Some((before, after)) = rest.split_once("{{") {
             let (source, after) = after.split_once("}}").ok_or_else(|| CheckError {

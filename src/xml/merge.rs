@@ -32,6 +32,7 @@ impl Piece {
     }
 
     /// The first piece's document with the later pieces' matches appended; none without pieces.
+    #[cfg(test)]
     pub fn merge<'a>(pieces: impl IntoIterator<Item = &'a Self>) -> Option<String> {
         let mut pieces = pieces.into_iter();
         let mut base = pieces.next()?.base.clone();

@@ -8,6 +8,7 @@ mod cases;
 mod crash;
 mod inputs;
 mod limits;
+mod manual;
 mod operate;
 mod outputs;
 mod shape;

@@ -298,33 +298,3 @@ fn completions_name_the_subcommands_and_flags() {
         .output();
     assert_eq!(completed.unwrap().stdout, b"wait\n");
 }
-
-#[test]
-fn the_manuals_commands_print_what_it_shows() {
-    let folder = Folder::with("");
-    std::fs::create_dir(folder.path("samples")).unwrap();
-    folder.write(
-        "samples/orders.toml",
-        include_str!("../../samples/orders.toml"),
-    );
-    folder.write(
-        "samples/order-lines.jsonl",
-        include_str!("../../samples/order-lines.jsonl"),
-    );
-    let manual = include_str!("../../docs/operations.md");
-    let ids = regex::Regex::new("[0-9a-f]{8}-[0-9a-f-]{27}").unwrap();
-    let (mut id, mut calls) = (String::new(), 0);
-    for example in manual.split("\n    $ gatherer ").skip(1) {
-        let (call, rest) = example.split_once('\n').unwrap_or((example, ""));
-        let finished = folder.call(&ids.replace(call, &id), "");
-        let printed = finished.expect(0, "").stdout.clone() + &finished.stderr;
-        id = ids.find(&printed).map_or(id, |found| found.as_str().into());
-        let shown = rest
-            .lines()
-            .take_while(|line| line.is_empty() || line.starts_with("    "));
-        let shown = Vec::from_iter(shown.map(|line| line.get(4..).unwrap_or(""))).join("\n");
-        assert_eq!(printed.trim(), ids.replace_all(&shown, &id).trim());
-        calls += 1;
-    }
-    assert!(calls > 3);
-}

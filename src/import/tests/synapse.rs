@@ -133,7 +133,7 @@ fn users_text_stays_text() {
     );
     let to = printed.steps()[1]["headers"]["to"].as_str().unwrap();
     let message = Message::from_envelope("{}").unwrap();
-    let to = Expression::parse(to, &Namespaces::new())
+    let to = Expression::parse(to, &Namespaces::default())
         .unwrap()
         .value(Scope::of(&message, crate::Time::EPOCH));
     assert_eq!(

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 /// Whether a [`Problem`] stops the node from loading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Severity {
     /// The node cannot run.
     Error,
@@ -55,6 +56,7 @@ impl fmt::Display for Problem {
 /// A node file with at least one error.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", .problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
+#[non_exhaustive]
 pub struct LoadError {
     /// Every error and warning, in the order of the file.
     pub problems: Vec<Problem>,

@@ -25,16 +25,6 @@ use syntax::Expr;
 pub struct Namespaces(BTreeMap<String, String>);
 
 impl Namespaces {
-    /// No prefixes.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Declares a prefix, replacing its earlier URI.
-    pub fn insert(&mut self, prefix: impl Into<String>, uri: impl Into<String>) {
-        self.0.insert(prefix.into(), uri.into());
-    }
-
     /// The URI that a prefix stands for.
     pub fn get(&self, prefix: &str) -> Option<&str> {
         match prefix {

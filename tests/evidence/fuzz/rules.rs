@@ -5,7 +5,7 @@ use gatherer::flow::Flow;
 use gatherer::rules::Node;
 use serde_json::{Value, json};
 
-use super::{fuzz, mutant};
+use crate::support::mutation::{fuzz, mutant};
 use crate::support::{read, replay};
 
 const VALUES: &[&str] = &[

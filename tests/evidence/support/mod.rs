@@ -2,22 +2,18 @@
 
 pub mod disk;
 pub mod model;
+pub mod mutation;
 pub mod plan;
 pub mod trial;
 
-use std::ops::Range;
 use std::sync::mpsc;
 
 use gatherer::flow::{Addressed, Flow, Intake, Origin};
 use gatherer::{Delivery, Engine, Error, Handle, Listener};
 
-pub type Running = Handle<Intake, Addressed>;
+pub use self::mutation::seeds;
 
-pub fn seeds(default: u64) -> Range<u64> {
-    let setting = |name| std::env::var(name).ok().map(|it| it.parse().unwrap());
-    let first = setting("GATHERER_SEED").unwrap_or(0);
-    first..first + setting("GATHERER_SEEDS").unwrap_or(default)
-}
+pub type Running = Handle<Intake, Addressed>;
 
 pub fn read<'a>(flow: &Flow, lines: impl IntoIterator<Item = &'a str>) -> Vec<Intake> {
     let (file, line) = ("test", None);
@@ -41,7 +37,7 @@ pub async fn replay(
 
 /// Each record that has come, as its step, outlet and body.
 pub fn shown(records: &mpsc::Receiver<Addressed>) -> Vec<String> {
-    let show = |Addressed { record, .. }| {
+    let show = |Addressed { record, .. }: Addressed| {
         format!("{} {} {}", record.step, record.outlet, record.message.body)
     };
     records.try_iter().map(show).collect()
