@@ -160,6 +160,11 @@ async fn work(
     // After a failure the counts may include what was never committed or written.
     let (messages, stats) = (messages?, stats?);
     outputs.check().and(closed)?;
-    terminal.say(summary::tally(messages, tally, &stats, durable));
+    terminal.say(summary::tally(
+        messages,
+        tally,
+        &stats,
+        durable.then_some(flow),
+    ));
     summary::fail_on(&arguments.fail_on, tally)
 }

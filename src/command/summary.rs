@@ -12,19 +12,20 @@ use super::terminal::counted;
 const LETTERS_AT_ONCE: usize = 256;
 
 /// The closing tally: a row for each outlet that was used, and for each step with open groups.
-pub fn tally(messages: u64, tally: &Tally, stats: &Stats, durable: bool) -> String {
+/// `stored` is the flow, if the run has a state directory.
+pub fn tally(messages: u64, tally: &Tally, stats: &Stats, stored: Option<&Flow>) -> String {
     let mut rows: Vec<_> = (tally.counts())
         .map(|row| {
             let remark = if row.dropped { " (dropped)" } else { "" };
             (row.step, row.outlet, row.count, remark.to_owned())
         })
         .collect();
-    let fate = if durable {
-        ""
-    } else {
-        ", lost without --state"
-    };
     for step in &stats.steps {
+        let fate = match stored {
+            Some(flow) if flow.is_durable(&step.name) => "",
+            Some(_) => ", lost since the step is not durable",
+            None => ", lost without --state",
+        };
         let kinds = [
             ("still open", step.open_groups as u64, step.open_items),
             ("still queued", step.queued, step.queued),

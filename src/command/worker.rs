@@ -108,7 +108,7 @@ async fn work(
         tally.read(),
         &tally,
         &Stats::default(),
-        true,
+        None,
     ));
     Ok(())
 }

@@ -123,6 +123,11 @@ impl Flow {
         routes.map(|(outlet, _)| &*outlet.name).collect()
     }
 
+    /// Whether the step is stored when the engine has a store, as it is unless `durable = false`.
+    pub fn is_durable(&self, step: &str) -> bool {
+        (self.nodes.iter()).all(|node| node.durable || &*node.name != step)
+    }
+
     /// Reads the secrets and certificates of its `call` steps, and counts those steps. Without
     /// this, a wrong setting fails each message that needs it.
     pub fn open_calls(&self) -> Result<usize, ConnectorError> {

@@ -57,6 +57,8 @@ fn open_groups_are_flushed_in_memory_and_kept_on_disk() {
     assert_eq!(lost.expect(0, "lost without --state").bodies(), "");
     let kept = folder.run("--state state", "1\n");
     assert_eq!(kept.expect(0, "still open").bodies(), "");
+    folder.write("volatile.toml", format!("{PAIRS}durable = false"));
+    (folder.call("run volatile.toml --state other", "1\n")).expect(0, "lost since the step");
     folder.write("renamed.toml", PAIRS);
     let flushed = folder.call("run renamed.toml --state state --at-end flush", "2\n3\n");
     assert_eq!(flushed.bodies(), "[1,2] [3]");
