@@ -89,7 +89,7 @@ pub(super) fn build(
         Leg::Here(_) => None,
     });
     staying.flat_map(|leg| match leg {
-        Leg::Here(Transit::Output(addressed)) => Some(addressed.clone()),
+        Leg::Here(Transit::Output(addressed)) => Some(Addressed::clone(addressed)),
         _ => None,
     })
 }
