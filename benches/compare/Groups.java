@@ -39,7 +39,12 @@ public final class Groups {
 
     public static void main(String[] arguments) throws Exception {
         long messages = Long.parseLong(arguments[0]);
-        long open = Long.parseLong(arguments[1]);
+        int parallelism = Integer.parseInt(arguments[2]);
+        // Each source has a range of the numbers to itself, and so its share of the open groups.
+        long open = Long.parseLong(arguments[1]) / parallelism;
+        if (messages % (open * parallelism * SIZE) != 0) {
+            throw new IllegalArgumentException("the messages must fill all the open groups");
+        }
         long groups = messages / SIZE;
         // The clock starts after these, so neither the start-up nor the JIT's warm-up counts.
         long warmUp = groups / 3;
@@ -55,7 +60,7 @@ public final class Groups {
             settings.setString(pair[0], pair[1]);
         }
         StreamExecutionEnvironment job =
-                StreamExecutionEnvironment.createLocalEnvironment(Integer.parseInt(arguments[2]), settings);
+                StreamExecutionEnvironment.createLocalEnvironment(parallelism, settings);
         job.getConfig().enableObjectReuse();
         job.fromSequence(0, messages - 1)
                 .map(number -> Tuple3.of(number / open / SIZE * open + number % open, number, new byte[PAYLOAD]))

@@ -1,5 +1,7 @@
 //! Reads the engine's values as JSON: by a flow's own types, or else as far as their codec allows.
 
+use std::slice;
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -8,7 +10,9 @@ use crate::expression::{key_of, key_of_text};
 use crate::flow::{Addressed, Flow, Intake, Outline, Tally};
 use crate::message::{Json, Record};
 use crate::steps::Sight;
-use crate::{DeadLetter, Intervention, Missing, OpenGroup, Origin};
+use crate::{Data, DeadLetter, Error, Handle, Intervention, Missing, OpenGroup, Origin};
+
+const MOST_WOKEN: usize = 10_000;
 
 /// The steps of a flow, or none for a chain of a program's own.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +47,20 @@ impl Lens {
     }
 
     /// Those of `groups`, which are oldest first, that pass the filter.
+    /// The groups of a running chain that [`select`](Self::select) needs. Each is woken if it sleeps.
+    pub async fn fetch<In: Data, Out: Data>(
+        self,
+        handle: Handle<In, Out>,
+        filter: GroupFilter,
+    ) -> Result<Vec<OpenGroup>, Error> {
+        if filter.key.is_none() {
+            return handle.open_groups(filter.limit.min(MOST_WOKEN)).await;
+        }
+        let wanted =
+            move |group: &OpenGroup| !self.select(slice::from_ref(group), &filter).is_empty();
+        handle.find_groups(wanted).await
+    }
+
     pub fn select(&self, groups: &[OpenGroup], filter: &GroupFilter) -> Vec<GroupView> {
         let wanted = filter.key.as_deref().map(|key| key_of(&written(key)));
         (groups.iter())

@@ -14,7 +14,7 @@ pub struct GroupFilter {
     pub step: Option<String>,
     /// Only those with this key, written as for [`Action::Forget`].
     pub key: Option<String>,
-    /// At most this many; 50 by default.
+    /// At most this many; 50 by default. A running chain lists at most 10,000 of each step.
     pub limit: usize,
 }
 

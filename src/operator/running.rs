@@ -71,7 +71,9 @@ impl<In: Data, Out: Data> Controls for Operator<In, Out> {
         if let Some(step) = &filter.step {
             self.status().await?.check_step(step)?;
         }
-        let groups = self.handle.open_groups(filter.reach()).await?;
+        let groups = (self.lens.clone())
+            .fetch(self.handle.clone(), filter.clone())
+            .await?;
         Ok(self.lens.select(&groups, &filter))
     }
 

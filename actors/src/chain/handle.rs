@@ -25,6 +25,7 @@ use crate::group::Survey;
 use crate::intervention::range_of;
 use crate::listener::RouteAnswer;
 use crate::persistence::{Persistence, Space};
+use crate::refusal::guarded;
 use crate::{
     Aggregation, Data, DeadLetter, Engine, Error, Intervention, Listener, OpenGroup, Refusal,
     Refused, RouteError, Time,
@@ -363,27 +364,31 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         Ok(affected)
     }
 
-    /// The oldest `most` open groups of each aggregator, oldest first.
+    /// The oldest `most` open groups of each aggregator, oldest first. Those that sleep are woken.
     pub async fn open_groups(&self, most: usize) -> Result<Vec<OpenGroup>, Error> {
-        let mut groups = self
-            .shared
-            .controller
-            .ask(Control::Survey(Survey::Oldest(most)))
-            .await?
-            .groups;
+        self.survey(Survey::Oldest(most)).await
+    }
+
+    /// The open groups that `wanted` picks by their step, key or attributes, oldest first. The chain
+    /// waits while it looks through all of them, but only those that it picks are woken.
+    pub async fn find_groups(
+        &self,
+        wanted: impl Fn(&OpenGroup) -> bool + Send + Sync + 'static,
+    ) -> Result<Vec<OpenGroup>, Error> {
+        let sieve = move |group: &OpenGroup| guarded(|| Ok(wanted(group))).unwrap_or(false);
+        self.survey(Survey::Matching(Arc::new(sieve))).await
+    }
+
+    async fn survey(&self, survey: Survey) -> Result<Vec<OpenGroup>, Error> {
+        let controller = &self.shared.controller;
+        let mut groups = controller.ask(Control::Survey(survey)).await?.groups;
         groups.sort_by_key(|group| group.aggregation.first_arrival);
         Ok(groups)
     }
 
     /// The open group with this id, with what it holds and what it awaits.
     pub async fn group(&self, id: Uuid) -> Result<Option<OpenGroup>, Error> {
-        Ok(self
-            .shared
-            .controller
-            .ask(Control::Survey(Survey::One(id)))
-            .await?
-            .groups
-            .pop())
+        Ok(self.survey(Survey::One(id)).await?.pop())
     }
 
     pub(crate) fn controller(&self) -> &Controller {

@@ -1,5 +1,7 @@
 //! What an operator asks of single groups.
 
+use std::sync::Arc;
+
 use uuid::Uuid;
 
 use super::machine::Machine;
@@ -13,11 +15,13 @@ use crate::{Reason, Release, Time};
 const SMALL_GROUP: u64 = 32;
 
 /// A look at an aggregator's groups. Every aggregator that it passes adds its own.
-#[derive(Clone, Copy, Debug)]
 pub(crate) enum Survey {
     Oldest(usize),
+    Matching(Sieve),
     One(Uuid),
 }
+
+pub(crate) type Sieve = Arc<dyn Fn(&OpenGroup) -> bool + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Errand {
@@ -32,6 +36,8 @@ pub(super) enum Errand {
 pub(super) struct Errands<K> {
     pub by_id: Vec<(Uuid, Errand)>,
     pub list_oldest: usize,
+    /// Which of those are wanted, if not all.
+    pub sieve: Option<Sieve>,
     /// Closed keys, each with the caller's number for it.
     pub forget: Vec<(usize, K)>,
     /// The numbers of groups to be woken first, if they sleep.

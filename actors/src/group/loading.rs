@@ -9,10 +9,8 @@ use crate::Error;
 use crate::budget::{Account, Usage};
 use crate::chain::Site;
 use crate::marks::Marks;
-
-/// Even with no room for them, this many groups are decoded, so that a changed type is refused at
-/// the start and not when a group wakes.
-const ALWAYS_DECODED: usize = 64;
+use crate::persistence::{Persistence, Space};
+use crate::threads::no_thread;
 
 const INDEXED_AT_ONCE: usize = 1024;
 
@@ -48,34 +46,48 @@ pub(super) fn load<P: Policy>(
     } else {
         usize::MAX
     };
-    let (mut taken, mut decoded, mut next_number) = (0, 0, 0);
+    let (mut taken, mut next_number) = (0, 0);
     let mut unindexed = vec![Vec::new(); shards.len()];
-    site.persistence.scan(space, 0, |number, entry| {
-        let number = number as u64;
-        let outline = Outline::of(rules, entry, shards.len())?;
-        let (shard, progress) = (&mut shards[outline.shard], outline.progress);
-        shard.bench.open_items += progress.count;
-        shard.bench.openings.add(progress.first_arrival);
-        if taken < room || decoded < ALWAYS_DECODED {
-            let machine = stored::read(rules, number, entry)?;
-            taken += machine.whereabouts().map_or(0, |group| group.bytes);
-            decoded += 1;
-            shard.awake.push(machine);
-        } else {
-            let (print, deadline) = (outline.print, progress.due());
-            let unindexed = &mut unindexed[outline.shard];
-            unindexed.push(Sleeper {
-                print,
-                number,
-                deadline,
-            });
-            if unindexed.len() == INDEXED_AT_ONCE {
-                shard.sleepers.add(unindexed);
-                unindexed.clear();
+    let persistence = &site.persistence;
+    std::thread::scope(|scope| {
+        let mut check = None;
+        persistence.scan(space, 0, |number, entry| {
+            let number = number as u64;
+            let outline = Outline::of(rules, entry, shards.len())?;
+            let (shard, progress) = (&mut shards[outline.shard], outline.progress);
+            shard.bench.open_items += progress.count;
+            shard.bench.openings.add(progress.first_arrival);
+            if taken < room {
+                let machine = stored::read(rules, number, entry)?;
+                taken += machine.whereabouts().map_or(0, |group| group.bytes);
+
+                shard.awake.push(machine);
+            } else {
+                if check.is_none() {
+                    let rebuild = move || rebuild_from(number, rules, persistence, space);
+                    let thread = std::thread::Builder::new().spawn_scoped(scope, rebuild);
+                    check = Some(thread.map_err(no_thread)?);
+                }
+                let (print, deadline) = (outline.print, progress.due());
+                let unindexed = &mut unindexed[outline.shard];
+                unindexed.push(Sleeper {
+                    print,
+                    number,
+                    deadline,
+                });
+                if unindexed.len() == INDEXED_AT_ONCE {
+                    shard.sleepers.add(unindexed);
+                    unindexed.clear();
+                }
             }
-        }
-        next_number = number + 1;
-        Ok(true)
+            next_number = number + 1;
+            Ok(true)
+        })?;
+        check.map_or(Ok(()), |check| {
+            check
+                .join()
+                .unwrap_or_else(|_| Err(Error::lost("check of the sleeping groups")))
+        })
     })?;
     // The next aggregator to load must see that the room is taken.
     let awake = if P::MAY_SLEEP {
@@ -91,4 +103,17 @@ pub(super) fn load<P: Policy>(
         }
     }
     Ok((shards, next_number))
+}
+
+/// Rebuilds and drops each group that stays asleep, so that a changed type is refused at the start,
+/// and does not stop the chain when the group wakes.
+fn rebuild_from<P: Policy>(
+    first: u64,
+    rules: &Rules<P>,
+    persistence: &Persistence,
+    space: Space,
+) -> Result<(), Error> {
+    persistence.scan(space, first.into(), |number, entry| {
+        stored::read(rules, number as u64, entry).map(|_| true)
+    })
 }

@@ -244,12 +244,16 @@ impl<P: Policy> GroupStage<P> {
         let mut errands = Errands {
             by_id: deeds.collect(),
             list_oldest: 0,
+            sieve: None,
             forget: epoch.keys_to_forget(&self.rules.name),
             wake: Vec::new(),
         };
-        match epoch.survey {
-            Some(Survey::Oldest(most)) => errands.list_oldest = most,
-            Some(Survey::One(id)) => errands.by_id.push((id, Errand::Show)),
+        match &epoch.survey {
+            Some(Survey::Oldest(most)) => errands.list_oldest = *most,
+            Some(Survey::Matching(sieve)) => {
+                (errands.list_oldest, errands.sieve) = (usize::MAX, Some(sieve.clone()))
+            }
+            Some(Survey::One(id)) => errands.by_id.push((*id, Errand::Show)),
             None => {}
         }
         errands
@@ -261,6 +265,9 @@ fn conclude_errands(mut results: Results, most_listed: usize, epoch: &mut Epoch)
         Deed::Release(id) | Deed::Discard(id) => results.closed.contains(id),
         _ => results.forgotten.contains(&place),
     });
+    if let Some(Survey::Matching(sieve)) = &epoch.survey {
+        results.seen.retain(|group| sieve(group));
+    }
     results.seen.sort_by_key(|group| group.number);
     epoch
         .groups

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::errand::Errands;
 use super::sleepers::WAKE_AT_ONCE;
 use super::stored::Outline;
-use super::{Policy, Rules};
+use super::{OpenGroup, Policy, Rules};
 use crate::Error;
 use crate::persistence::Persistence;
 
@@ -30,7 +30,11 @@ pub(super) async fn summon<P: Policy>(
     let (mut seen, mut first_left) = (0, None);
     persistence.scan(space, 0, |number, entry| {
         let outline = Outline::of(rules, entry, 1)?;
-        if ids.remove(&outline.progress.id) || seen < oldest {
+        let is_listed = match &errands.sieve {
+            Some(sieve) => sieve(&OpenGroup::read(&rules.name, number as u64, entry, false)?),
+            None => seen < oldest,
+        };
+        if ids.remove(&outline.progress.id) || is_listed {
             errands.wake.push((outline.print, number as u64));
         }
         if seen == oldest {

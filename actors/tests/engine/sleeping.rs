@@ -99,6 +99,36 @@ async fn operators_reach_sleeping_groups() {
 }
 
 #[tokio::test]
+async fn a_search_wakes_only_the_groups_that_it_finds() {
+    for rig in rigs() {
+        let handle = rig.start(orders()).await;
+        send(&handle, (0..100).map(|n| line(n, 2, n))).await;
+        dozed(&handle).await;
+        let is_odd_ten = |group: &OpenGroup| group.key::<u32>().unwrap() % 20 == 10;
+        let found = handle.find_groups(is_odd_ten).await.unwrap();
+        let keys: Vec<u32> = found.iter().map(|group| group.key().unwrap()).collect();
+        assert_eq!(keys, [10, 30, 50, 70, 90]);
+        assert!(held(&handle).await.sleeping_groups >= 95);
+    }
+}
+
+#[tokio::test]
+async fn a_sleeping_group_that_no_longer_decodes_refuses_the_start() {
+    for mut rig in rigs() {
+        let handle = rig.start(orders()).await;
+        send(&handle, (0..300).map(|n| line(n, 2, n))).await;
+        rig.crash(handle);
+        // Only the numbers past 255 do not fit.
+        let narrowed = Aggregator::groups("orders", |line: &Line| line.order)
+            .content(|line| line.number as u8)
+            .max_size(2);
+        let refused = narrowed.start(&rig.engine).await.unwrap_err();
+        assert!(matches!(refused, Error::Mismatch { .. }), "{refused}");
+        assert_eq!(held(&rig.start(orders()).await).await.open_groups, 300);
+    }
+}
+
+#[tokio::test]
 async fn the_limit_on_open_groups_counts_sleeping_ones() {
     let rig = Rig::lmdb().with_budget(0);
     let handle = rig.start(orders().max_open_groups(2)).await;

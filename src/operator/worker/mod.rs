@@ -102,8 +102,7 @@ impl<Out: Data> Controls for WorkerOperator<Out> {
         if let Some(step) = &filter.step {
             self.status().await?.check_step(step)?;
         }
-        let reach = filter.reach();
-        let groups = self.ask(|_, handle| async move { handle.open_groups(reach).await });
+        let groups = self.ask(|_, handle| self.lens.clone().fetch(handle, filter.clone()));
         let mut groups = Vec::from_iter(groups.await?.into_iter().flatten());
         groups.sort_by_key(|group| group.aggregation.first_arrival);
         Ok(self.lens.select(&groups, &filter))
