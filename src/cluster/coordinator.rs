@@ -134,6 +134,7 @@ impl<Out: Data> Coordinator<Out> {
         if !self.roster.is_current() {
             return;
         }
+        *super::lock(&self.workplace.shared.alive_until) = self.roster.alive_until();
         for (&number, held) in &self.held {
             if !self.roster.is_mine(number) {
                 held.raise(Order::Abandon);

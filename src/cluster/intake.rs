@@ -52,7 +52,11 @@ impl<Out: Data> Intake<'_, Out> {
     async fn feed_from_last_commit(&self) -> Result<Infallible, Failure> {
         let position: Position = self.running.position(SOURCE).await?.unwrap_or_default();
         self.done.store(position.done, Ordering::Relaxed);
-        let mut reader = Reader::start(self.inbox.clone(), position.done + 1);
+        let start = match self.partition {
+            INPUT => Reader::of_producers,
+            _ => Reader::start,
+        };
+        let mut reader = start(self.inbox.clone(), position.done + 1);
         let (mut receiver, mut feed) = (Receiver::at(position), self.running.feed());
         loop {
             let mut parcels = Vec::new();

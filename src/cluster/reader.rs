@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::stream::{Failure, Stream};
 use super::task::Task;
+use crate::remote::Stored;
 
 const PULL_MESSAGES: usize = 8192;
 /// The server answers a pull within this time, if only to say that nothing came.
@@ -23,6 +24,8 @@ const PULL_TIME: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(3);
 /// When the server forgets a consumer that was replaced.
 const ABANDONED: Duration = Duration::from_secs(30);
+/// After this many sound messages in a row, a consumer is worth another try.
+const SOUND_RUN: usize = 256;
 const MISSING: &str = "a message went missing on the way";
 
 pub(super) struct Read {
@@ -38,12 +41,26 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn start(stream: Stream, from: u64) -> Self {
+        Self::spawn(stream, from, false)
+    }
+
+    /// For a stream that others publish to, whose headers may be malformed.
+    pub fn of_producers(stream: Stream, from: u64) -> Self {
+        Self::spawn(stream, from, true)
+    }
+
+    fn spawn(stream: Stream, from: u64, mends: bool) -> Self {
         let (to, batches) = mpsc::channel(2);
         let task = Task::spawn(async move {
             let mut next = from.max(1);
             loop {
                 let Err(cause) = consume(&stream, &mut next, &to).await;
                 stream.back_off("read", cause).await;
+                if mends && let Err(cause) = pass_malformed(&stream, &mut next, &to).await {
+                    stream
+                        .back_off(&format!("read message {next}"), cause)
+                        .await;
+                }
             }
         });
         Self {
@@ -62,6 +79,33 @@ impl Reader {
         }
         reads
     }
+}
+
+/// Reads one by one, if the next message is one that no consumer can deliver.
+async fn pass_malformed(
+    stream: &Stream,
+    next: &mut u64,
+    to: &mpsc::Sender<Vec<Read>>,
+) -> Result<(), Failure> {
+    let (context, name, mut left) = (&stream.context, &stream.name, 1);
+    while left > 0
+        && let Some(stored) =
+            timeout(SILENCE, Stored::fetch(context, name, "none", ">", *next)).await??
+    {
+        stored.warn_if_malformed(name);
+        left = if stored.is_malformed {
+            SOUND_RUN
+        } else {
+            left - 1
+        };
+        let Stored {
+            sequence, message, ..
+        } = stored;
+        let sent = to.send(vec![Read { sequence, message }]).await;
+        sent.map_err(|_| "nobody is reading")?;
+        *next = sequence + 1;
+    }
+    Ok(())
 }
 
 async fn consume(

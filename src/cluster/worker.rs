@@ -5,6 +5,7 @@ use std::fmt;
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use async_nats::jetstream;
 use tokio::sync::{Semaphore, watch};
@@ -37,6 +38,7 @@ pub(super) struct Shared<Out> {
     id: Uuid,
     pub name: String,
     pub status: watch::Sender<Status>,
+    pub alive_until: Mutex<Option<Instant>>,
     running: Mutex<BTreeMap<u32, Handle<Parcel, Out>>>,
 }
 
@@ -61,6 +63,7 @@ impl<Out: Data> Worker<Out> {
             id,
             name: cluster.worker_name(id),
             status: watch::Sender::default(),
+            alive_until: Mutex::default(),
             running: Mutex::default(),
         });
         let (orders, ordered) = watch::channel(Order::Run);
@@ -101,6 +104,11 @@ impl<Out: Data> Worker<Out> {
     /// Who owns each partition of the cluster, and its lag.
     pub fn status(&self) -> Status {
         self.shared.status.borrow().clone()
+    }
+
+    /// Whether a beat of its own has come back from NATS within the last lease.
+    pub fn is_connected(&self) -> bool {
+        lock(&self.shared.alive_until).is_some_and(|until| Instant::now() < until)
     }
 
     /// The partitions that run here now, by number, for their counts, open groups and dead letters.

@@ -89,12 +89,12 @@ async fn work(
     };
     let (engine, running, tally) = &start(arguments, flow, &mut outputs, grace).await?;
     #[cfg(feature = "http")]
-    console.attach(
-        arguments,
-        operator::Operator::of_flow(flow, running, tally),
-        signals,
-        inflow.readiness(),
-    )?;
+    {
+        let controls = operator::Operator::of_flow(flow, running, tally);
+        let input = inflow.readiness();
+        let is_connected = move || input.as_ref().is_none_or(|it| it.is_ready());
+        console.attach(arguments, controls, signals, is_connected)?;
+    }
     let sources = &inflow.sources;
     let is_typed = io::stdin().is_terminal() && sources.iter().any(|it| it.path().is_none());
     if !is_typed && !sources.is_empty() {

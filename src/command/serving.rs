@@ -1,6 +1,6 @@
 //! `--console`: the run's metrics, health, API and page.
 
-use gatherer::connectors::{Readiness, Secret};
+use gatherer::connectors::Secret;
 use gatherer::operator::Controls;
 use gatherer::service::Service;
 
@@ -33,7 +33,7 @@ impl<C: Controls + 'static> Console<C> {
         arguments: &Run,
         controls: C,
         signals: &Signals,
-        input: Option<Readiness>,
+        is_connected: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Result<(), Failure> {
         let Some(service) = &mut self.0 else {
             return Ok(());
@@ -42,9 +42,8 @@ impl<C: Controls + 'static> Console<C> {
             service.announce(directory).map_err(Failure::running)?;
         }
         let signals = signals.clone();
-        service.ready_while(move || {
-            !signals.have_come() && input.as_ref().is_none_or(Readiness::is_ready)
-        });
+        service.ready_while(move || !signals.have_come());
+        service.connected_while(is_connected);
         service.attach(controls);
         Ok(())
     }

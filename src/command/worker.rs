@@ -88,7 +88,8 @@ async fn work(
     #[cfg(feature = "http")]
     {
         let controls = gatherer::operator::WorkerOperator::of_flow(&flow, &worker, &tally);
-        console.attach(arguments, controls, &signals, None)?;
+        let worker = worker.clone();
+        console.attach(arguments, controls, &signals, move || worker.is_connected())?;
     }
     terminal.say(format_args!(
         "worker {} has joined the cluster {name}",

@@ -13,7 +13,8 @@ impl Input {
     /// wants it. If `[input]` names a connector, the chain counts a redelivery once.
     ///
     /// A broker's message is one message. A request may be lines, and is an error if none of them
-    /// can be read. Whatever else cannot be read is an [`Intake::Failure`].
+    /// can be read, or if they are too many for a copy of its headers each. Whatever else
+    /// cannot be read is an [`Intake::Failure`].
     pub fn receive(&self, incoming: &Incoming) -> Result<Vec<Intake>, String> {
         match self.receive_all(incoming) {
             (_, Some(cause)) if incoming.is_request => Err(cause),
@@ -28,6 +29,18 @@ impl Input {
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(payload);
         let pieces = self.cut(payload, incoming.is_request);
+        if !incoming.can_be_cut_into(pieces.len()) {
+            let (file, cause) = (&incoming.origin, Incoming::TOO_MANY_COPIES.to_owned());
+            let (text, origin) = (
+                String::from_utf8_lossy(payload),
+                Origin { file, line: None },
+            );
+            let mut intake = Intake::unreadable(&text, origin, cause.clone());
+            if let Intake::Failure(message) = &mut intake {
+                dress(message, incoming, None, false, false);
+            }
+            return (vec![intake], Some(cause));
+        }
         let is_one = pieces.len() == 1;
         let (mut intakes, mut readable, mut first_cause) = (Vec::new(), false, None);
         for (line, piece) in (1..).zip(pieces) {

@@ -71,6 +71,18 @@ impl Incoming {
     /// A broker's redelivery comes within this many messages of the first delivery.
     pub const REMEMBERED: usize = 100_000;
 
+    pub(crate) const TOO_MANY_COPIES: &str = "each line gets a copy of the headers, and these \
+        pass 16 MiB plus 16 times the body; send fewer lines or shorter headers";
+
+    /// What its headers take beyond their own size, once each of `messages` is stored with them.
+    pub(crate) fn copied_bytes(&self, messages: usize) -> usize {
+        (self.headers.as_str().len()).saturating_mul(messages.saturating_sub(1))
+    }
+
+    pub(crate) fn can_be_cut_into(&self, messages: usize) -> bool {
+        self.copied_bytes(messages) / 16 <= self.payload.len() + (1 << 20)
+    }
+
     /// Senders reuse ids, so one counts as a repeat only with the same address and content.
     pub(crate) fn fingerprint_of(id: &str, address: &[&str], payload: &[u8]) -> String {
         let payload = xxhash_rust::xxh3::xxh3_128(payload);

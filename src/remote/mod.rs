@@ -29,10 +29,10 @@ pub use error::ConnectorError;
 #[cfg(feature = "http")]
 pub use http::{HttpClient, HttpEndpoint, HttpInput, Method, ReplyError};
 pub use input::{Incoming, InputConnector, Readiness, Receiver};
-#[cfg(feature = "cluster")]
-pub(crate) use nats::incoming as incoming_from_nats;
 #[cfg(feature = "nats")]
 pub use nats::{NatsConsumer, NatsServer, NatsSubject};
+#[cfg(feature = "cluster")]
+pub(crate) use nats::{Stored, incoming as incoming_from_nats};
 pub use output::{Outgoing, OutputConnector};
 #[cfg(feature = "rabbitmq")]
 pub use rabbitmq::{RabbitMqExchange, RabbitMqQueue, RabbitMqServer};

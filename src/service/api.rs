@@ -55,9 +55,11 @@ impl<C> Served<C> {
 
 async fn readiness<C: Controls>(State(served): Shared<C>) -> Response {
     let is_willing = served.is_willing.get().is_none_or(|ask| ask());
+    let is_connected = served.is_connected.get().is_none_or(|ask| ask());
     let cause = match served.controls.get() {
         None => "starting\n",
         Some(_) if !is_willing => "stopping\n",
+        Some(_) if !is_connected => "the input is not connected\n",
         Some(controls) => match tokio::time::timeout(READY_WITHIN, controls.status()).await {
             Ok(Ok(status)) => match status.store {
                 Some(store) if store.failing => "commits fail\n",

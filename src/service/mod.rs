@@ -51,6 +51,7 @@ pub struct Service<C> {
 struct Served<C> {
     controls: OnceLock<C>,
     is_willing: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
+    is_connected: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl<C: Controls + 'static> Service<C> {
@@ -66,6 +67,7 @@ impl<C: Controls + 'static> Service<C> {
         let served = Arc::new(Served {
             controls: OnceLock::new(),
             is_willing: OnceLock::new(),
+            is_connected: OnceLock::new(),
         });
         let router = api::router(Arc::clone(&served), guard);
         let (stop, stopped) = oneshot::channel();
@@ -103,6 +105,12 @@ impl<C: Controls + 'static> Service<C> {
     /// Makes it unready whenever `condition` is false, as while draining. Only the first call counts.
     pub fn ready_while(&self, condition: impl Fn() -> bool + Send + Sync + 'static) {
         let _ = self.served.is_willing.set(Box::new(condition));
+    }
+
+    /// Makes it unready whenever `condition` is false, and gives the input as the reason. Only the
+    /// first call counts.
+    pub fn connected_while(&self, condition: impl Fn() -> bool + Send + Sync + 'static) {
+        let _ = self.served.is_connected.set(Box::new(condition));
     }
 
     /// Leaves its URL in the state directory that this process's engine has open, for

@@ -264,3 +264,49 @@ fn flags_that_make_no_sense_for_a_worker_are_refused_before_connecting() {
             .contains("needs a flow with a [cluster]")
     );
 }
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
+fn malformed_headers_hold_up_nothing_and_a_worker_without_servers_is_unready() {
+    let mut servers = Servers::start();
+    let pass = "[[step]]\nname = 'pass'\ntype = 'filter'\nwhen = true";
+    let fleet = Fleet::start(&servers.urls(), pass);
+    let subject = crate::servers::SUBJECT;
+    let mut producer =
+        TcpStream::connect(servers.each[0].url().trim_start_matches("nats://")).unwrap();
+    producer
+        .write_all(b"CONNECT {\"headers\":true,\"verbose\":false}\r\n")
+        .unwrap();
+    let headers: [&[u8]; 4] = [b"A: b", b"Customer Name: Jo", b"A: \xff", b"A: c"];
+    for (body, header) in headers.into_iter().enumerate() {
+        let block = [b"NATS/1.0\r\n", header, b"\r\n\r\n"].concat();
+        let head = format!("HPUB {subject} {} {}\r\n", block.len(), block.len() + 1);
+        let body = format!("{body}\r\n");
+        producer
+            .write_all(&[head.as_bytes(), &block, body.as_bytes()].concat())
+            .unwrap();
+    }
+    producer.write_all(b"PING\r\n").unwrap();
+    assert!(
+        BufReader::new(&producer)
+            .lines()
+            .any(|it| it.unwrap() == "PONG")
+    );
+    wait_until("all have come", || fleet.records().len() >= 4);
+    let mut records = fleet.records();
+    records.sort_by_key(|it| it["body"].as_u64());
+    assert_eq!(
+        Value::from_iter(records.iter().map(|it| it["body"].clone())),
+        json!([0, 1, 2, 3])
+    );
+    assert_eq!(records[1]["headers"]["Customer_Name"], "Jo");
+
+    let says = |words: &str| {
+        let mut console = TcpStream::connect(fleet.url("a").trim_start_matches("http://")).unwrap();
+        write!(console, "GET /readyz HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n").unwrap();
+        std::io::read_to_string(console).unwrap().ends_with(words)
+    };
+    wait_until("it is ready", || says("\nready\n"));
+    servers.each.iter_mut().for_each(|it| it.kill());
+    wait_until("it is unready", || says("the input is not connected\n"));
+}

@@ -124,3 +124,26 @@ fn another_sites_page_can_neither_read_nor_act() {
     assert_eq!(fetch("actions", &post), true);
     assert_eq!(groups(), json!([]));
 }
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn discarding_those_listed_names_no_other_id() {
+    let folder = Folder::with(&ORDERS.replace("size = 2", "size = 1"));
+    let lines = ["[1,10]", "[2,20]", "[3,30]", "[4,40]"];
+    folder.plant(&Engine::open(folder.path("state")).unwrap(), &lines);
+    let served = Served::of(&mut Served::command(&folder, "--state state"));
+    let browser = Browser::open(&served.url());
+    browser.sees("#letters", "#4");
+    browser.click("#letters tr:nth-child(2) .danger");
+    browser.click("#confirm-yes");
+    browser.sees("#letters tr:nth-child(2)", "#3");
+    browser.evaluate(
+        "(window.sent = [], window.real = fetch.bind(window), window.fetch = (url, options) => \
+         (options?.body && sent.push(JSON.parse(options.body)), real(url, options)), true)",
+    );
+    browser.click("#discard-listed");
+    browser.click("#confirm-yes");
+    browser.sees("#toast", "Discarded 3 dead letters");
+    let ranges = browser.evaluate("sent.map(({ from, to }) => [from, to])");
+    assert_eq!(ranges, json!([[1, 1], [3, 4]]));
+}

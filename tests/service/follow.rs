@@ -89,3 +89,30 @@ fn only_a_file_of_lines_can_be_followed() {
         .run("flow.toml --follow", "")
         .expect(2, "format of lines");
 }
+
+#[test]
+fn a_file_that_two_rotations_skip_is_named() {
+    let folder = following("1\n");
+    let rotate_twice = |names: [&str; 2], lines: [&str; 2]| {
+        for (name, line) in names.into_iter().zip(lines) {
+            rotate(&folder, name);
+            folder.write("app.log", line);
+        }
+    };
+    let mut run = follow(&folder);
+    run.writes(1);
+    // An empty file is not gone on to, so the run stays with the first.
+    rotate_twice(["app.log.1", "app.log.2"], ["", ""]);
+    folder.append("app.log.2", "2\n");
+    folder.append("app.log", "3\n");
+    run.writes(2);
+    run.stop().expect(0, "app.log.2 is not read");
+
+    rotate_twice(["app.log.3", "app.log.4"], ["4\n", "5\n"]);
+    let mut run = follow(&folder);
+    run.writes(3);
+    assert_eq!(
+        run.stop().expect(0, "app.log.4 is not read").bodies(),
+        "1 3 5"
+    );
+}

@@ -26,6 +26,7 @@ fn a_request_is_one_value_or_lines_with_its_headers_and_parameters() {
         "Correlation-Id: o7",
         "Idempotency-Key: k",
         "Cookie: c",
+        "X-Api-Key: c",
     ];
     let first = request(
         &address,
@@ -48,7 +49,7 @@ fn a_request_is_one_value_or_lines_with_its_headers_and_parameters() {
     );
     let headers = &records[0]["headers"];
     assert_eq!([&headers["x-shop"], &headers["to"]], ["a", "e u"]);
-    assert_eq!(headers.get("cookie"), None);
+    assert_eq!([headers.get("cookie"), headers.get("x-api-key")], [None; 2]);
     assert_eq!(records[2]["error"]["code"], "BAD_INPUT");
 }
 
@@ -240,4 +241,17 @@ fn its_state_can_be_steered_and_then_taken_over_by_files() {
         folder.run("--state state --abandon (input)", "2").bodies(),
         "[1,2]"
     );
+}
+
+#[test]
+fn long_headers_are_not_copied_to_many_short_lines() {
+    let folder = flow("", PASS);
+    let mut run = Running::start(&folder, "");
+    let (address, lines) = (run.address(), "1\n".repeat(10_000));
+    let [usual, long] = [400, 4000].map(|bytes| format!("X-Note: {}", "x".repeat(bytes)));
+    let refused = post(&address, &[&long], &lines);
+    assert!(refused.status() == 413 && refused.body.contains("headers"));
+    let one_value = format!("[{}1]", "1,\n".repeat(10_000));
+    assert_eq!(post(&address, &[&long], &one_value).json()["accepted"], 1);
+    assert_eq!(post(&address, &[&usual], &lines).json()["accepted"], 10_000);
 }

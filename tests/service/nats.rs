@@ -1,5 +1,8 @@
 //! JetStream as the input and as an output.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
 use crate::brokers;
 use crate::command::Folder;
 use crate::support::broker::{Broker, Letter, block_on};
@@ -60,17 +63,15 @@ fn the_run_is_ready_only_while_it_is_connected() {
 
     let mut run = Running::start(&folder, "--console 0");
     let console = run.says("console at http://");
-    let status = || {
-        request(console.trim_end_matches('/'), "GET /readyz", &[], "")
-            .unwrap()
-            .status()
-    };
+    let ask = || request(console.trim_end_matches('/'), "GET /readyz", &[], "").unwrap();
+    let status = || ask().status();
     run.says("trying again");
     assert_eq!(status(), 503);
     nats.revive();
     wait_until("it is ready", || status() == 200);
     nats.kill();
     wait_until("it is not ready", || status() == 503);
+    assert_eq!(ask().body, "the input is not connected\n");
     run.stop().expect(0, "");
 }
 
@@ -100,4 +101,44 @@ fn tls_and_a_password_carry_messages() {
         &certificates.setting(),
         ["stream = 'safe'\nconsumer = 'c'", "subject = 'safe'"],
     );
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn malformed_headers_are_mended_and_hold_up_nothing() {
+    let nats = Nats::start("");
+    nats.declare("odd");
+    let mut producer = TcpStream::connect(("127.0.0.1", nats.port)).unwrap();
+    producer
+        .write_all(b"CONNECT {\"headers\":true,\"verbose\":false}\r\n")
+        .unwrap();
+    let headers: [&[u8]; 4] = [b"A: b", b"Customer Name: Jo", b"A: \xff", b"A: c"];
+    for (body, header) in headers.into_iter().enumerate() {
+        let block = [b"NATS/1.0\r\n", header, b"\r\n\r\n"].concat();
+        let head = format!("HPUB odd.all {} {}\r\n", block.len(), block.len() + 1);
+        let body = format!("{body}\r\n");
+        producer
+            .write_all(&[head.as_bytes(), &block, body.as_bytes()].concat())
+            .unwrap();
+    }
+    producer.write_all(b"PING\r\n").unwrap();
+    assert!(
+        BufReader::new(&producer)
+            .lines()
+            .any(|it| it.unwrap() == "PONG")
+    );
+
+    let folder = Folder::with(&format!("[input]\n{}\n{PASS}", nats.input("odd")));
+    let mut run = Running::start(&folder, "");
+    run.writes(4);
+    nats.publish("odd", &[Letter::new("later", 4)]);
+    run.writes(5);
+    wait_until("all are acknowledged", || {
+        nats.consumer("odd")
+            .is_some_and(|it| it.num_ack_pending == 0)
+    });
+    let ended = run.stop();
+    assert_eq!(ended.bodies(), "0 1 2 3 4");
+    assert_eq!(ended.at("/headers/Customer_Name"), r#""Jo""#);
+    assert_eq!(ended.at("/headers/A"), "\"b\" \"\u{fffd}\" \"c\"");
 }

@@ -88,6 +88,11 @@ impl Roster {
         self.own_beat.is_some()
     }
 
+    /// Until when its last beat that came back keeps its leases.
+    pub fn alive_until(&self) -> Option<Instant> {
+        self.own_beat?.checked_add(self.lease)
+    }
+
     pub fn is_mine(&self, partition: u32) -> bool {
         self.owner(partition) == Some(self.me)
     }

@@ -58,11 +58,16 @@ impl Growing {
 impl Read for Growing {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Asked first, so that the old file is read once more after the writer has left it.
-        let is_last = self.is_replaced() || !self.waits.load(Ordering::Relaxed);
+        let is_replaced = self.is_replaced();
+        let is_last = is_replaced || !self.waits.load(Ordering::Relaxed);
         match self.read_on(buffer)? {
             Some(0) if !is_last => {
                 std::thread::sleep(PAUSE);
                 Err(io::ErrorKind::Interrupted.into())
+            }
+            Some(0) if is_replaced => {
+                warn_of_skipped(&self.path, &self.file);
+                Ok(0)
             }
             Some(length) => Ok(length),
             None => {
@@ -86,6 +91,23 @@ pub(super) fn rotated(path: &Path) -> Vec<PathBuf> {
         std::cmp::Reverse(it.metadata().and_then(|it| it.modified()).ok())
     });
     found
+}
+
+/// Names what may have been at `path` after `finished`. It is not read, since a like name does not
+/// show that a file is the same log, or is not a compressed copy.
+pub(super) fn warn_of_skipped(path: &Path, finished: &Handle) {
+    let modified = |file: &Handle| file.as_file().metadata().and_then(|it| it.modified()).ok();
+    let present = Handle::from_path(path).ok();
+    for other in rotated(path) {
+        if let Ok(file) = Handle::from_path(&other)
+            && file != *finished
+            && Some(&file) != present.as_ref()
+            && modified(&file) >= modified(finished)
+        {
+            let (path, other) = (path.display(), other.display());
+            tracing::warn!("{path} may have been rotated more than once; {other} is not read");
+        }
+    }
 }
 
 pub(super) fn pause() {

@@ -182,6 +182,10 @@ impl Source {
                     "{name} was rotated since the last run; finishing {} first",
                     path.display()
                 );
+                if let (Some(followed), Ok(file)) = (followed, same_file::Handle::from_path(&path))
+                {
+                    follow::warn_of_skipped(followed, &file);
+                }
                 return Ok(rest);
             }
         }

@@ -31,10 +31,11 @@ const READ_LIMIT: Duration = Duration::from_secs(60);
 /// How long the rest of a refused body is read for. A client that is cut off sees no status.
 const LINGER: Duration = Duration::from_secs(2);
 /// Credentials, which would end up in records, and what describes only the connection.
-const LEFT_OUT: [&str; 7] = [
+const LEFT_OUT: [&str; 8] = [
     "authorization",
     "proxy-authorization",
     "cookie",
+    "x-api-key",
     "connection",
     "content-length",
     "expect",
@@ -170,8 +171,16 @@ async fn answer<In: Data, Out: Data>(
     let (payload, _room) = rules
         .admit(&head.headers, body, taker.chain.is_full())
         .await?;
-    let unreadable = |cause| Denial(StatusCode::BAD_REQUEST, cause);
-    let items = (taker.read)(&incoming(&head, payload)?).map_err(unreadable)?;
+    let unreadable = |cause: String| match &*cause {
+        Incoming::TOO_MANY_COPIES => Denial(StatusCode::PAYLOAD_TOO_LARGE, cause),
+        _ => Denial(StatusCode::BAD_REQUEST, cause),
+    };
+    let incoming = incoming(&head, payload)?;
+    let items = (taker.read)(&incoming).map_err(unreadable)?;
+    // No more than this, so that a request always fits when it is alone.
+    let copies = incoming.copied_bytes(items.len()).min(rules.max_size);
+    let _more_room = rules.take_room(copies).ok_or_else(Denial::full)?;
+    drop(incoming);
     let count = items.len() as u64;
     if rules.room.is_closed() {
         return Err(Denial::full());

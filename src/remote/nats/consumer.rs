@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, Info, pull};
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::ConsumerErrorKind;
 use async_nats::jetstream::{self, AckKind, Message};
@@ -13,6 +13,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::stored::Stored;
 use super::{CORRELATION_ID, ID, NatsServer};
 use crate::message::Json;
 use crate::remote::consume::{Broker, DEFAULT_PREFETCH, Session};
@@ -20,6 +21,8 @@ use crate::remote::{ConnectorError, Incoming};
 
 /// How soon what a killed process had not committed is delivered again.
 const ACK_WAIT: Duration = Duration::from_secs(10);
+/// How long a new connection looks for malformed headers among what is unacknowledged.
+const SEARCH: Duration = Duration::from_secs(10);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// A durable pull consumer of a stream. The stream must exist; the consumer is created if need be.
@@ -107,7 +110,48 @@ impl NatsConsumer {
     }
 }
 
+/// What is unacknowledged, if malformed headers keep it from being delivered. The sound messages
+/// are taken too, since their acknowledgements are lost with each connection.
+async fn undeliverable(client: Client, info: &Info, batch: usize) -> Vec<Message> {
+    let (config, stream, floor) = (
+        &info.config,
+        &info.stream_name,
+        info.ack_floor.stream_sequence,
+    );
+    // Otherwise the search could take messages from before the consumer's start.
+    let knows_start = floor > 0 || config.deliver_policy == DeliverPolicy::All;
+    if info.num_ack_pending == 0 || !knows_start || !config.filter_subjects.is_empty() {
+        return Vec::new();
+    }
+    let subjects = Some(&*config.filter_subject).filter(|it| !it.is_empty());
+    let (context, subjects) = (jetstream::new(client), subjects.unwrap_or(">"));
+    let (mut found, mut from) = (Vec::new(), floor + 1);
+    let search = async {
+        while found.len() < 2 * batch
+            && let Some(stored) =
+                Stored::fetch(&context, stream, &info.name, subjects, from).await?
+            && stored.sequence <= info.delivered.stream_sequence
+        {
+            from = stored.sequence + 1;
+            if stored.is_malformed || found.len() < batch {
+                stored.warn_if_malformed(stream);
+                found.push(stored);
+            }
+        }
+        Ok::<_, async_nats::Error>(())
+    };
+    if let Ok(Err(cause)) = tokio::time::timeout(SEARCH, search).await {
+        tracing::warn!(stream, sequence = from, %cause, "cannot look for malformed headers");
+    }
+    if !found.iter().any(|it| it.is_malformed) {
+        found.clear();
+    }
+    found.into_iter().map(|it| it.message).collect()
+}
+
 pub(in crate::remote) struct Pulling {
+    /// Taken before the first pull, which they would end.
+    undeliverable: Vec<Message>,
     client: Client,
     messages: ReadyChunks<pull::Stream>,
     disconnected: Arc<Notify>,
@@ -141,6 +185,7 @@ impl Broker for NatsConsumer {
             .filter(|most| *most > 0);
         let batch =
             usize::from(self.prefetch).clamp(1, allowed.unwrap_or(Incoming::REMEMBERED / 10));
+        let undeliverable = undeliverable(client.clone(), info, batch).await;
         let pulls = consumer
             .stream()
             .max_messages_per_batch(batch)
@@ -148,6 +193,7 @@ impl Broker for NatsConsumer {
         let messages = pulls.messages().await;
         let messages = messages.map_err(|cause| ConnectorError::at(&place, &cause, false))?;
         Ok(Pulling {
+            undeliverable,
             client,
             messages: messages.ready_chunks(batch),
             disconnected,
@@ -163,6 +209,10 @@ impl Session for Pulling {
     type Receipt = jetstream::message::Acker;
 
     async fn next(&mut self) -> Result<Vec<(Incoming, Self::Receipt)>, ConnectorError> {
+        let take = |message: Message| (incoming(&message), message.split().1);
+        if !self.undeliverable.is_empty() {
+            return Ok(self.undeliverable.drain(..).map(take).collect());
+        }
         // New messages overtake the leftovers, and must not push their marks out of memory.
         if let Some(due) = self
             .leftovers_due
@@ -179,7 +229,7 @@ impl Session for Pulling {
         let batch = batch.ok_or_else(lost)?;
         self.taken = self.taken.saturating_add(batch.len());
         let read = |message| match message {
-            Ok(message) => Ok((incoming(&message), message.split().1)),
+            Ok(message) => Ok(take(message)),
             Err(cause) => Err(ConnectorError::at(&self.place, &cause, false)),
         };
         batch.into_iter().map(read).collect()

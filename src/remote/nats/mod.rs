@@ -1,6 +1,7 @@
 //! NATS and its JetStream.
 
 mod consumer;
+mod stored;
 mod subject;
 
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr};
@@ -9,6 +10,8 @@ use percent_encoding::percent_decode_str;
 pub use consumer::NatsConsumer;
 #[cfg(feature = "cluster")]
 pub(crate) use consumer::incoming;
+#[cfg(feature = "cluster")]
+pub(crate) use stored::Stored;
 pub use subject::NatsSubject;
 
 use super::{ConnectorError, Secret, Tls};

@@ -64,10 +64,19 @@ function confirmed(question, verb) {
 }
 
 /** @type {(action: api.Action, question?: string) => Promise<void>} */
-async function act(action, question) {
-  const [verb, done, noun] = WORDS[action.action];
+const act = (action, question) => actInTurn(action.action, [action], question);
+
+/** @type {(kind: api.Action["action"], actions: api.Action[], question?: string) => Promise<void>} */
+async function actInTurn(kind, actions, question) {
+  const [verb, done, noun] = WORDS[kind];
   if (question && !(await confirmed(question, verb))) return;
-  await api.act(action).then(({ affected }) => toast(`${done} ${counted(affected, noun)}`, ""), fail);
+  try {
+    let affected = 0;
+    for (const action of actions) affected += (await api.act(action)).affected;
+    toast(`${done} ${counted(affected, noun)}`, "");
+  } catch (error) {
+    fail(error);
+  }
   refreshNow();
 }
 
@@ -172,9 +181,16 @@ byId("forget-cancel").onclick = () => forgetting.close();
 byId("replay-all").onclick = () =>
   act({ action: "replay_dead_letters", from: 0, to: Number.MAX_SAFE_INTEGER }, "Replay every dead letter?");
 byId("discard-listed").onclick = () => {
-  // Only what the operator has seen, whatever comes in meanwhile.
+  // Only what the operator has seen, whatever comes in meanwhile. A gap in the ids may hold others.
+  const action = /** @type {const} */ ("discard_dead_letters");
+  const runs = /** @type {{ action: typeof action, from: number, to: number }[]} */ ([]);
+  for (const { id } of letters) {
+    const last = runs.at(-1);
+    if (last && last.to + 1 === id) last.to = id;
+    else runs.push({ action, from: id, to: id });
+  }
   const question = `Delete ${counted(letters.length, "dead letter")}? This cannot be undone.`;
-  act({ action: "discard_dead_letters", from: 0, to: letters.at(-1)?.id ?? 0 }, question);
+  actInTurn(action, runs, question);
 };
 
 for (;;) {

@@ -79,7 +79,7 @@ impl Nats {
         })
     }
 
-    fn consumer(&self, queue: &str) -> Option<consumer::Info> {
+    pub fn consumer(&self, queue: &str) -> Option<consumer::Info> {
         self.with_stream(async |context| {
             let stream = context.get_stream(queue).await.unwrap();
             stream.consumer_info("gatherer").await.ok()
