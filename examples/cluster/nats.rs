@@ -1,12 +1,14 @@
 //! Private NATS servers on loopback. The cluster's tests and its benchmark use them too.
 
+#[path = "ports.rs"]
+mod ports;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::process::{Child, Command};
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
+
+pub use self::ports::free_port;
 
 /// Long enough for a machine that is very busy.
 pub const PATIENCE: Duration = Duration::from_secs(180);
@@ -99,14 +101,6 @@ impl Drop for Server {
         }
         self.kill();
     }
-}
-
-/// A loopback port that was free a moment ago. It lies below those that the system hands out, one
-/// of which any connection could take before its server listens.
-pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..30_000).into());
-    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    (ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())).unwrap()
 }
 
 #[track_caller]

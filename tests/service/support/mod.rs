@@ -8,21 +8,18 @@ pub mod certificates;
 pub mod command;
 pub mod http;
 pub mod nats;
+#[path = "../../../examples/cluster/ports.rs"]
+mod ports;
 pub mod rabbitmq;
 pub mod running;
 pub mod served;
 
-use std::net::TcpListener;
 use std::time::{Duration, Instant};
+
+pub use self::ports::free_port;
 
 /// Long enough for a machine that is very busy.
 pub const PATIENCE: Duration = Duration::from_secs(180);
-
-/// A loopback port that was free a moment ago.
-pub fn free_port() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap().port()
-}
 
 #[track_caller]
 pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
