@@ -20,9 +20,9 @@ def tables(of: Contenders) -> dict[str, Table]:
     return {
         "memory": {
             "Flink, heap state": of.flink(30_000_000, 2),
-            "Flink, heap state, parallelism 1": of.flink(30_000_000, 1),
             "gatherer, in memory": of.library(many),
-            "gatherer, in memory, closed keys forgotten": of.library(f"{many} --eviction 0s"),
+            "gatherer, in memory, one shard": of.library(f"{many} --shards 1"),
+            "gatherer, the same, closed keys forgotten": of.library(f"{many} --shards 1 --eviction 0s"),
         },
         "synced": {
             "Flink, RocksDB": of.flink(3_000_000, 2, rocksdb=True),
