@@ -169,17 +169,15 @@ pub(crate) fn attempt<T>(
     delivery: Delivery<T>,
     limit: Option<Duration>,
     clock: &Clock,
-) -> impl Future<Output = Result<Returned, Failure>> + use<T> {
-    let attempt = guarded(|| Ok(handler(delivery))).map(|attempt| match limit {
-        Some(limit) => within(limit, clock, attempt),
-        None => attempt,
-    });
-    async {
-        let answer = AssertUnwindSafe(attempt.map_err(Failure::Retry)?)
-            .catch_unwind()
-            .await;
-        answer.unwrap_or_else(|panic| Err(Failure::Retry(Refusal::panic(&*panic))))
-    }
+) -> impl Future<Output = Result<Returned, Failure>> + Unpin + use<T> {
+    let attempt = match (guarded(|| Ok(handler(delivery))), limit) {
+        (Ok(attempt), Some(limit)) => within(limit, clock, attempt),
+        (Ok(attempt), None) => attempt,
+        (Err(panic), _) => Box::pin(async { Err(Failure::Retry(panic)) }),
+    };
+    AssertUnwindSafe(attempt)
+        .catch_unwind()
+        .map(|answer| answer.unwrap_or_else(|panic| Err(Failure::Retry(Refusal::panic(&*panic)))))
 }
 
 /// Runs work of the user's that is not retried, with its error or panic as a refusal.

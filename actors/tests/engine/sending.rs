@@ -139,6 +139,35 @@ async fn a_shutdown_gives_up_on_a_stuck_listener_and_keeps_its_release() {
 }
 
 #[tokio::test]
+async fn a_shutdown_gives_up_on_the_backlog_of_a_listener_that_blocks() {
+    const ORDERS: u32 = 2000;
+    let state = tempfile::tempdir().unwrap();
+    let (delivered, mut keys) = (Seen::default(), Vec::new());
+    for (pause, grace) in [(20, 0), (0, 60)] {
+        let engine = Engine::builder().shutdown_grace(secs(grace));
+        let (engine, seen) = (engine.open(&state).unwrap(), delivered.clone());
+        let listener = Listener::from_fn("slow", move |order: Delivery<Order>| {
+            let seen = seen.clone();
+            async move {
+                // Actix polls again at once, so this does not return to the runtime.
+                tokio::task::yield_now().await;
+                std::thread::sleep(std::time::Duration::from_millis(pause));
+                seen.push(order.key);
+            }
+        });
+        let orders = orders().listener(listener).start(&engine).await.unwrap();
+        if pause > 0 {
+            let lines = (0..ORDERS).map(|order| line(order, 1, 0));
+            orders.send_all(lines).await.into_result().unwrap();
+        }
+        engine.shutdown().await.unwrap();
+        keys.extend(delivered.take());
+        assert_eq!(keys.len() < ORDERS as usize, pause > 0);
+    }
+    assert_eq!(keys, Vec::from_iter(0..ORDERS));
+}
+
+#[tokio::test]
 async fn a_listener_can_send_to_an_earlier_chain_during_a_shutdown() {
     let rig = Rig::in_memory();
     let (earlier, seen) = rig.watch(orders()).await;

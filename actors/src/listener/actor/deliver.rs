@@ -1,12 +1,13 @@
 //! Attempts, and what follows from their answers.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
-
+use futures_util::FutureExt;
 use tracing::Instrument;
 
-use super::{ListenerActor, Taker};
+use super::{ListenerActor, Post, Taker};
 use crate::listener::delivery::{Returned, attempt};
 use crate::listener::segment::Undelivered;
 use crate::listener::{Delivery, Failure, Sink, Written};
@@ -15,6 +16,9 @@ use crate::{Data, DeadLetter, Refusal};
 
 /// The most results that a sink is offered at once.
 const SINK_BATCH: usize = 16_384;
+
+/// A handler that never waits keeps its thread for this long, and one delivery more.
+const TURN: Duration = Duration::from_millis(1);
 
 impl<T: Data> ListenerActor<T> {
     pub(super) fn start_deliveries(&mut self, context: &mut Context<Self>) {
@@ -26,32 +30,51 @@ impl<T: Data> ListenerActor<T> {
     }
 
     fn start_attempts(&mut self, context: &mut Context<Self>) {
-        while self.under_way + self.pausing.len() < self.options.concurrency
-            && let Some(result) = self.backlog.ready.pop_front()
-        {
-            match result.not_before {
-                Some(_) => self.pausing.push(result),
-                None => self.attempt(result, context),
+        let Some(began) = self.turn_began else {
+            return;
+        };
+        while let Some(result) = self.next_to_attempt() {
+            self.attempt(result, context);
+            if began.elapsed() > TURN {
+                return self.rest(context);
             }
         }
-        if self.pausing.is_empty() {
-            return;
-        }
-        let now = Some(self.post.core.clock.now());
-        let due: Vec<_> = self
-            .pausing
-            .extract_if(.., |result| result.not_before <= now)
-            .collect();
-        due.into_iter()
-            .for_each(|result| self.attempt(result, context));
-        if let Some(next) = self
-            .pausing
-            .iter()
-            .filter_map(|result| result.not_before)
-            .min()
-        {
+        let pauses = self.pausing.iter().filter_map(|result| result.not_before);
+        if let Some(next) = pauses.min() {
             self.wake_at(next, context);
         }
+    }
+
+    fn next_to_attempt(&mut self) -> Option<Undelivered<T>> {
+        while matches!(self.taker, Taker::Handler(_)) {
+            if !self.pausing.is_empty() {
+                let now = Some(self.post.core.clock.now());
+                let is_due = |result: &Undelivered<T>| result.not_before <= now;
+                if let Some(place) = self.pausing.iter().position(is_due) {
+                    return Some(self.pausing.remove(place));
+                }
+            }
+            if self.under_way + self.pausing.len() >= self.options.concurrency {
+                break;
+            }
+            let result = self.backlog.ready.pop_front()?;
+            match result.not_before {
+                Some(_) => self.pausing.push(result),
+                None => return Some(result),
+            }
+        }
+        None
+    }
+
+    /// Lets the thread run its timers. The yield is a task of its own, since actix polls an
+    /// actor's futures again without returning to the runtime.
+    fn rest(&mut self, context: &mut Context<Self>) {
+        self.turn_began = None;
+        let yielded = tokio::task::spawn_local(tokio::task::yield_now());
+        context.spawn(yielded.into_actor(self).map(|_, actor, context| {
+            actor.turn_began = Some(Instant::now());
+            actor.proceed(context);
+        }));
     }
 
     fn attempt(&mut self, result: Undelivered<T>, context: &mut Context<Self>) {
@@ -63,24 +86,19 @@ impl<T: Data> ListenerActor<T> {
             attempt: result.failures.saturating_add(1),
             place: Some(result.place),
         };
-        let answer = attempt(
-            handler,
-            delivery,
-            self.options.time_limit,
-            &self.post.core.clock,
-        );
+        let (Post { span, core, .. }, generation) = (&self.post, self.generation);
+        let mut answer = attempt(handler, delivery, self.options.time_limit, &core.clock);
+        // Many handlers never wait, and theirs need not become a future of the actor.
+        if let Some(answer) = span.in_scope(|| (&mut answer).now_or_never()) {
+            return self.conclude(result, answer, generation);
+        }
+        let answer = answer.instrument(span.clone()).into_actor(self);
         self.under_way += 1;
-        let generation = self.generation;
-        context.spawn(
-            answer
-                .instrument(self.post.span.clone())
-                .into_actor(self)
-                .map(move |answer, actor, context| {
-                    actor.under_way -= 1;
-                    actor.conclude(result, answer, generation);
-                    actor.proceed(context);
-                }),
-        );
+        context.spawn(answer.map(move |answer, actor, context| {
+            actor.under_way -= 1;
+            actor.conclude(result, answer, generation);
+            actor.proceed(context);
+        }));
     }
 
     fn conclude(

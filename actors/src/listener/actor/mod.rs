@@ -5,7 +5,7 @@ mod storage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Message, SpawnHandle, WrapFuture};
 use tokio::sync::oneshot;
@@ -79,6 +79,8 @@ pub(super) struct ListenerActor<T> {
     routes: HashMap<Place, RouteReply>,
     delivering: bool,
     under_way: usize,
+    /// None while it rests between two turns.
+    turn_began: Option<Instant>,
     /// Results that wait for their next attempt. Each holds one of the concurrent places.
     pausing: Vec<Undelivered<T>>,
     timer: Option<(Time, SpawnHandle)>,
@@ -113,6 +115,7 @@ impl<T: Data> ListenerActor<T> {
             routes: HashMap::new(),
             delivering: false,
             under_way: 0,
+            turn_began: Some(Instant::now()),
             pausing: Vec::new(),
             timer: None,
             reading: false,
@@ -136,7 +139,8 @@ impl<T: Data> ListenerActor<T> {
                 let _ = waiter.send(Ok(()));
             }
         }
-        let working = self.delivering && (self.under_way > 0 || self.reading);
+        let resting = self.turn_began.is_none();
+        let working = self.delivering && (self.under_way > 0 || resting || self.reading);
         if working || self.saving {
             return;
         }
