@@ -132,6 +132,7 @@ impl<T: 'static, C: Data> Fold<T> for List<T, C> {
         }
     }
 
+    #[inline]
     fn apply(&self, list: &mut Ordered<C>, content: C, position: Position) {
         list.push(content, position);
     }

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Time;
 
+/// The room that a list makes at its second value.
+const SEVERAL_BYTES: usize = 448;
+
 /// A value that items are ordered by. Numbers sort before text, and text before lists.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -110,7 +113,7 @@ impl<V> Ordered<V> {
         // Many groups never get a second item, and those that do mostly get several.
         match self.0.capacity() {
             0 => self.0.reserve_exact(1),
-            4 if self.0.len() == 4 => self.0.reserve_exact(12),
+            1 if self.0.len() == 1 => self.0.reserve(SEVERAL_BYTES / size_of::<V>().max(1)),
             _ => {}
         }
         self.0.push(value);

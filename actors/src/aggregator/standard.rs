@@ -85,10 +85,12 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
         self.admit(group, &*item, F::read)
     }
 
+    #[inline]
     fn receive_owned(&self, group: &mut Slot<'_, Self>, item: T) -> Result<(), Refusal> {
         self.admit(group, item, F::read_owned)
     }
 
+    #[inline]
     fn apply(&self, open: &mut Self::State, Addition(part, facts): Self::Change) {
         self.fold.apply(
             &mut open.folded,

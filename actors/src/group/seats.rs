@@ -222,6 +222,12 @@ impl<P: Policy> Seats<P> {
         !self.calls.is_empty()
     }
 
+    /// The keys in the next wave that have no group yet.
+    pub fn newcomers_of_wave(&self) -> impl Iterator<Item = Fingerprint> {
+        let wave = self.calls.iter().take(WAVE);
+        wave.filter_map(|(_, run)| Some(run.key.as_ref()?.1))
+    }
+
     /// Sends the next few actors their mail, and says how many.
     pub fn send_wave(&mut self) -> usize {
         let wave = self.calls.len().min(WAVE);

@@ -87,6 +87,7 @@ impl<P: Policy> Slot<'_, P> {
     }
 
     /// Stores and applies a change that adds the item to the open group.
+    #[inline]
     pub fn add(&mut self, change: P::Change) -> Result<(), Refusal> {
         self.note(change)?;
         if let Some(Group { progress, .. }) = self.group {
@@ -99,6 +100,7 @@ impl<P: Policy> Slot<'_, P> {
     }
 
     /// Stores and applies a change to the open group that does not count as an item.
+    #[inline]
     pub fn note(&mut self, change: P::Change) -> Result<(), Refusal> {
         let before = self.bench.frames.len();
         let bytes = self.encode_change(&change)?;

@@ -160,24 +160,23 @@ impl<P: Policy> Supervisor<P> {
                 self.seats.give(seat, parcel, shift);
                 continue;
             }
+            if self.seats.len() + self.sleepers.len() < limit {
+                self.seats.begin(key, print, parcel);
+                continue;
+            }
             let time = shift.parcels[parcel as usize].stamp.time;
-            let mut refusal = shift.bench.lateness(&key, print, time);
-            if refusal.is_none() && self.seats.len() + self.sleepers.len() >= limit {
-                if self.seats.has_calls() || self.seats.next_deadline() <= time {
-                    rest.keys.push_front((key, print));
-                    (shift.now, shift.flush_below) = (time, 0);
-                    self.seats.call_due(shift);
-                    return Ok(());
-                }
+            let late = shift.bench.lateness(&key, print, time);
+            if late.is_none() && (self.seats.has_calls() || self.seats.next_deadline() <= time) {
+                rest.keys.push_front((key, print));
+                (shift.now, shift.flush_below) = (time, 0);
+                self.seats.call_due(shift);
+                return Ok(());
+            }
+            let refusal = late.unwrap_or_else(|| {
                 let message = format!("{limit} groups are open, which is the limit");
-                refusal = Some(Refusal::new(Code::LimitExceeded, message));
-            }
-            match refusal {
-                Some(refusal) => shift
-                    .bench
-                    .refuse(&mut shift.parcels[parcel as usize], refusal),
-                None => self.seats.begin(key, print, parcel),
-            }
+                Refusal::new(Code::LimitExceeded, message)
+            });
+            (shift.bench).refuse(&mut shift.parcels[parcel as usize], refusal);
         }
         (shift.now, shift.flush_below) = (rest.terms.now, rest.terms.flush_below);
         rest.handed_out = true;
@@ -198,6 +197,7 @@ impl<P: Policy> Supervisor<P> {
         {
             return drop(rest.reply.send(Err(error)));
         }
+        shift.bench.closed.warm(self.seats.newcomers_of_wave());
         shift.awaited = self.seats.send_wave();
         if shift.awaited == 0 {
             let _ = rest.reply.send(self.end(rest.keys, &mut shift));

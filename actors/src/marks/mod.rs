@@ -109,6 +109,12 @@ impl<K: Key> Marks<K> {
         }
     }
 
+    /// Draws into the cache what [`get`](Self::get) will read. In one loop the misses overlap.
+    pub fn warm(&self, prints: impl Iterator<Item = Fingerprint>) {
+        let matches = prints.map(|print| self.index.numbers(print).count());
+        std::hint::black_box(matches.sum::<usize>());
+    }
+
     /// The flag of the key's mark, if it has one that lasts beyond `now`.
     #[inline]
     pub fn get(&self, key: &K, print: Fingerprint, now: Time) -> Result<Option<bool>, Error> {
