@@ -12,6 +12,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 SIZE, OPEN, LINES = 10, 1000, 2_000_000
 
+JVM = ["-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-Xms4g", "-Xmx4g"]
 ROCKSDB = [
     "state.backend.type=rocksdb",
     "state.backend.rocksdb.timer-service.factory=HEAP",
@@ -46,7 +47,7 @@ class Contenders:
         def run() -> float:
             with tempfile.TemporaryDirectory(dir=self.work) as folder:
                 settings = [*ROCKSDB, f"execution.checkpointing.dir={Path(folder).as_uri()}"] if rocksdb else []
-                java = ["java", "-XX:+UseParallelGC", "-Xms4g", "-Xmx4g", f"-Djava.io.tmpdir={folder}"]
+                java = ["java", *JVM, f"-Djava.io.tmpdir={folder}"]
                 job = ["Groups", str(messages), str(open_groups), str(parallelism), *settings]
                 return float(output_of(*java, "-cp", self.class_path, *job).split()[-1])
 
