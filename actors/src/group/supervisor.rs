@@ -147,29 +147,32 @@ impl<P: Policy> Supervisor<P> {
     /// That is usually the epoch's one round. At the limit of open groups it stops early, since
     /// the items so far may close some, and so the limit does not depend on the size of epochs.
     fn hand_out(&mut self, rest: &mut Rest<P>, shift: &mut Shift<P>) -> Result<(), Error> {
-        let rules = &*self.floor.rules;
-        let limit = rules.limits.open_groups.unwrap_or(usize::MAX);
+        let limit = self.floor.rules.limits.open_groups.unwrap_or(usize::MAX);
         while let Some((key, print)) = rest.keys.pop_front() {
             let parcel = (shift.parcels.len() - rest.keys.len() - 1) as u32;
+            let open = self.seats.len() + self.sleepers.len();
+            // A store from before the limit was lowered. No key may close and reopen unseen.
+            if open > limit && self.ends_round_before(parcel, shift) {
+                rest.keys.push_front((key, print));
+                return Ok(());
+            }
             if let Some(seat) = self.seats.find(&key, print) {
                 self.seats.give(seat, parcel, shift);
                 continue;
             }
-            if let Some(machine) = self.sleepers.wake_key(rules, &key, print)? {
+            if let Some(machine) = self.sleepers.wake_key(&self.floor.rules, &key, print)? {
                 let seat = self.seats.adopt(machine);
                 self.seats.give(seat, parcel, shift);
                 continue;
             }
-            if self.seats.len() + self.sleepers.len() < limit {
+            if open < limit {
                 self.seats.begin(key, print, parcel);
                 continue;
             }
             let time = shift.parcels[parcel as usize].stamp.time;
             let late = shift.bench.lateness(&key, print, time);
-            if late.is_none() && (self.seats.has_calls() || self.seats.next_deadline() <= time) {
+            if late.is_none() && self.ends_round_before(parcel, shift) {
                 rest.keys.push_front((key, print));
-                (shift.now, shift.flush_below) = (time, 0);
-                self.seats.call_due(shift);
                 return Ok(());
             }
             let refusal = late.unwrap_or_else(|| {
@@ -182,6 +185,17 @@ impl<P: Policy> Supervisor<P> {
         rest.handed_out = true;
         self.seats.call_due(shift);
         Ok(())
+    }
+
+    /// Ends the round at the parcel's time, if any group may close by then.
+    fn ends_round_before(&mut self, parcel: u32, shift: &mut Shift<P>) -> bool {
+        let time = shift.parcels[parcel as usize].stamp.time;
+        let ends = self.seats.has_calls() || self.seats.next_deadline() <= time;
+        if ends {
+            (shift.now, shift.flush_below) = (time, 0);
+            self.seats.call_due(shift);
+        }
+        ends
     }
 
     /// Reads the reports of a wave and starts the next, round after round, until the job is done.

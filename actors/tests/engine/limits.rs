@@ -19,6 +19,22 @@ async fn open_groups() {
 }
 
 #[tokio::test]
+async fn a_lowered_limit_on_open_groups_holds_for_a_key_that_reopens() {
+    for batch in [1, 2] {
+        let (mut rig, orders) = (Rig::memory_store(), || orders().eviction(secs(0)));
+        let handle = rig.start(orders()).await;
+        send(&handle, [line(1, 2, 0), line(2, 2, 0)]).await;
+        rig.crash(handle);
+        let (handle, mut refused) = (rig.start(orders().max_open_groups(1)).await, Vec::new());
+        for lines in [line(1, 2, 1), line(1, 2, 2)].chunks(batch) {
+            refused.extend(codes(&handle.send_all(lines.to_vec()).await));
+        }
+        assert_eq!(refused, [Code::LimitExceeded], "batches of {batch}");
+        assert_eq!(held(&handle).await.open_groups, 1);
+    }
+}
+
+#[tokio::test]
 async fn bytes_in_a_group_even_after_a_restart() {
     let pages = || {
         Aggregator::batches("pages")
