@@ -98,6 +98,26 @@ async fn attempts_and_pauses_outlive_a_restart() {
 }
 
 #[tokio::test]
+async fn a_listener_that_takes_over_during_a_failing_attempt_has_no_pause() {
+    let (rig, seen) = (Rig::in_memory(), Seen::default());
+    let (entered, mut has_entered) = tokio::sync::mpsc::unbounded_channel();
+    let (leave, may_leave) = std::sync::mpsc::channel();
+    let failing = Listener::from_fn("audit", move |_: Delivery<Order>| {
+        entered.send(()).unwrap();
+        may_leave.recv().unwrap();
+        // Longer than a turn.
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        std::future::ready(Err::<(), _>("no"))
+    });
+    let handle = rig.start(orders().listener(failing)).await;
+    send(&handle, [line(1, 1, 7)]).await;
+    has_entered.recv().await;
+    handle.listen(seen.listener("audit")).await.unwrap();
+    leave.send(()).unwrap();
+    assert_eq!(rig.bodies(&seen).await, [[7]]);
+}
+
+#[tokio::test]
 async fn senders_are_refused_at_the_limit_of_a_listener_that_is_away() {
     for mut rig in Rig::stored() {
         let seen = Seen::default();

@@ -192,6 +192,9 @@ impl<T: Data> ListenerActor<T> {
         self.taker = taker;
         self.generation += 1;
         // A new taker need not sit out the pauses that the old one earned.
+        let failed = self.backlog.ready.iter_mut();
+        (failed.take_while(|result| result.not_before.is_some()))
+            .for_each(|result| result.not_before = None);
         self.pausing
             .sort_by_key(|result| (result.place.segment, result.place.index));
         for result in self.pausing.drain(..).rev() {
