@@ -4,6 +4,7 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
 use gatherer::message::parse_time;
@@ -112,16 +113,16 @@ pub struct Run {
     /// Exit with 3 at the end if any record left by one of these outlets
     #[arg(long, value_name = "OUTLET,...", value_delimiter = ',')]
     pub fail_on: Vec<String>,
-    /// After a signal, how long to wait for requests, calls and network outputs
-    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = humantime::parse_duration)]
-    pub grace: std::time::Duration,
+    /// After a signal, how long to wait for requests, calls and network outputs [default: 20s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub grace: Option<Duration>,
     /// Delete what the state holds for a step that the flow no longer has
     #[arg(long, value_name = "STEP", requires = "state")]
     pub abandon: Vec<String>,
-    /// Fail a line or document that is longer: bytes, or with KiB, MiB or GiB
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_size)]
+    /// Fail a line or document that is longer: bytes, or with KiB, MiB or GiB [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     #[arg(help_heading = LIMITS)]
-    pub max_message_size: usize,
+    pub max_message_size: Option<usize>,
     /// Take no more input while this many records wait for one output [default: 100000]
     #[arg(long, value_name = "N", help_heading = LIMITS)]
     pub max_backlog: Option<NonZeroUsize>,
@@ -147,6 +148,14 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn grace(&self) -> Duration {
+        self.grace.unwrap_or(Duration::from_secs(20))
+    }
+
+    pub fn max_message_size(&self) -> usize {
+        self.max_message_size.unwrap_or(16 << 20)
+    }
+
     /// With the limits that the flags set.
     pub fn engine(&self) -> EngineBuilder {
         let engine = self.resources.engine();

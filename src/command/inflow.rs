@@ -66,7 +66,7 @@ impl Inflow {
                 .await;
         }
         let jobs = Job::plan(std::mem::take(&mut self.sources), running).await?;
-        let reading = Reading::start(jobs, self.input.clone(), arguments.max_message_size);
+        let reading = Reading::start(jobs, self.input.clone(), arguments.max_message_size());
         let reading = reading.map_err(Failure::running)?;
         let pump = self.pump.insert(Pump::new(reading, running, terminal));
         pump.run(running, outputs, signals).await?;
@@ -96,7 +96,7 @@ impl Inflow {
         tokio::select! {
             ended = receiver.run(running, read, signals.first()) => ended.map_err(Failure::running),
             // The other half is for the outputs. What is cut off here has not been acknowledged.
-            () = signals.first_and(arguments.grace / 2) => Ok(()),
+            () = signals.first_and(arguments.grace() / 2) => Ok(()),
         }
     }
 
@@ -126,7 +126,7 @@ fn receiver(mut connector: InputConnector, arguments: &Run) -> Result<Receiver, 
     }
     #[cfg(feature = "http")]
     if let InputConnector::Http(http) = &mut connector {
-        http.max_size = arguments.max_message_size;
+        http.max_size = arguments.max_message_size();
     }
     (connector.open()).map_err(|cause| Failure::Call(format!("[input]: {cause}")))
 }

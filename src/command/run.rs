@@ -136,7 +136,7 @@ async fn work(
     let worked = tokio::select! {
         worked = steps => worked,
         () = outputs.failure() => outputs.check(),
-        () = signals.first_and(arguments.grace), if is_remote && durable => {
+        () = signals.first_and(arguments.grace()), if is_remote && durable => {
             tracing::warn!("--grace is over; what is not delivered waits for the next run");
             Ok(())
         }

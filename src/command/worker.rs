@@ -61,6 +61,16 @@ fn check_flags(arguments: &Run) -> Result<(), Failure> {
             "--max-store-size",
             "its state is in JetStream, so set the limit there",
         ),
+        (
+            arguments.max_message_size.is_some(),
+            "--max-message-size",
+            "the server's `max_payload` is the limit",
+        ),
+        (
+            arguments.grace.is_some(),
+            "--grace",
+            "the next owners deliver what it leaves",
+        ),
     ];
     match refused.into_iter().find(|(is_given, ..)| *is_given) {
         Some((_, what, why)) => Err(Failure::Call(format!(

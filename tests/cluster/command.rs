@@ -244,7 +244,7 @@ fn flags_that_make_no_sense_for_a_worker_are_refused_before_connecting() {
         command.args(["run", flow]).args(flags.split(' '));
         run(command)
     };
-    let flags = "--replay,--follow,--shards 2,--at-end flush,--fail-on late,--output out,--max-store-size 1GiB --state x";
+    let flags = "--replay,--follow,--grace 1s,--max-message-size 9,--shards 2,--at-end flush,--fail-on late,--output out,--max-store-size 1GiB --state x";
     for flag in flags.split(',') {
         let (status, text) = gatherer("samples/cluster.toml", flag);
         let name = flag.split(' ').next().unwrap();
