@@ -14,6 +14,7 @@ pub enum ClusterError {
         "the NATS server `{name}` is version {version}, and a cluster needs 2.10 or later: \
          an older one lets a worker that has lost its lease go on writing"
     )]
+    #[non_exhaustive]
     OldServer {
         /// What the server calls itself.
         name: String,

@@ -39,11 +39,19 @@ pub enum Format {
 
 /// Where some input came from, for the message of a failure.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Origin<'a> {
     /// The file's name, or what stands for it.
     pub file: &'a str,
     /// Counted from 1. A whole document has none.
     pub line: Option<u64>,
+}
+
+impl<'a> Origin<'a> {
+    /// This line of the file, or else the whole of it.
+    pub const fn new(file: &'a str, line: Option<u64>) -> Self {
+        Self { file, line }
+    }
 }
 
 impl fmt::Display for Origin<'_> {

@@ -16,7 +16,7 @@
 //!     .start(&engine)
 //!     .await?;
 //!
-//! let origin = Origin { file: "example", line: None };
+//! let origin = Origin::new("example", None);
 //! let lines = ["1.50", "2"].into_iter().filter_map(|line| flow.input().read(line, origin));
 //! running.send_all(lines).await.into_result()?;
 //!

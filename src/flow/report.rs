@@ -14,6 +14,7 @@ use crate::steps::options::{Problem, Source};
 pub enum FlowError {
     /// The file cannot be read, or is not text.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Unreadable {
         /// The flow file.
         path: PathBuf,

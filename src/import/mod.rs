@@ -25,8 +25,6 @@ mod walk;
 
 use std::fmt;
 
-use crate::xml::XmlError;
-
 /// A translated configuration.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -67,8 +65,8 @@ impl fmt::Display for Note {
 #[non_exhaustive]
 pub enum ImportError {
     /// The text cannot be read as XML.
-    #[error(transparent)]
-    Xml(#[from] XmlError),
+    #[error("{0}")]
+    Xml(String),
     /// No element becomes a step.
     #[error(
         "nothing to import: found no Mule aggregator or idempotent-message-validator, \
@@ -82,7 +80,7 @@ pub enum ImportError {
 
 /// Translates a whole Mule or Synapse file, or a fragment of one.
 pub fn translate(xml: &str) -> Result<Import, ImportError> {
-    let root = element::read(xml)?;
+    let root = element::read(xml).map_err(|cause| ImportError::Xml(cause.to_string()))?;
     let (graph, mut notes) = walk::Importer::run(&root)?;
     if graph.steps.is_empty() {
         return Err(ImportError::NoSteps);

@@ -13,6 +13,7 @@ pub enum EnvelopeError {
     Json(#[from] JsonError),
     /// A member holds the wrong kind of value.
     #[error("{what} must be {wanted}, not `{found:.60}`")]
+    #[non_exhaustive]
     Wrong {
         /// The member.
         what: &'static str,
@@ -23,6 +24,7 @@ pub enum EnvelopeError {
     },
     /// A member has no place in a message, and would be lost.
     #[error("{within} has no member `{name:.60}`: your own data goes in `body` or `headers`")]
+    #[non_exhaustive]
     Unknown {
         /// Where it is.
         within: &'static str,

@@ -65,6 +65,7 @@ impl fmt::Display for Kind {
 pub enum JsonError {
     /// It breaks the grammar.
     #[error("not JSON: {cause} at {}column {column}", line_prefix(*.line))]
+    #[non_exhaustive]
     Syntax {
         /// What is wrong.
         cause: String,

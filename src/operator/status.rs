@@ -136,7 +136,7 @@ impl Status {
             steps,
             listeners: stats.listeners.into_iter().map(listener).collect(),
             dead_letters: stats.dead_letters,
-            queued_actions: stats.queued_interventions,
+            queued_actions: stats.queued_actions,
             store: stats.store.map(store),
             partitions: Vec::new(),
         }

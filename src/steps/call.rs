@@ -158,7 +158,7 @@ impl Calling {
                     ..request.message.clone()
                 },
             )),
-            Err(error) if error.is_passing && request.attempt() < self.sending.attempts => {
+            Err(error) if error.is_transient && request.attempt() < self.sending.attempts => {
                 Err(error.into())
             }
             Err(error) => failure(CALL_FAILED, error.cause),

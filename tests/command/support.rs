@@ -112,10 +112,7 @@ impl Folder {
             .await
             .unwrap();
         operator::remember(engine, "flow", &flow).await.unwrap();
-        let origin = Origin {
-            file: "test",
-            line: None,
-        };
+        let origin = Origin::new("test", None);
         let messages = lines
             .iter()
             .filter_map(|line| flow.input().read(line, origin));

@@ -310,7 +310,7 @@ async fn carry_on(state: &Path, folder: &Path) {
 
 async fn carry_on_with_orders(engine: &Engine, clock: &ManualClock) {
     let stats = engine.inspect().unwrap().stats("orders").unwrap();
-    assert_eq!((stats.queued_interventions, stats.dead_letters), (1, 3));
+    assert_eq!((stats.queued_actions, stats.dead_letters), (1, 3));
     assert_eq!(stats.steps[0].counts.accepted, 7);
 
     let (deliveries, delivered) = mpsc::channel();

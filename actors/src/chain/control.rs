@@ -26,7 +26,7 @@ pub struct Stats {
     /// How many dead letters it has.
     pub dead_letters: u64,
     /// Interventions that wait for its next start.
-    pub queued_interventions: u64,
+    pub queued_actions: u64,
     /// The time on its clock. A store has one only under replay.
     pub now: Option<Time>,
     /// Its store, if it is running on one.

@@ -75,7 +75,7 @@ impl Inspector {
                     stats.dead_letters +=
                         u64::from(existing_ids(0..u64::MAX).contains(&(id as u64)))
                 }
-                Role::Interventions => stats.queued_interventions += 1,
+                Role::Interventions => stats.queued_actions += 1,
                 Role::Clock | Role::Positions | Role::Counts | Role::Queue => return Ok(false),
             }
             Ok(true)

@@ -96,11 +96,11 @@ async fn queued_interventions_come_before_overdue_timers() {
     let queued = rig.engine.queue_intervention("orders", discard);
     queued.await.unwrap();
     let waiting = |engine: &Engine| engine.inspect().unwrap().stats("orders").unwrap();
-    assert_eq!(waiting(&rig.engine).queued_interventions, 1);
+    assert_eq!(waiting(&rig.engine).queued_actions, 1);
     rig.pass(60).await;
     let (_handle, seen) = rig.watch(orders()).await;
     assert_eq!(rig.bodies(&seen).await, [[20]]);
-    assert_eq!(waiting(&rig.engine).queued_interventions, 0);
+    assert_eq!(waiting(&rig.engine).queued_actions, 0);
 }
 
 #[tokio::test]

@@ -89,6 +89,7 @@ pub struct OneGroup {
     #[command(flatten)]
     pub target: Target,
     /// The group's id, as `groups` lists it
+    #[arg(value_parser = parse_group)]
     pub id: Uuid,
 }
 
@@ -124,4 +125,8 @@ fn parse_ids(text: &str) -> Result<(u64, u64), &'static str> {
     (from.parse().ok().zip(to.parse().ok()))
         .filter(|(from, to)| from <= to)
         .ok_or("write an id, a rising range such as 7-12, or `all`")
+}
+
+fn parse_group(text: &str) -> Result<Uuid, &'static str> {
+    (text.parse()).map_err(|_| "not a group's id; `gatherer groups STATE --key KEY` lists it")
 }

@@ -54,12 +54,12 @@ fn a_file_without_a_flow_in_it_is_an_error() {
     }
     assert_eq!(
         translate("<!DOCTYPE a><aggregate/>"),
-        Err(XmlError::Dtd.into())
+        Err(ImportError::Xml(crate::xml::XmlError::Dtd.to_string()))
     );
     let malformed = translate("<flow>\n<aggregate>\n</flow>");
     assert!(matches!(
         malformed,
-        Err(ImportError::Xml(XmlError::Malformed { line: 3, .. }))
+        Err(ImportError::Xml(cause)) if cause.starts_with("malformed XML at line 3,")
     ));
 }
 

@@ -75,21 +75,21 @@ pub struct ReplyError {
     /// What went wrong.
     pub cause: String,
     /// Whether another attempt may work: after a timeout, a lost connection, 408, 429 or 5xx.
-    pub is_passing: bool,
+    pub is_transient: bool,
 }
 
 impl ReplyError {
     fn lasting(cause: impl ToString) -> Self {
         Self {
             cause: cause.to_string(),
-            is_passing: false,
+            is_transient: false,
         }
     }
 }
 
 impl From<ReplyError> for Nack {
     fn from(error: ReplyError) -> Self {
-        if error.is_passing {
+        if error.is_transient {
             Self::retry(error)
         } else {
             Self::reject(error)
@@ -248,7 +248,7 @@ impl Ready {
         };
         Err(ReplyError {
             cause: format!("{} answered {status}{remark}", self.place()),
-            is_passing: status.is_server_error()
+            is_transient: status.is_server_error()
                 || matches!(
                     status,
                     StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS
@@ -272,14 +272,17 @@ impl Ready {
     }
 
     fn failure(&self, error: reqwest::Error) -> ReplyError {
-        let is_passing = !error.is_builder();
+        let is_transient = !error.is_builder();
         let cause = if error.is_timeout() {
             format!("no reply within {:?}", self.endpoint.timeout)
         } else {
             with_causes(&error.without_url())
         };
         let cause = format!("{}: {cause}", self.place());
-        ReplyError { cause, is_passing }
+        ReplyError {
+            cause,
+            is_transient,
+        }
     }
 
     fn url_for(&self, Outgoing { message, .. }: &Outgoing) -> Result<Url, String> {

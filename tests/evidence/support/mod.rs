@@ -17,7 +17,7 @@ pub type Running = Handle<Intake, Addressed>;
 
 pub fn read<'a>(flow: &Flow, lines: impl IntoIterator<Item = &'a str>) -> Vec<Intake> {
     let (file, line) = ("test", None);
-    let read = |text| flow.input().read(text, Origin { file, line });
+    let read = |text| flow.input().read(text, Origin::new(file, line));
     lines.into_iter().filter_map(read).collect()
 }
 
