@@ -120,7 +120,7 @@ impl EngineBuilder {
 
     /// About how many bytes stored groups and remembered ids may take in memory; 1 GiB by default.
     /// Past that, idle ones sleep in the store until an item or a deadline needs them. A sleeping
-    /// group still takes about 55 bytes and an id about 20, and a quarter of the budget is always
+    /// group still takes about 65 bytes and an id about 20, and a quarter of the budget is always
     /// left for what is awake.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
