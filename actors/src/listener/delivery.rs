@@ -1,7 +1,10 @@
 //! One attempt to hand a result to the user's code, and its answer.
 
-use std::any::Any;
-use std::fmt::Display;
+use std::any::{Any, type_name};
+use std::cell::Cell;
+use std::fmt::{self, Display};
+use std::hash::BuildHasher;
+use std::mem::discriminant;
 use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -64,12 +67,25 @@ impl<T: Data> actix::Message for Delivery<T> {
 }
 
 /// A listener's "no".
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{cause}")]
+#[derive(Clone, Debug)]
 pub struct Nack {
     cause: String,
     retry: bool,
 }
+
+thread_local! {
+    /// Whether the first `Nack` that was displayed since this was cleared asks for a retry.
+    static DISPLAYED: Cell<Option<bool>> = const { Cell::new(None) };
+}
+
+impl Display for Nack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        DISPLAYED.set(DISPLAYED.get().or(Some(self.retry)));
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Nack {}
 
 impl Nack {
     /// The delivery failed, and should be tried again.
@@ -87,10 +103,28 @@ impl Nack {
             retry: false,
         }
     }
+
+    /// A handler's error, which rejects if it is a rejection or wraps one.
+    ///
+    /// All that we can do with the error is display it. So a `Nack` notes when it is displayed,
+    /// which finds one inside a `Box`, an `anyhow::Error` or the user's own enum alike.
+    fn from_error(error: &dyn Display) -> Self {
+        DISPLAYED.set(None);
+        let cause = error.to_string();
+        if DISPLAYED.get().is_none() {
+            // By convention the alternate form also shows an error's sources.
+            let _ = format!("{error:#}");
+        }
+        let retry = DISPLAYED.get().unwrap_or(true);
+        Self { cause, retry }
+    }
 }
 
 /// What a route or a listener function may return: `()`, or any `Result` whose error can be
-/// displayed. An error is retried, unless it is a [`Nack::reject`].
+/// displayed. An error is retried, unless it is a [`Nack::reject`] or wraps and displays one.
+///
+/// `Ok(Err(_))`, which `Addr::send` and `spawn_blocking` give, is retried too. Results nested
+/// three deep cannot be looked into, so making a route or a listener that returns them panics.
 #[diagnostic::on_unimplemented(
     message = "a route or a listener cannot return a `{Self}`",
     note = "return `()`, or a `Result` such as `Ok::<_, Nack>(value)`"
@@ -115,13 +149,38 @@ impl<V: Send + 'static, E: Display + 'static> Handled for Result<V, E> {
     type Value = V;
 
     fn into_result(self) -> Result<V, Nack> {
-        self.map_err(|error| {
-            (&error as &dyn Any)
-                .downcast_ref()
-                .cloned()
-                .unwrap_or_else(|| Nack::retry(&error))
-        })
+        self.map_err(|error| Nack::from_error(&error))
     }
+}
+
+/// What follows `Result<`, if this is the name of a `Result` type. Stable Rust has no bound for
+/// "not a `Result`" and no specialization, so a generic function can only tell by the name.
+fn result_arguments(name: &str) -> Option<&str> {
+    name.strip_prefix(type_name::<Result<(), ()>>().split_inclusive('<').next()?)
+}
+
+/// Fails if `value`, whose type is some `Result`, is an `Err`.
+fn check_inner_result<V: 'static>(value: &V) -> Result<(), Nack> {
+    let hasher = foldhash::quality::FixedState::default();
+    let ok = hasher.hash_one(discriminant(&Ok::<(), ()>(())));
+    if hasher.hash_one(discriminant(value)) == ok {
+        return Ok(());
+    }
+    fn known<E: Display + 'static>(value: &dyn Any) -> Option<Nack> {
+        let error = value.downcast_ref::<Result<(), E>>()?.as_ref().err()?;
+        Some(Nack::from_error(error))
+    }
+    let nack = known::<Nack>(value)
+        .or_else(|| known::<String>(value))
+        .or_else(|| known::<&str>(value))
+        .or_else(|| known::<std::io::Error>(value))
+        .or_else(|| known::<Box<dyn std::error::Error + Send + Sync>>(value));
+    Err(nack.unwrap_or_else(|| {
+        Nack::retry(format_args!(
+            "the handler gave `Ok(Err(_))`; to see the cause, have it return the inner `{}`",
+            type_name::<V>()
+        ))
+    }))
 }
 
 /// Why a [`Receipt`](crate::Receipt) has no value from a route.
@@ -208,9 +267,23 @@ pub(crate) fn handler_of<T, Handling>(
 where
     Handling: Future<Output: Handled> + 'static,
 {
+    let inner = result_arguments(type_name::<<Handling::Output as Handled>::Value>());
+    assert!(
+        inner.and_then(result_arguments).is_none(),
+        "a route or a listener cannot return a `{}`, whose innermost error would go unseen; \
+         unwrap the outer results with `?`",
+        type_name::<Handling::Output>()
+    );
+    let nested = inner.is_some();
     Box::new(move |delivery| {
         let handling = handle(delivery);
-        Box::pin(async { Ok(Box::new(handling.await.into_result()?) as Returned) })
+        Box::pin(async move {
+            let value = handling.await.into_result()?;
+            if nested {
+                check_inner_result(&value)?;
+            }
+            Ok(Box::new(value) as Returned)
+        })
     })
 }
 

@@ -6,6 +6,7 @@ mod controls;
 mod dead_letters;
 mod failing_store;
 mod folds;
+mod handlers;
 mod limits;
 mod listeners;
 mod model;
