@@ -104,7 +104,7 @@ fn address(
     step: &Arc<str>,
     place: Place,
 ) -> Result<Parcel, Refusal> {
-    let partition = place.owner_of(&Codec::SelfDescribing.to_bytes(key)?);
+    let partition = place.owner_of(&Codec::bytes_to_hash(key)?);
     Parcel::pack(partition, step, item, Codec::SelfDescribing)
 }
 

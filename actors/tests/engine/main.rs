@@ -27,3 +27,4 @@ mod store;
 mod support;
 mod surface;
 mod validator;
+mod values;

@@ -1,11 +1,18 @@
 //! Values to bytes and back. No other module knows the encodings.
 
+mod de;
+mod format;
+mod ser;
+#[cfg(test)]
+mod tests;
+
 use std::hash::Hash;
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::ser::Serializer;
 use crate::refusal::guarded;
 use crate::{Code, Refusal, StoreError};
 
@@ -25,7 +32,8 @@ impl<T: Data + Eq + Hash> Key for T {}
 pub enum Codec {
     /// MessagePack with field names. It works with every serde attribute and with
     /// `serde_json::Value`, and old values still load after a field with a default is added.
-    /// As in JSON, `Some(None)` and `Some(())` come back as `None`.
+    /// Nested options, 128-bit integers and `RawValue` come back as they went in. Serde cannot
+    /// read the last two under `flatten`, `tag` or `untagged`, so such a value is refused.
     #[default]
     SelfDescribing,
     /// Smaller and faster, for plain types that do not change: no `flatten`, `skip_serializing_if`,
@@ -35,6 +43,8 @@ pub enum Codec {
 
 const SELF_DESCRIBING: u8 = 1;
 const BINCODE: u8 = 2;
+/// The same format as [`SELF_DESCRIBING`], for a value that only some types can read back.
+const NEEDS_CHECK: u8 = 3;
 
 /// A frame's length takes four bytes.
 const LARGEST_VALUE: usize = u32::MAX as usize;
@@ -50,28 +60,24 @@ impl Codec {
     /// Appends the user's value to `out`, which is left as it was on failure.
     pub(crate) fn encode(self, value: &impl Serialize, out: &mut Vec<u8>) -> Result<(), Refusal> {
         let start = out.len();
-        let failed =
-            |cause: String| Refusal::new(Code::Encoding, format!("cannot be stored: {cause}"));
         guarded(|| {
             match self {
                 Self::SelfDescribing => {
                     out.push(SELF_DESCRIBING);
-                    // Serde buffers flattened and tagged values, and reads those as human-readable.
-                    let mut to = rmp_serde::Serializer::new(&mut *out)
-                        .with_struct_map()
-                        .with_human_readable();
-                    value
-                        .serialize(&mut to)
-                        .map_err(|cause| failed(cause.to_string()))?;
+                    let mut to = Serializer::new(out);
+                    value.serialize(&mut to).map_err(unwritable)?;
+                    if to.needs_check {
+                        out[start] = NEEDS_CHECK;
+                    }
                 }
                 Self::Bincode => {
                     out.push(BINCODE);
                     bincode::serde::encode_into_std_write(value, out, LAYOUT)
-                        .map_err(|cause| failed(cause.to_string()))?;
+                        .map_err(unwritable)?;
                 }
             }
             if out.len() - start > LARGEST_VALUE {
-                return Err(failed("it is larger than 4 GiB".into()));
+                return Err(unwritable("it is larger than 4 GiB"));
             }
             Ok(())
         })
@@ -82,6 +88,17 @@ impl Codec {
     pub fn to_bytes(self, value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
         let mut bytes = Vec::new();
         self.encode(value, &mut bytes).map(|()| bytes)
+    }
+
+    /// Bytes to hash a key by. They stay the same from one release to the next, which stored
+    /// bytes need not, and a few unequal values share them.
+    pub fn bytes_to_hash(key: &impl Serialize) -> Result<Vec<u8>, Refusal> {
+        let mut bytes = vec![SELF_DESCRIBING];
+        guarded(|| {
+            key.serialize(&mut Serializer::plain(&mut bytes))
+                .map_err(unwritable)
+        })?;
+        Ok(bytes)
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave, in whichever codec.
@@ -118,14 +135,18 @@ impl Codec {
     }
 }
 
+fn unwritable(cause: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::Encoding, format!("cannot be stored: {cause}"))
+}
+
 /// Reads a user's value, in whichever codec it was written.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     guarded(|| Ok(decode_unguarded(bytes)))
         .unwrap_or_else(|panic| Err(DecodeError(panic.message().into())))
 }
 
-/// Reads back the first values that a step stores, so that a type which its codec cannot read is
-/// refused at once, and not found out at the next start.
+/// Reads back the first values that a step stores, and every value that only some types can read.
+/// A value that would not come back is so refused at once, and not found out at the next start.
 #[derive(Default)]
 pub(crate) struct SpotCheck(u8);
 
@@ -134,13 +155,13 @@ impl SpotCheck {
 
     /// `value` has just been encoded from a `T`.
     #[inline]
-    pub fn check<T: DeserializeOwned>(&mut self, value: &[u8]) -> Result<(), Refusal> {
-        if self.0 < Self::VALUES {
-            decode::<T>(value).map_err(|cause| {
-                Refusal::new(
-                    Code::Encoding,
-                    format!("would not be readable once stored; try the default codec: {cause}"),
-                )
+    pub fn check<T: Serialize + DeserializeOwned>(&mut self, value: &[u8]) -> Result<(), Refusal> {
+        if let [NEEDS_CHECK, value @ ..] = value {
+            guarded(|| comes_back::<T>(value))?;
+        } else if self.0 < Self::VALUES {
+            decode::<T>(value).map_err(|cause| match value {
+                [BINCODE, ..] => unreadable(format_args!("{cause}; try the default codec")),
+                _ => unreadable(cause),
             })?;
             self.0 += 1;
         }
@@ -148,12 +169,36 @@ impl SpotCheck {
     }
 }
 
+fn unreadable(cause: impl std::fmt::Display) -> Refusal {
+    let message = format!("would not be readable once stored: {cause}");
+    Refusal::new(Code::Encoding, message)
+}
+
+fn comes_back<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<(), Refusal> {
+    const HINT: &str =
+        "serde reads no 128-bit integer or `RawValue` under `flatten`, `tag` or `untagged`";
+    let (value, ambiguous) =
+        de::read::<T>(bytes).map_err(|cause| unreadable(format_args!("{cause} ({HINT})")))?;
+    if ambiguous > 0 {
+        // The escapes are counted, since the bytes would differ with the order of a `HashMap`.
+        let mut again = Vec::with_capacity(bytes.len());
+        let mut to = Serializer::new(&mut again);
+        value.serialize(&mut to).map_err(unwritable)?;
+        if to.ambiguous != ambiguous {
+            return Err(unreadable(
+                "its type reads a nested option or a `RawValue` back as another value",
+            ));
+        }
+    }
+    Ok(())
+}
+
 fn decode_unguarded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     match bytes.split_first() {
-        Some((&SELF_DESCRIBING, bytes)) => {
-            let mut from = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
-            T::deserialize(&mut from).map_err(|cause| DecodeError(cause.to_string()))
-        }
+        Some((&(SELF_DESCRIBING | NEEDS_CHECK), bytes)) => match de::read(bytes) {
+            Ok((value, _)) => Ok(value),
+            Err(cause) => Err(DecodeError(cause.to_string())),
+        },
         Some((&BINCODE, bytes)) => decode_whole(bytes),
         _ => Err(DecodeError(
             "the value is missing or its codec is unknown".into(),
@@ -224,80 +269,4 @@ pub(crate) fn find_frame(bytes: &[u8], tag: u8) -> Result<&[u8], StoreError> {
         }
     }
     Err(StoreError::Damaged("an entry lacks a part".into()))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::net::IpAddr;
-
-    use serde::Deserialize;
-
-    use super::*;
-
-    #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    struct Awkward {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        note: Option<String>,
-        #[serde(flatten)]
-        source: Source,
-        extra: serde_json::Value,
-        either: Vec<Either>,
-    }
-
-    #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    #[serde(tag = "kind")]
-    enum Source {
-        Host { address: IpAddr, id: uuid::Uuid },
-    }
-
-    #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    #[serde(untagged)]
-    enum Either {
-        Number(u8),
-        Text(String),
-    }
-
-    #[test]
-    fn the_default_codec_survives_every_serde_attribute() {
-        let value = Awkward {
-            note: None,
-            source: Source::Host {
-                address: [127, 0, 0, 1].into(),
-                id: uuid::Uuid::from_u128(7),
-            },
-            extra: serde_json::json!({"a": [1, 2.5, null]}),
-            either: vec![Either::Number(1), Either::Text("1".into())],
-        };
-        let bytes = Codec::default().to_bytes(&value).unwrap();
-        assert_eq!(decode::<Awkward>(&bytes).unwrap(), value);
-    }
-
-    #[test]
-    fn the_bytes_are_fixed() {
-        let mut out = Vec::new();
-        Codec::Bincode.frame(7, &(300u32, "a"), &mut out).unwrap();
-        Codec::SelfDescribing
-            .frame(8, &(300u32, "a"), &mut out)
-            .unwrap();
-        own_frame(9, &Some(-2i64), &mut out);
-        let expected: [&[u8]; 3] = [
-            &[7, 6, 0, 0, 0, 2, 251, 44, 1, 1, b'a'],
-            &[8, 7, 0, 0, 0, 1, 0x92, 0xcd, 1, 44, 0xa1, b'a'],
-            &[9, 2, 0, 0, 0, 1, 3],
-        ];
-        assert_eq!(out, expected.concat());
-    }
-
-    #[test]
-    fn a_damaged_length_is_an_error_and_not_an_allocation() {
-        let huge = [BINCODE, 253, 255, 255, 255, 255, 255, 255, 255, 15];
-        assert!(decode::<String>(&huge).is_err());
-        assert!(frames(&[1, 255, 255, 255, 255, 0]).any(|frame| frame.is_err()));
-    }
-
-    #[test]
-    fn bincode_notices_a_dropped_field() {
-        let bytes = Codec::Bincode.to_bytes(&(1u8, 2u8)).unwrap();
-        assert!(decode::<u8>(&bytes).is_err());
-    }
 }
