@@ -55,6 +55,8 @@ pub enum Code {
     Claimed,
     /// Your own code turned the item away.
     Rejected,
+    /// The item's own time is too far behind the clock for it to join what is open now.
+    OutOfOrder,
 }
 
 impl Code {
@@ -82,6 +84,7 @@ impl Code {
             Self::LimitExceeded => "LIMIT_EXCEEDED",
             Self::Claimed => "CLAIMED",
             Self::Rejected => "REJECTED",
+            Self::OutOfOrder => "OUT_OF_ORDER",
         }
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Json;
 
 /// A document, and the end of one of its lists.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ListEnd {
     document: Json,
     /// The offset of the closing bracket.

@@ -45,7 +45,7 @@ impl Piece {
 }
 
 /// A document cut in two at the end of the parent of its first match.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Base {
     head: String,
     tail: String,

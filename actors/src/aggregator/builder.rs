@@ -122,7 +122,8 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
     /// Completes at the size that the opening item gives. A later item's other size logs a warning.
     ///
     /// An opening item with none is refused, unless [`max_size`](Self::max_size) is set or this is
-    /// a group that another option can complete.
+    /// a group that another option can complete. That group takes the first size that a later item
+    /// gives. A size from an item stands over [`ends_when`](Self::ends_when) in a group.
     pub fn size<S: Selected<u64>>(self, size: impl Fn(&T) -> S + Send + Sync + 'static) -> Self {
         self.set(|options| options.size = selector(size))
     }
@@ -132,14 +133,40 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
         self.set(|options| options.fixed_size = Some(items))
     }
 
-    /// Each item's index in its sequence, from 0. It orders the release, and tells which parts an
-    /// incomplete group is missing. A resent item counts again, and so can complete a group that
-    /// has a gap, unless [`distinct_by`](Self::distinct_by) gives the index too.
+    /// Each item's index in its sequence. It orders the release.
+    ///
+    /// A group also counts positions by it: a repeated index is refused as a duplicate, one outside
+    /// the size as an unexpected part, and an incomplete group lists the indexes that it lacks. To
+    /// sort by a number that may repeat, use [`order_by`](Self::order_by).
     pub fn sequence<S: Selected<u64>>(
         self,
         index: impl Fn(&T) -> S + Send + Sync + 'static,
     ) -> Self {
         self.set(|options| options.sequence = selector(index))
+    }
+
+    /// Groups: the index of the first part; 0 by default.
+    pub fn first_index(self, index: u64) -> Self {
+        self.set(|options| options.first_index = index)
+    }
+
+    /// Groups: counts positions only for the items for which this holds. It also gets the group's
+    /// size, if that is known. Other items may repeat an index or lie outside the size, as copies
+    /// of parts do.
+    pub fn count_positions_when(
+        self,
+        holds: impl Fn(&T, Option<u64>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.counts_positions = Some(Box::new(holds)))
+    }
+
+    /// An item for which this holds counts, and adds nothing to the body. Its content is read and
+    /// stored like any other, and never applied.
+    pub fn skip_when<S: Selected<bool>>(
+        self,
+        is_skipped: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.skip_when = selector(is_skipped))
     }
 
     /// Orders the release by this, and not by the sequence index. Items that have a rank come
@@ -178,9 +205,9 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
         self.set(|options| options.timeout = Some(timeout))
     }
 
-    /// The item for which this holds is the last. In a group, if it has a sequence index, the size
-    /// becomes that index plus 1, so parts that it overtook are awaited. A batch with this option
-    /// that is closed by [`starts_when`](Self::starts_when) or a flush is partial.
+    /// The item for which this holds is the last. A group still awaits the parts that it overtook:
+    /// up to the [`size`](Self::size) if an item gave one, or else up to its sequence index. A batch
+    /// with this option that is closed by [`starts_when`](Self::starts_when) or a flush is partial.
     pub fn ends_when<S: Selected<bool>>(
         self,
         is_last: impl Fn(&T) -> S + Send + Sync + 'static,
@@ -204,6 +231,16 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
     /// Batches: completes when no item has come for this long.
     pub fn idle(self, idle: Duration) -> Self {
         self.set(|options| options.idle = Some(idle))
+    }
+
+    /// Batches: when each item happened. One that is behind the clock by [`idle`](Self::idle) or
+    /// [`period`](Self::period) or more, or whose [`schedule`](Self::schedule) has come since, is
+    /// refused as [`OutOfOrder`](crate::Code::OutOfOrder), and not put in a later batch.
+    pub fn own_time<S: Selected<Time>>(
+        self,
+        time: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.own_time = selector(time))
     }
 
     /// Batches: the item for which this holds closes the open batch and opens the next.

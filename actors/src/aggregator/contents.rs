@@ -16,7 +16,10 @@ impl OpenGroup {
         match self.collection::<State, Part>() {
             Ok((collection, additions)) => Ok((
                 collection.folded,
-                additions.into_iter().map(|addition| addition.0).collect(),
+                (additions.into_iter())
+                    .filter(|addition| !addition.is_skipped())
+                    .map(|addition| addition.0)
+                    .collect(),
             )),
             Err(cause) => self.decoded().map_err(|_| cause),
         }
@@ -30,7 +33,8 @@ impl OpenGroup {
                 .into_iter()
                 .filter_map(|addition| addition.1)
                 .for_each(|facts| facts.add_to(&mut tally, true));
-            self.aggregation.missing = tally.missing(self.aggregation.size);
+            self.aggregation.missing =
+                tally.missing(tally.flags.first_index, self.aggregation.size);
         }
         self
     }

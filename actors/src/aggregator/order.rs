@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
@@ -50,6 +51,14 @@ impl From<i128> for Rank {
 impl From<Time> for Rank {
     fn from(time: Time) -> Self {
         i128::from(time.as_millis()).into()
+    }
+}
+
+/// Like a [`Time`], but to the nanosecond.
+impl From<DateTime<Utc>> for Rank {
+    fn from(time: DateTime<Utc>) -> Self {
+        let nanos = time.timestamp_subsec_nanos() % 1_000_000;
+        Self::number(time.timestamp_millis() as f64, nanos.into())
     }
 }
 

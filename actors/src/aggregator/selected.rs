@@ -13,6 +13,7 @@ use crate::{Code, Rank, Refusal, Time};
 /// | `bool` | `bool`; none is false |
 /// | `String` | `String`, `&'static str`, `char`, any integer, `Uuid` |
 /// | [`Rank`] | any integer, `f32`, `f64`, `String`, [`Time`], `DateTime<Utc>`, `Rank` |
+/// | [`Time`] | `Time`, `DateTime<Utc>` |
 /// | `Vec<String>` | a `Vec` or an array of anything with `ToString` |
 ///
 /// It cannot borrow from the item, so write `|line| line.id.clone()`. For an id of several fields,
@@ -101,9 +102,10 @@ selected!(
 selected!(
     Rank, whole_rank, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
 );
-selected!(Rank, rank, f64, String, Time, Rank);
+selected!(Rank, rank, f64, String, Time, DateTime<Utc>, Rank);
 selected!(Rank, rank_as::<f64>, f32);
-selected!(Rank, rank_as::<Time>, DateTime<Utc>);
+selected!(Time, Ok, Time);
+selected!(Time, |time| Ok(Time::from(time)), DateTime<Utc>);
 selected!(String, Ok, String);
 selected!(bool, Ok, bool);
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::Rank;
 use super::selected::Selector;
-use crate::Time;
+use crate::{Code, Refusal, Time};
 
 type Schedule = Box<dyn Fn(Time) -> Option<Time> + Send + Sync>;
+type CountsPositions<T> = Box<dyn Fn(&T, Option<u64>) -> bool + Send + Sync>;
 
 pub(super) struct Options<T> {
     /// Groups, and not batches.
@@ -14,6 +15,9 @@ pub(super) struct Options<T> {
     pub size: Option<Selector<T, u64>>,
     pub fixed_size: Option<u64>,
     pub sequence: Option<Selector<T, u64>>,
+    pub first_index: u64,
+    pub counts_positions: Option<CountsPositions<T>>,
+    pub skip_when: Option<Selector<T, bool>>,
     pub order_by: Option<Selector<T, Rank>>,
     pub distinct_by: Option<Selector<T, String>>,
     pub expect: Option<Selector<T, Vec<String>>>,
@@ -27,6 +31,7 @@ pub(super) struct Options<T> {
     pub period: Option<Duration>,
     pub idle: Option<Duration>,
     pub schedule: Option<Schedule>,
+    pub own_time: Option<Selector<T, Time>>,
     pub quorum: Option<u64>,
     pub min_at_timeout: Option<u64>,
     pub eviction: Option<Duration>,
@@ -37,6 +42,7 @@ impl<T> Options<T> {
     #[inline]
     pub fn needs_facts(&self) -> bool {
         self.sequence.is_some()
+            || self.skip_when.is_some()
             || self.order_by.is_some()
             || self.distinct_by.is_some()
             || self.bytes_of.is_some()
@@ -50,6 +56,9 @@ impl<T> Options<T> {
             size: None,
             fixed_size: None,
             sequence: None,
+            first_index: 0,
+            counts_positions: None,
+            skip_when: None,
             order_by: None,
             distinct_by: None,
             expect: None,
@@ -63,10 +72,34 @@ impl<T> Options<T> {
             period: None,
             idle: None,
             schedule: None,
+            own_time: None,
             quorum: None,
             min_at_timeout: None,
             eviction: None,
         }
+    }
+
+    /// Refuses an item whose batch a timer would have closed between its own `time` and `now`.
+    pub fn check_disorder(&self, time: Time, now: Time) -> Result<(), Refusal> {
+        if time >= now {
+            return Ok(());
+        }
+        let has_passed = |span: Option<Duration>| span.is_some_and(|span| time + span <= now);
+        let next = || self.schedule.as_ref().and_then(|next| next(time));
+        let timer = if has_passed(self.idle) {
+            "`idle` time has passed"
+        } else if has_passed(self.period) {
+            "`period` has passed"
+        } else if next().is_some_and(|next| next <= now) {
+            "`schedule` has come"
+        } else {
+            return Ok(());
+        };
+        let cause = format!(
+            "its time is {time} and the clock is at {now}, so the batch's {timer} since; a \
+             `window` gathers by when things happened, in any order"
+        );
+        Err(Refusal::new(Code::OutOfOrder, cause))
     }
 
     pub fn closes_without_expect(&self, has_condition: bool) -> bool {
@@ -90,6 +123,7 @@ impl<T> Options<T> {
             ("max_sum", self.amount_of.is_some()),
         ];
         let for_groups = [
+            ("first_index", self.first_index != 0),
             ("expect", self.expect.is_some()),
             ("quorum", self.quorum.is_some()),
             ("min_at_timeout", self.min_at_timeout.is_some()),

@@ -1,14 +1,17 @@
 //! The policy behind batches and groups.
 
+mod positions;
+
 use std::borrow::Borrow;
 use std::cell::Cell;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::positions::Placement;
 use super::selected::select;
 use super::settings::Options;
-use super::tally::{Facts, Tally};
+use super::tally::{Facts, Flags, Tally};
 use super::{Fold, List, Position};
 use crate::refusal::guarded;
 use crate::{Closing, Code, Data, Key, Policy, Reason, Refusal, Slot, Time};
@@ -67,6 +70,12 @@ impl<S: Clone> Clone for Collection<S> {
 #[derive(Serialize, Deserialize)]
 pub struct Addition<Part>(pub(super) Part, pub(super) Option<Box<Facts>>);
 
+impl<Part> Addition<Part> {
+    pub(super) fn is_skipped(&self) -> bool {
+        self.1.as_ref().is_some_and(|facts| facts.flags.skipped)
+    }
+}
+
 impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
     type Item = T;
     type Key = K;
@@ -91,12 +100,13 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
     }
 
     #[inline]
-    fn apply(&self, open: &mut Self::State, Addition(part, facts): Self::Change) {
-        self.fold.apply(
-            &mut open.folded,
-            part,
-            position(facts.as_deref(), open.count),
-        );
+    fn apply(&self, open: &mut Self::State, addition: Self::Change) {
+        let is_skipped = addition.is_skipped();
+        let Addition(part, facts) = addition;
+        if !is_skipped {
+            let position = position(facts.as_deref(), open.count);
+            self.fold.apply(&mut open.folded, part, position);
+        }
         open.count += 1;
         if let Some(facts) = facts {
             facts.add_to(open.tally.get_or_insert_default(), self.options.closes_once);
@@ -123,7 +133,7 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
             .tally
             .as_ref()
             .filter(|_| options.closes_once && !complete);
-        let missing = tally.map(|tally| tally.missing(size)).unwrap_or_default();
+        let missing = tally.map_or_else(Vec::new, |tally| tally.missing(options.first_index, size));
         let remember = if options.closes_once {
             options.eviction.unwrap_or(DEFAULT_EVICTION)
         } else {
@@ -155,72 +165,88 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         held: Held,
         read: impl FnOnce(&F, Held) -> Result<F::Part, Refusal>,
     ) -> Result<(), Refusal> {
-        let item = held.borrow();
+        let (options, item) = (&self.options, held.borrow());
+        if let Some(time) = select(&options.own_time, item)? {
+            options.check_disorder(time, group.now())?;
+        }
         let opening_size = group
             .state()
             .is_none()
             .then(|| self.opening_size(item))
             .transpose()?;
-        let facts = match self.options.needs_facts() {
+        let mut facts = match options.needs_facts() {
             true => self.facts(item)?,
             false => None,
         };
-        let starts = select(&self.options.starts_when, item)? == Some(true);
+        let starts = select(&options.starts_when, item)? == Some(true);
         let displaced = group
             .state()
             .map(|open| self.displaces(open, facts.as_deref(), starts))
             .transpose()?
             .flatten();
-        let fresh = match group.state().filter(|_| displaced.is_none()) {
+        let (fresh, mut size, given) = match group.state().filter(|_| displaced.is_none()) {
             Some(open) => {
-                self.compare_size(open, group.size(), item);
-                None
+                let given = self.later_size(open, group.size(), item)?;
+                (None, given.or(group.size()), given)
             }
             None => {
-                let size = opening_size.map_or_else(|| self.opening_size(item), Ok)?;
-                Some(self.opening(item, size, group.now())?)
+                let given = opening_size.map_or_else(|| self.opening_size(item), Ok)?;
+                let size = given.or(options.fixed_size);
+                let (collection, size) = self.opening(item, size, group.now())?;
+                (Some(collection), size, given)
             }
         };
-        let Some(joined) = fresh
-            .as_ref()
-            .map(|(collection, _)| collection)
-            .or(group.state())
-        else {
+        let Some(joined) = fresh.as_ref().or(group.state()) else {
             return Ok(());
         };
         check_expected(joined, facts.as_deref())?;
+        let mut counts_positions = false;
+        if options.closes_once && options.needs_facts() {
+            if given.is_some() && options.ends_when.is_some() {
+                facts.get_or_insert_default().flags.gives_size = true;
+            }
+            counts_positions = (options.counts_positions.as_ref()).is_none_or(|it| it(item, size));
+            let placement = Placement {
+                tally: joined.tally.as_deref(),
+                first_index: options.first_index,
+                counts_positions,
+            };
+            size = placement.size_after(facts.as_deref(), size, group.size())?;
+        }
+        let flags = facts.as_ref().map(|facts| facts.flags).unwrap_or_default();
         let part = read(&self.fold, held)?;
-        self.fold.check(&joined.folded, &part)?;
-        let (trial, satisfied) = self.try_out(joined, &part, facts.as_deref())?;
-        let last = facts
-            .as_deref()
-            .filter(|facts| facts.ends)
-            .map(|facts| facts.index);
+        let applied = (!flags.skipped).then_some(&part);
+        applied.map_or(Ok(()), |part| self.fold.check(&joined.folded, part))?;
+        let (trial, satisfied) = self.try_out(joined, applied, facts.as_deref())?;
+        let has_index = facts.as_ref().is_some_and(|facts| facts.index.is_some());
 
         let addition = Addition(part, facts);
 
-        if let Some((collection, size)) = fresh {
+        if let Some(collection) = fresh {
             if let Some(reason) = displaced {
                 group.check_storable(&collection, &addition)?;
                 group.close(reason);
             }
             let limit = collection.limit;
             group.open(collection)?;
-            group.set_size(size);
             group.set_deadline(limit);
         }
         group.add(addition)?;
-        if let Some(index) = last.flatten().filter(|_| self.options.closes_once) {
-            group.set_size(Some(index.saturating_add(1)));
-        }
+        group.set_size(size);
         let Some(open) = group.state() else {
             return Ok(());
         };
         open.trial.set(trial);
-        let ends_now = last.is_some_and(|index| index.is_none() || !self.options.closes_once);
+        let has_ended = match open.tally.as_deref() {
+            Some(tally) if tally.flags.ends && !tally.flags.gives_size => match counts_positions {
+                true => !tally.has_gap(options.first_index),
+                false => flags.ends && !(has_index && options.closes_once),
+            },
+            _ => false,
+        };
         match (
-            self.completion(open, group.size(), ends_now, satisfied),
-            self.options.idle,
+            self.completion(open, size, has_ended, satisfied),
+            options.idle,
         ) {
             (Some(reason), _) => group.close(reason),
             (None, Some(idle)) => group.set_deadline(earliest([
@@ -235,17 +261,26 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
     fn facts(&self, item: &T) -> Result<Option<Box<Facts>>, Refusal> {
         let options = &self.options;
         let index = select(&options.sequence, item)?;
-        let facts = Facts {
-            rank: match &options.order_by {
-                Some(order_by) => order_by(item)?,
-                None => index.map(|index| i128::from(index).into()),
-            },
+        let skipped = select(&options.skip_when, item)? == Some(true);
+        let mut facts = Facts {
             index,
             distinct: select(&options.distinct_by, item)?,
-            bytes: select(&options.bytes_of, item)?.unwrap_or(0),
-            amount: select(&options.amount_of, item)?.unwrap_or(0),
-            ends: select(&options.ends_when, item)? == Some(true),
+            flags: Flags {
+                ends: select(&options.ends_when, item)? == Some(true),
+                skipped,
+                gives_size: false,
+                first_index: index.map_or(0, |_| options.first_index),
+            },
+            ..Facts::default()
         };
+        if !skipped {
+            facts.rank = match &options.order_by {
+                Some(order_by) => order_by(item)?,
+                None => index.map(|index| i128::from(index).into()),
+            };
+            facts.bytes = select(&options.bytes_of, item)?.unwrap_or(0);
+            facts.amount = select(&options.amount_of, item)?.unwrap_or(0);
+        }
         Ok((facts != Facts::default()).then(|| Box::new(facts)))
     }
 
@@ -283,13 +318,23 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         bytes.or((sum > self.options.max_sum).then_some(Reason::Sum))
     }
 
-    fn opening_size(&self, item: &T) -> Result<Option<u64>, Refusal> {
-        match select(&self.options.size, item)?.or(self.options.fixed_size) {
+    fn given_size(&self, item: &T) -> Result<Option<u64>, Refusal> {
+        match select(&self.options.size, item)? {
             Some(0) => Err(Refusal::new(
                 Code::AggregatorConfig,
                 "the size is 0, and must be positive",
             )),
-            None if self.options.size.is_some() && !self.size_is_optional() => Err(no_size()),
+            size => Ok(size),
+        }
+    }
+
+    /// The size that an opening item gives. It is refused if it must give one and does not.
+    fn opening_size(&self, item: &T) -> Result<Option<u64>, Refusal> {
+        let options = &self.options;
+        let is_needed =
+            || options.size.is_some() && options.fixed_size.is_none() && !self.size_is_optional();
+        match self.given_size(item)? {
+            None if is_needed() => Err(no_size()),
             size => Ok(size),
         }
     }
@@ -362,16 +407,27 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         ))
     }
 
-    /// The opening item's size stands. A later item needs none, so one that fails here is no error.
+    /// The size that an item gives to an open group, if that has none, or only the one that its end
+    /// marker implies. Otherwise the first size stands, and it is no error if the item's fails.
     #[inline]
-    fn compare_size(&self, open: &Collection<F::State>, size: Option<u64>, item: &T) {
-        if let (Some(size), Some(select)) = (size, &self.options.size)
-            && let Ok(Some(other)) = guarded(|| select(item))
+    fn later_size(
+        &self,
+        open: &Collection<F::State>,
+        size: Option<u64>,
+        item: &T,
+    ) -> Result<Option<u64>, Refusal> {
+        let (Some(select), tally) = (&self.options.size, open.tally.as_deref()) else {
+            return Ok(None);
+        };
+        if tally.is_some_and(|tally| !tally.expected.is_empty()) {
+            return Ok(None);
+        }
+        let is_implied = tally.is_some_and(|tally| tally.flags.ends && !tally.flags.gives_size);
+        let Some(size) = size.filter(|_| !is_implied) else {
+            return self.given_size(item);
+        };
+        if let Ok(Some(other)) = guarded(|| select(item))
             && other != size
-            && !open
-                .tally
-                .as_ref()
-                .is_some_and(|tally| tally.ended || !tally.expected.is_empty())
             && !open.warned_of_size.replace(true)
         {
             tracing::warn!(
@@ -380,6 +436,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
                 "an item gives its group another size; the opening item's stands"
             );
         }
+        Ok(None)
     }
 
     /// Applies the part to the second copy of the state, and asks `complete_when` about that. If
@@ -388,7 +445,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
     fn try_out(
         &self,
         open: &Collection<F::State>,
-        part: &F::Part,
+        part: Option<&F::Part>,
         facts: Option<&Facts>,
     ) -> Result<(Trial<F::State>, bool), Refusal> {
         if F::INFALLIBLE && self.complete_when.is_none() {
@@ -398,8 +455,10 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             .trial
             .take()
             .unwrap_or_else(|| Box::new(open.folded.clone()));
-        self.fold
-            .apply(&mut trial, part.clone(), position(facts, open.count));
+        if let Some(part) = part {
+            let position = position(facts, open.count);
+            self.fold.apply(&mut trial, part.clone(), position);
+        }
         let satisfied = self
             .complete_when
             .as_ref()
@@ -414,12 +473,12 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         &self,
         open: &Collection<F::State>,
         size: Option<u64>,
-        ends_now: bool,
+        has_ended: bool,
         satisfied: bool,
     ) -> Option<Reason> {
         let tally = open.tally.as_deref();
         let full = size.is_some_and(|size| open.count >= size);
-        if ends_now || (full && tally.is_some_and(|tally| tally.ended)) {
+        if has_ended || (full && tally.is_some_and(|tally| tally.flags.ends)) {
             Some(Reason::End)
         } else if full || tally.is_some_and(Tally::has_all_expected) {
             Some(Reason::Size)

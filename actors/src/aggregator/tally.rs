@@ -1,8 +1,10 @@
 //! What the closing options need to know of a group's items, apart from their content.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Missing, Rank};
 
@@ -19,8 +21,8 @@ pub struct Facts {
     pub distinct: Option<String>,
     pub bytes: u64,
     pub amount: i128,
-    /// It is the last of its group.
-    pub ends: bool,
+    #[serde(rename = "ends")]
+    pub flags: Flags,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,10 +31,24 @@ pub struct Tally {
     pub distinct: BTreeSet<String>,
     /// The values that complete the group, each with its place in the list that named them.
     pub expected: BTreeMap<String, usize>,
-    pub indexes: Vec<u64>,
+    pub indexes: BTreeSet<u64>,
     pub bytes: u64,
     pub sum: i128,
-    pub ended: bool,
+    /// `ends` and `gives_size` are set if any item had them.
+    #[serde(rename = "ended")]
+    pub flags: Flags,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Flags {
+    /// The item is marked as the last of its group.
+    pub ends: bool,
+    /// The item counts, and its part is not applied.
+    pub skipped: bool,
+    /// The group's size came from the item, so an end marker does not change it.
+    pub gives_size: bool,
+    /// Stored so that `missing` can be worked out without the aggregator's options.
+    pub first_index: u64,
 }
 
 impl Facts {
@@ -42,7 +58,11 @@ impl Facts {
         tally.indexes.extend(self.index.filter(|_| keep_index));
         tally.bytes = tally.bytes.saturating_add(self.bytes);
         tally.sum = tally.sum.saturating_add(self.amount);
-        tally.ended |= self.ends;
+        tally.flags.ends |= self.flags.ends;
+        tally.flags.gives_size |= self.flags.gives_size;
+        if self.index.is_some() {
+            tally.flags.first_index = self.flags.first_index;
+        }
     }
 }
 
@@ -51,8 +71,14 @@ impl Tally {
         !self.expected.is_empty() && self.distinct.len() >= self.expected.len()
     }
 
+    /// Whether an index is absent between `first_index` and the highest that has come.
+    pub fn has_gap(&self, first_index: u64) -> bool {
+        let present = self.indexes.len() as u64;
+        (self.indexes.last()).is_some_and(|highest| highest.saturating_sub(first_index) >= present)
+    }
+
     /// The expected values that are absent; or else the absent indexes, if any item had one.
-    pub fn missing(&self, size: Option<u64>) -> Vec<Missing> {
+    pub fn missing(&self, first_index: u64, size: Option<u64>) -> Vec<Missing> {
         if !self.expected.is_empty() {
             let mut absent: Vec<_> = self
                 .expected
@@ -66,11 +92,105 @@ impl Tally {
                 .map(|(value, _)| Missing::Value(value.clone()))
                 .collect();
         }
-        let present: BTreeSet<u64> = self.indexes.iter().copied().collect();
-        let Some(&highest) = present.last() else {
+        let Some(&highest) = self.indexes.last() else {
             return Vec::new();
         };
-        let absent = (0..size.unwrap_or(highest)).filter(|index| !present.contains(index));
+        let end = size.map_or(highest, |size| first_index.saturating_add(size));
+        let absent = (first_index..end).filter(|index| !self.indexes.contains(index));
         absent.take(MOST_MISSING).map(Missing::Index).collect()
+    }
+}
+
+// Flags are stored as a byte of bits, and then `first_index` unless it is 0. Format 1 had the
+// boolean `ends` in their place, which in bincode is the same byte.
+const ENDS: u8 = 1;
+const SKIPPED: u8 = 2;
+const GIVES_SIZE: u8 = 4;
+const HAS_FIRST_INDEX: u8 = 8;
+
+impl Serialize for Flags {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bit = |is_set: bool, bit: u8| u8::from(is_set) * bit;
+        let bits =
+            bit(self.ends, ENDS) | bit(self.skipped, SKIPPED) | bit(self.gives_size, GIVES_SIZE);
+        match self.first_index {
+            0 => (bits,).serialize(serializer),
+            index => (bits | HAS_FIRST_INDEX, index).serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Flags {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            deserializer.deserialize_any(FlagsVisitor)
+        } else {
+            deserializer.deserialize_tuple(2, FlagsVisitor)
+        }
+    }
+}
+
+struct FlagsVisitor;
+
+impl<'de> Visitor<'de> for FlagsVisitor {
+    type Value = Flags;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an item's flags")
+    }
+
+    fn visit_bool<E>(self, ends: bool) -> Result<Flags, E> {
+        Ok(Flags {
+            ends,
+            ..Flags::default()
+        })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut members: A) -> Result<Flags, A::Error> {
+        let short = |length| de::Error::invalid_length(length, &Self);
+        let bits: u8 = members.next_element()?.ok_or_else(|| short(0))?;
+        let first_index = match bits & HAS_FIRST_INDEX {
+            0 => 0,
+            _ => members.next_element()?.ok_or_else(|| short(1))?,
+        };
+        Ok(Flags {
+            ends: bits & ENDS != 0,
+            skipped: bits & SKIPPED != 0,
+            gives_size: bits & GIVES_SIZE != 0,
+            first_index,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Codec;
+
+    #[derive(Default, Serialize)]
+    struct FirstFormat {
+        distinct: BTreeSet<String>,
+        expected: BTreeMap<String, usize>,
+        indexes: Vec<u64>,
+        bytes: u64,
+        sum: i128,
+        ended: bool,
+    }
+
+    #[test]
+    fn a_tally_of_the_first_format_still_loads() {
+        for codec in [Codec::Bincode, Codec::SelfDescribing] {
+            for ended in [false, true] {
+                let old = FirstFormat {
+                    indexes: vec![3, 0, 3],
+                    ended,
+                    ..FirstFormat::default()
+                };
+                let bytes = codec.to_bytes(&(old, 7u8)).unwrap();
+                let (tally, next): (Tally, u8) = Codec::from_bytes(&bytes).unwrap();
+                assert_eq!((tally.flags.ends, next), (ended, 7));
+                assert_eq!(tally.missing(0, None), [1, 2].map(Missing::Index));
+            }
+        }
     }
 }

@@ -38,6 +38,25 @@ async fn a_schedule_closes_at_the_time_that_it_names() {
 }
 
 #[tokio::test]
+async fn an_item_whose_batch_a_timer_has_closed_since_is_out_of_order() {
+    let next_minute = |now: Time| Some(at((now.as_millis() / 60_000 + 1) * 60));
+    for batches in [
+        numbers().idle(secs(11)),
+        numbers().period(secs(11)),
+        numbers().schedule(next_minute),
+    ] {
+        let rig = Rig::in_memory();
+        let batches = batches.own_time(|second| at((*second).into()));
+        let (batches, seen) = rig.watch(batches).await;
+        rig.pass(70).await;
+        let report = batches.send_all([70, 59, 60]).await;
+        assert_eq!(codes(&report), [Code::OutOfOrder]);
+        batches.flush().await.unwrap();
+        assert_eq!(rig.bodies(&seen).await, [[70, 60]]);
+    }
+}
+
+#[tokio::test]
 async fn a_duplicate_closes_nothing() {
     let closers = [
         || numbers().starts_when(|number| *number == 5),
@@ -159,6 +178,123 @@ async fn a_group_awaits_the_parts_that_its_last_overtook() {
         assert_eq!(rig.take(&seen).await, []);
         send(&orders, [line(1, 0, 1)]).await;
         assert_eq!(rig.endings(&seen).await, [(vec![0, 1, 2], End, false)]);
+    }
+}
+
+#[tokio::test]
+async fn a_repeated_index_or_one_outside_the_size_does_not_count() {
+    for mut rig in Rig::stored() {
+        let build = || orders().sequence(|line| line.number).first_index(1);
+        let (orders, _) = rig.watch(build()).await;
+        send(&orders, [line(1, 3, 1), line(1, 3, 3)]).await;
+        rig.crash(orders);
+        let (orders, seen) = rig.watch(build()).await;
+        let report = orders.send_all([3, 0, 4, 2].map(|n| line(1, 3, n))).await;
+        let unexpected = Code::UnexpectedPart;
+        assert_eq!(
+            codes(&report),
+            [Code::DuplicateMessage, unexpected, unexpected]
+        );
+        assert!(report.refused[2].to_string().contains("`first_index` is 1"));
+        assert_eq!(rig.endings(&seen).await, [(vec![1, 2, 3], Size, false)]);
+
+        send(&orders, [line(2, 3, 2)]).await;
+        rig.pass(30).await;
+        assert_eq!(
+            seen.take()[0].aggregation.missing,
+            [1, 3].map(Missing::Index)
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_order_and_a_batch_count_no_positions() {
+    let rig = Rig::in_memory();
+    let (orders, seen) = rig.watch(orders().order_by(|line| line.number)).await;
+    send(&orders, [7, 1, 1].map(|n| line(1, 3, n))).await;
+    assert_eq!(rig.bodies(&seen).await, [[1, 1, 7]]);
+    let (batches, seen) = rig.watch(numbers().max_size(3).sequence(|n| *n)).await;
+    send(&batches, [7, 1, 1]).await;
+    assert_eq!(rig.bodies(&seen).await, [[1, 1, 7]]);
+}
+
+/// A page's number, the total that it gives, and whether it is marked as the last.
+type Page = (u32, Option<u32>, bool);
+
+fn pages() -> Aggregator<Standard<Page, (), List<Page, u32>>> {
+    Aggregator::groups("pages", |_: &Page| ())
+        .content(|page| page.0)
+        .size(|page| page.1)
+        .ends_when(|page| page.2)
+        .eviction(secs(0))
+}
+
+#[tokio::test]
+async fn a_size_that_any_item_gives_stands_over_the_end_marker() {
+    let [one, two, last] = [(1, None, false), (2, None, false), (3, Some(3), true)];
+    let (sized, unsized_last) = ((1, Some(3), false), (3, None, true));
+    for rig in Rig::both() {
+        let (pages, seen) = rig.watch(pages().order_by(|page| page.0)).await;
+        for arrivals in [
+            [one, last, two],
+            [last, one, two],
+            [sized, unsized_last, two],
+            [two, sized, unsized_last],
+        ] {
+            send(&pages, arrivals).await;
+            assert_eq!(rig.endings(&seen).await, [(vec![1, 2, 3], End, false)]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_later_size_replaces_the_one_that_the_end_marker_implied() {
+    for mut rig in Rig::stored() {
+        let build = || pages().sequence(|page| page.0).first_index(1);
+        let (pages, _) = rig.watch(build()).await;
+        send(&pages, [(2, None, true), (1, Some(4), false)]).await;
+        rig.crash(pages);
+        let (pages, seen) = rig.watch(build()).await;
+        send(&pages, [(3, Some(3), false), (4, None, false)]).await;
+        assert_eq!(rig.bodies(&seen).await, [[1, 2, 3, 4]]);
+    }
+}
+
+#[tokio::test]
+async fn a_stray_index_never_stands_in_for_a_part() {
+    let rig = Rig::in_memory();
+    let (pages, seen) = rig.watch(pages().sequence(|page| page.0)).await;
+    let arrivals = [(7, None, false), (1, None, true), (0, Some(2), false)];
+    assert_eq!(
+        codes(&pages.send_all(arrivals).await),
+        [Code::UnexpectedPart; 2]
+    );
+    assert_eq!(rig.take(&seen).await, []);
+}
+
+#[tokio::test]
+async fn an_end_marker_without_an_index_awaits_the_gaps() {
+    let rig = Rig::in_memory();
+    let index = |page: &Page| (!page.2).then_some(page.0);
+    let (pages, seen) = rig.watch(pages().sequence(index)).await;
+    send(
+        &pages,
+        [(1, None, false), (9, None, true), (0, None, false)],
+    )
+    .await;
+    assert_eq!(rig.endings(&seen).await, [(vec![0, 1, 9], End, false)]);
+}
+
+#[tokio::test]
+async fn a_skipped_item_counts_and_adds_nothing() {
+    for mut rig in Rig::stored() {
+        let build = || orders().skip_when(|line| line.number % 2 == 1);
+        let (orders, _) = rig.watch(build()).await;
+        send(&orders, [line(1, 3, 1), line(1, 3, 2), line(2, 2, 1)]).await;
+        rig.crash(orders);
+        let (orders, seen) = rig.watch(build()).await;
+        send(&orders, [line(1, 3, 3), line(2, 2, 3)]).await;
+        assert_eq!(rig.bodies(&seen).await, [vec![2], vec![]]);
     }
 }
 

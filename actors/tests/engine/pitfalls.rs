@@ -83,7 +83,7 @@ async fn a_key_that_closes_twice_unacknowledged_gives_two_releases() {
 #[tokio::test]
 async fn a_group_is_not_rewritten_for_each_item_whatever_its_size_or_the_number_of_groups() {
     let rig = Rig::memory_store();
-    let (orders, _) = rig.watch(orders().sequence(|line| line.number)).await;
+    let (orders, _) = rig.watch(orders().order_by(|line| line.number)).await;
     let cost = async || {
         let before = rig.disk.bytes();
         send(&orders, [line(0, u32::MAX, 7)]).await;

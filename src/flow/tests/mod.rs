@@ -7,6 +7,7 @@ mod collect;
 mod dedupe;
 mod imported;
 mod input;
+mod positions;
 mod refusals;
 mod routing;
 mod rules;

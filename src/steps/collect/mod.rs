@@ -102,9 +102,18 @@ impl<M: Merge> Collect<M> {
         } else {
             Aggregator::try_batches_by(name, key)
         };
-        let has_size = settings.is_group || settings.size.is_some();
+        // An end marker cuts a fixed size short, but not one that a message gives.
+        let fixed_size = (settings.size.as_ref()).and_then(|size| size.as_constant()?.to_count());
+        let has_size = fixed_size.is_none() && (settings.is_group || settings.size.is_some());
+        let this = Arc::clone(self);
         (aggregator.fold(Folding(Arc::clone(self))))
-            .sequence(|arrival| arrival.message.sequence.as_ref()?.index)
+            .sequence(self.selector(select::index))
+            .first_index(settings.first_index)
+            .count_positions_when(move |arrival, size| {
+                select::counts_positions(&this.settings, arrival, size)
+            })
+            .with(by(&settings.skip_when, select::holds), Builder::skip_when)
+            .with(fixed_size, Builder::max_size)
             .with(has_size.then(|| self.selector(select::size)), Builder::size)
             .with(by(&settings.order_by, select::rank), Builder::order_by)
             .with(

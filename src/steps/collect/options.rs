@@ -21,7 +21,14 @@ const CLOSE_A_BATCH: &[&str] = &[
     "max_bytes",
     "max_sum",
 ];
-const FOR_A_GROUP: &[&str] = &["expect", "quorum", "min_at_timeout", "eviction"];
+const FOR_A_GROUP: &[&str] = &[
+    "index",
+    "first_index",
+    "expect",
+    "quorum",
+    "min_at_timeout",
+    "eviction",
+];
 
 /// The options that are not about the merge.
 #[derive(Default)]
@@ -31,6 +38,7 @@ pub(super) struct Settings {
     pub content: Option<Expression>,
     pub order_by: Option<Expression>,
     pub distinct_by: Option<Expression>,
+    pub skip_when: Option<Expression>,
     pub size: Option<Expression>,
     pub timeout: Option<Duration>,
     pub ends_when: Option<Expression>,
@@ -46,6 +54,8 @@ pub(super) struct Settings {
     /// The amount, and the limit in units of [`SUM_DECIMALS`].
     pub max_sum: Option<(Expression, i128)>,
 
+    pub index: Option<Expression>,
+    pub first_index: u64,
     pub expect: Option<Expression>,
     pub quorum: Option<u64>,
     pub min_at_timeout: Option<u64>,
@@ -92,6 +102,8 @@ impl<'a> Options<'a> {
         refuse(table, &[CLOSE_A_BATCH, &["timezone"]].concat(), "batch");
         options.settings = Settings {
             is_group: true,
+            index: table.read("index", Setting::expression),
+            first_index: table.read("first_index", first_index).unwrap_or(0),
             expect: table.read("expect", expect),
             quorum: table.read("quorum", Setting::count),
             min_at_timeout: table.read("min_at_timeout", Setting::count),
@@ -107,6 +119,7 @@ impl<'a> Options<'a> {
             content: table.read("content", Setting::expression),
             order_by: table.read("order_by", Setting::expression),
             distinct_by: table.read("distinct_by", Setting::expression),
+            skip_when: table.read("skip_when", Setting::condition),
             size: table.read("size", Setting::size),
             timeout: table.read("timeout", Setting::duration),
             ends_when: table.read("ends_when", Setting::condition),
@@ -171,6 +184,11 @@ fn max_sum(setting: Setting<'_>) -> Option<(Expression, i128)> {
     });
     table.finish("`max_sum`");
     of.zip(limit)
+}
+
+fn first_index(setting: Setting<'_>) -> Option<u64> {
+    let index = setting.as_scalar().and_then(|index| index.to_count());
+    index.or_else(|| setting.must_be("a whole number, 0 or more"))
 }
 
 fn expect(setting: Setting<'_>) -> Option<Expression> {

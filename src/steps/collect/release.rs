@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gatherer_actors::{Fold, Missing, OpenGroup, Position, Refusal, Release};
 use serde::{Deserialize, Serialize};
 
-use super::Collect;
+use super::{Collect, select};
 use crate::expression::{Expression, id_of, key_of};
 use crate::message::{Aggregation, Json, Message, Parent, uuid_text};
 use crate::steps::merge::{Item, Merge};
@@ -45,19 +45,13 @@ impl<M: Merge> Fold<Arrival> for Folding<M> {
                 .is_group
                 .then(|| Json::string(&message.correlation_id))
         });
-        let rejoins = || {
-            settings.is_group
-                && key
-                    .as_ref()
-                    .is_some_and(|key| key.to_text() == *message.correlation_id)
-        };
         let parent = message
             .sequence
             .as_ref()
             .and_then(|sequence| sequence.parent.clone());
         let opening = Opening {
             headers: message.headers.clone().detached(),
-            parent: parent.filter(|_| rejoins()),
+            parent: parent.filter(|_| select::is_keyed_by_correlation_id(settings, arrival)),
             expected: value(&settings.expect),
             key,
         };
@@ -65,6 +59,10 @@ impl<M: Merge> Fold<Arrival> for Folding<M> {
     }
 
     fn read(&self, arrival: &Arrival) -> Result<M::Part, Refusal> {
+        // The engine never applies this part, so the message need not fit the merge.
+        if select::is_skipped(&self.0.settings, arrival)? {
+            return Ok(M::Part::default());
+        }
         let content = self.0.settings.content.as_ref();
         self.0.merge.read(Item { arrival, content })
     }

@@ -1,6 +1,7 @@
 //! What each option takes from a message, in the engine's terms.
 
-use gatherer_actors::{Rank, Refusal};
+use chrono::DateTime;
+use gatherer_actors::{Code, Rank, Refusal};
 
 use super::{SUM_DECIMALS, Settings};
 use crate::expression::{Expression, Scope, key_of, key_of_text};
@@ -39,6 +40,56 @@ pub(super) fn size(settings: &Settings, arrival: &Arrival) -> Result<Option<u64>
     of.optional(arrival.scope())?.map(count).transpose()
 }
 
+pub(super) fn index(settings: &Settings, arrival: &Arrival) -> Result<Option<u64>, Refusal> {
+    let Some(of) = &settings.index else {
+        return Ok((arrival.message.sequence.as_ref()).and_then(|sequence| sequence.index));
+    };
+    let value = of.value(arrival.scope())?;
+    // A trailer may have no index. Any other message without one would stand in for a part.
+    if value.is_null() && (meets(&settings.ends_when, arrival)? || is_skipped(settings, arrival)?) {
+        return Ok(None);
+    }
+    value.to_count().map(Some).ok_or_else(|| {
+        let (value, first) = (value.as_str(), settings.first_index);
+        let cause = format!(
+            "`{of}` is {value:.60}, and an index is a whole number from `first_index`, which is {first}"
+        );
+        Refusal::new(Code::UnexpectedPart, cause)
+    })
+}
+
+/// Whether the message's index names one place in its group, which has this `size`. Parts of
+/// different splits under one key share indexes, and so do the copies of a part.
+pub(super) fn counts_positions(settings: &Settings, arrival: &Arrival, size: Option<u64>) -> bool {
+    if settings.index.is_some() {
+        return true;
+    }
+    let Some(sequence) = &arrival.message.sequence else {
+        return false;
+    };
+    let is_size_of_split = match (&settings.size, &settings.expect) {
+        (Some(_), _) => size.zip(sequence.size).is_none_or(|(own, its)| own == its),
+        (None, Some(_)) => size == sequence.size,
+        (None, None) => true,
+    };
+    is_size_of_split && is_keyed_by_correlation_id(settings, arrival)
+}
+
+pub(super) fn is_keyed_by_correlation_id(settings: &Settings, arrival: &Arrival) -> bool {
+    let is_the_id = |key: Json| key.to_text() == *arrival.message.correlation_id;
+    settings.is_group
+        && (settings.group_by.as_ref())
+            .is_none_or(|by| by.value(arrival.scope()).is_ok_and(is_the_id))
+}
+
+pub(super) fn is_skipped(settings: &Settings, arrival: &Arrival) -> Result<bool, Refusal> {
+    meets(&settings.skip_when, arrival)
+}
+
+fn meets(condition: &Option<Expression>, arrival: &Arrival) -> Result<bool, Refusal> {
+    (condition.as_ref()).map_or(Ok(false), |condition| holds(condition, arrival.scope()))
+}
+
 pub(super) fn bytes(settings: &Settings, arrival: &Arrival) -> Result<usize, Refusal> {
     let content = settings.content.as_ref();
     Ok(Item { arrival, content }.content()?.to_text().len())
@@ -74,7 +125,8 @@ pub(super) fn rank(by: &Expression, scope: Scope<'_>) -> Result<Option<Rank>, Re
     Ok(rank_of(&value))
 }
 
-/// Text that spells a number ranks as that number, as it does in a key or a sum.
+/// Text that spells a number ranks as that number, as it does in a key or a sum, and RFC 3339
+/// text as its time.
 fn rank_of(value: &Json) -> Option<Rank> {
     if value.kind() == Kind::Array {
         let members: Option<Vec<_>> = value.elements().map(|member| rank_of(&member)).collect();
@@ -83,5 +135,8 @@ fn rank_of(value: &Json) -> Option<Rank> {
     let text = (!value.is_null()).then(|| value.to_text())?;
     let whole = text.parse::<i128>().ok().map(Rank::from);
     let fraction = || text.parse().ok().filter(|number: &f64| number.is_finite());
-    (whole.or_else(|| fraction().map(Rank::from))).or_else(|| Some(text.into_owned().into()))
+    let time = || DateTime::parse_from_rfc3339(&text).ok();
+    (whole.or_else(|| fraction().map(Rank::from)))
+        .or_else(|| time().map(|time| time.to_utc().into()))
+        .or_else(|| Some(text.into_owned().into()))
 }

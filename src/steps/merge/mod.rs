@@ -7,6 +7,8 @@ mod fields;
 mod join;
 mod json;
 mod list;
+mod members;
+mod object;
 mod splice;
 mod xml;
 
@@ -24,6 +26,7 @@ type Reader = fn(Setting<'_>, Options<'_>) -> Box<dyn Step>;
 const MERGES: &[(&str, Reader)] = &[
     ("join", join::read),
     ("by", by::read),
+    ("object", object::read),
     ("json", json::read),
     ("xml", xml::read),
     ("fields", fields::read),
@@ -49,8 +52,8 @@ pub(super) fn step(setting: Option<Setting<'_>>, options: Options<'_>) -> Box<dy
 pub(super) trait Merge: Send + Sync + 'static {
     /// What an open collection holds.
     type State: Data + Default;
-    /// What one message adds.
-    type Part: Data;
+    /// What one message adds. The default is stored for a skipped message, and never applied.
+    type Part: Data + Default;
 
     /// Whether the state is as large as all its parts, so that storing it instead saves nothing.
     const KEEPS_PARTS: bool = false;

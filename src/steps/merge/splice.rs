@@ -8,9 +8,9 @@ use crate::message::Json;
 /// One format's way of doing so.
 pub(super) trait Splice: Send + Sync + 'static {
     /// What is needed of a content that comes first.
-    type Base: Data;
+    type Base: Data + Default;
     /// What is needed of one that comes later.
-    type Share: Data;
+    type Share: Data + Default;
 
     /// The only time that a content is parsed. Its place is not known yet, so it gives both.
     fn cut(&self, content: Json) -> Result<(Self::Base, Self::Share), String>;
@@ -62,7 +62,7 @@ mod tests {
     static JOINS: AtomicU64 = AtomicU64::new(0);
     static COPIES: AtomicU64 = AtomicU64::new(0);
 
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
     struct Counted;
 
     impl Clone for Counted {
