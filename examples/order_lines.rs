@@ -34,7 +34,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .content(|line| line.sku.clone())
         .size(|line| line.of)
         .sequence(|line| line.index)
-        .distinct_by(|line| line.index)
         .timeout(Duration::from_secs(30))
         .on_complete(|order| async move { ship(order.key, &order.body).await })
         .start(&engine)

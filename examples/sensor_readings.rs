@@ -39,7 +39,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     })
     .content(|reading| reading.celsius)
     .sequence(|reading| reading.index)
-    .distinct_by(|reading| reading.index)
     .ends_when(|reading| reading.last)
     .timeout(PATIENCE)
     .on_complete(move |burst| ready(to_whole.send(burst.into_owned())))
