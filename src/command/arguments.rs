@@ -98,6 +98,9 @@ pub struct Run {
     /// Keep state on disk there, and resume from it [default: in memory]
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
+    /// Acknowledge requests and a broker's messages without storing them, so a crash loses them
+    #[arg(long, conflicts_with = "state")]
+    pub in_memory: bool,
     /// Append the default output there [default: standard output]
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -137,6 +140,14 @@ pub struct Run {
     #[cfg(feature = "http")]
     #[arg(long, value_name = "[IP:]PORT", value_parser = parse_address, help_heading = SERVICE)]
     pub console: Option<SocketAddr>,
+    /// Serve the console over TLS, with the certificate and its chain in this PEM file
+    #[cfg(feature = "http")]
+    #[arg(long, value_name = "FILE", requires_all = ["console", "console_key"], help_heading = SERVICE)]
+    pub console_certificate: Option<PathBuf>,
+    /// The PEM file with that certificate's key
+    #[cfg(feature = "http")]
+    #[arg(long, value_name = "FILE", requires = "console_certificate", help_heading = SERVICE)]
+    pub console_key: Option<PathBuf>,
     /// What the console and the metrics call this worker of a cluster [default: a random name]
     #[cfg(feature = "cluster")]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -81,11 +81,8 @@ impl Inflow {
         signals: &Signals,
         terminal: &Terminal,
     ) -> Result<(), Failure> {
-        if arguments.state.is_none() {
-            tracing::warn!("without --state, a crash loses messages that were acknowledged");
-        }
-        if let Some(address) = receiver.local_address() {
-            terminal.say(format_args!("listening at http://{address}"));
+        if let Some(url) = receiver.url() {
+            terminal.say(format_args!("listening at {url}"));
         }
         let (input, received) = (self.input.clone(), self.received.clone());
         let read = move |incoming: &Incoming| {
@@ -117,16 +114,18 @@ impl Inflow {
     }
 }
 
-#[cfg_attr(not(feature = "http"), allow(unused_mut))]
 fn receiver(mut connector: InputConnector, arguments: &Run) -> Result<Receiver, Failure> {
     if !arguments.inputs.is_empty() || arguments.follow {
         return Err(Failure::call(
             "this flow's [input] names a connector, so it reads no files",
         ));
     }
-    #[cfg(feature = "http")]
-    if let InputConnector::Http(http) = &mut connector {
-        http.max_size = arguments.max_message_size();
+    if arguments.state.is_none() && !arguments.in_memory {
+        return Err(Failure::call(
+            "this flow's [input] acknowledges what it takes, and a crash would lose that. \
+             Give --state DIR to store it, or --in-memory to accept the loss",
+        ));
     }
+    connector.set_max_size(arguments.max_message_size());
     (connector.open()).map_err(|cause| Failure::Call(format!("[input]: {cause}")))
 }

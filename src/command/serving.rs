@@ -1,6 +1,6 @@
 //! `--console`: the run's metrics, health, API and page.
 
-use gatherer::connectors::Secret;
+use gatherer::connectors::{Secret, Tls};
 use gatherer::operator::Controls;
 use gatherer::service::Service;
 
@@ -22,7 +22,9 @@ impl<C: Controls + 'static> Console<C> {
         };
         // Anywhere but on loopback, the variable is needed.
         let needed = (!address.ip().is_loopback()).then(|| Secret::env(TOKEN));
-        let service = Service::listen(address, needed.or_else(token));
+        let mut tls = Tls::default();
+        tls.identity = (arguments.console_certificate.clone()).zip(arguments.console_key.clone());
+        let service = Service::listen_with_tls(address, needed.or_else(token), &tls);
         let service = service.map_err(|cause| Failure::Call(format!("--console: {cause}")))?;
         terminal.say(format_args!("console at {}", service.url()));
         Ok(Self(Some(service)))

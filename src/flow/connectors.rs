@@ -25,13 +25,27 @@ pub(super) fn kind_in(table: &mut Table<'_>, kinds: &[&'static str]) -> Option<&
     Some(first)
 }
 
-pub(super) fn read_input(table: &mut Table<'_>) -> Option<InputConnector> {
+/// `keep_headers`, which is also for a cluster's input.
+pub(super) fn read_kept_headers(table: &mut Table<'_>) -> Vec<String> {
+    let read = |setting: Setting<'_>| {
+        let names = (setting.as_list()).or_else(|| setting.must_be("a list of names"))?;
+        names
+            .into_iter()
+            .map(|it| it.text().map(Into::into))
+            .collect()
+    };
+    table.read("keep_headers", read).unwrap_or_default()
+}
+
+pub(super) fn read_input(table: &mut Table<'_>, kept: &[String]) -> Option<InputConnector> {
     match kind_in(table, &KINDS)? {
         #[cfg(feature = "http")]
         "http" => {
             let address = table.read("http", address).unwrap_or_default();
             let mut input = remote::HttpInput::new(address);
             input.token = table.read("token", Setting::secret);
+            input.tls = table.read("tls", Setting::tls).unwrap_or_default();
+            input.keep_headers = kept.to_vec();
             Some(InputConnector::Http(input))
         }
         #[cfg(feature = "rabbitmq")]
@@ -39,6 +53,8 @@ pub(super) fn read_input(table: &mut Table<'_>) -> Option<InputConnector> {
             let (server, queue) = (table.rabbitmq_server(), table.require("queue", amqp_name));
             let mut queue = remote::RabbitMqQueue::new(server, queue.unwrap_or_default());
             queue.prefetch = table.read("prefetch", prefetch).unwrap_or(queue.prefetch);
+            queue.since = table.read("since", |it| it.parsed(crate::message::parse_time));
+            queue.keep_headers = kept.to_vec();
             Some(InputConnector::RabbitMq(queue))
         }
         #[cfg(feature = "nats")]
@@ -51,6 +67,7 @@ pub(super) fn read_input(table: &mut Table<'_>) -> Option<InputConnector> {
             consumer.prefetch = table
                 .read("prefetch", prefetch)
                 .unwrap_or(consumer.prefetch);
+            consumer.keep_headers = kept.to_vec();
             Some(InputConnector::Nats(consumer))
         }
         kind => table.not_built(kind),

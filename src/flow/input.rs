@@ -20,6 +20,8 @@ pub struct Input {
     correlation_id: Option<Expression>,
     max_depth: Option<usize>,
     connector: Option<InputConnector>,
+    #[cfg(feature = "cluster")]
+    pub(super) header_filter: Arc<crate::remote::HeaderFilter>,
 }
 
 /// How input is cut into messages.
@@ -131,13 +133,16 @@ impl Input {
             ("document", Format::Document),
         ];
         let format = table.read("format", |format| format.choice(&formats));
+        let kept = super::connectors::read_kept_headers(&mut table);
         let input = Self {
             format: format.unwrap_or_default(),
             time: table.read("time", Setting::expression),
             id: table.read("id", Setting::expression),
             correlation_id: table.read("correlation_id", Setting::expression),
             max_depth: table.read("max_depth", Setting::depth),
-            connector: super::connectors::read_input(&mut table),
+            connector: super::connectors::read_input(&mut table, &kept),
+            #[cfg(feature = "cluster")]
+            header_filter: crate::remote::HeaderFilter::keeping(&kept).into(),
         };
         let has_ids = table.has("id") || table.has("correlation_id") || input.connector.is_some();
         (table.reading.is_correlated).set(has_ids || input.format == Format::Envelope);

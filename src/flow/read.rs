@@ -48,7 +48,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
     Ok(Flow {
         warnings: warnings(Source::new(text, path), problems)?,
-        source: Source::new(text, path),
+        source: Source::new(&reading.secrets.remove_from(text), path),
         input: input.unwrap_or_default(),
         outputs,
         nodes,

@@ -6,15 +6,15 @@ use gatherer_actors::Code;
 
 use super::{Format, Input, Intake, Origin};
 use crate::message::{Json, Message};
-use crate::remote::Incoming;
+use crate::remote::{Incoming, bytes_as_json};
 
 impl Input {
     /// What the flow's chain takes for an arrival, as [`Receiver::run`](crate::connectors::Receiver::run)
     /// wants it. If `[input]` names a connector, the chain counts a redelivery once.
     ///
     /// A broker's message is one message. A request may be lines, and is an error if none of them
-    /// can be read, or if they are too many for a copy of its headers each. Whatever else
-    /// cannot be read is an [`Intake::Failure`].
+    /// can be read, if they are pieces of one value, or if they are too many for a copy of its
+    /// headers each. Whatever else cannot be read is an [`Intake::Failure`].
     pub fn receive(&self, incoming: &Incoming) -> Result<Vec<Intake>, String> {
         match self.receive_all(incoming) {
             (_, Some(cause)) if incoming.is_request => Err(cause),
@@ -24,26 +24,34 @@ impl Input {
 
     /// Also gives the first failure's cause, if there are only failures.
     pub(super) fn receive_all(&self, incoming: &Incoming) -> (Vec<Intake>, Option<String>) {
-        let payload = &incoming.payload;
-        let payload = payload
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(payload);
-        let pieces = self.cut(payload, incoming.is_request);
-        if !incoming.can_be_cut_into(pieces.len()) {
-            let (file, cause) = (&incoming.origin, Incoming::TOO_MANY_COPIES.to_owned());
-            let (text, origin) = (
-                String::from_utf8_lossy(payload),
-                Origin { file, line: None },
-            );
-            let mut intake = Intake::unreadable(&text, origin, cause.clone());
+        let refuse = |bytes: &[u8], cause: String| {
+            let origin = Origin::new(&incoming.origin, None);
+            let mut intake = unreadable(bytes, origin, &cause);
             if let Intake::Failure(message) = &mut intake {
                 dress(message, incoming, None, false, false);
             }
-            return (vec![intake], Some(cause));
+            (vec![marked(intake, incoming)], Some(cause))
+        };
+        let payload = match incoming.to_utf8() {
+            Ok(payload) => payload,
+            Err(cause) => return refuse(&incoming.payload, cause),
+        };
+        let pieces = self.cut(&payload, incoming.is_request);
+        if !incoming.can_be_cut_into(pieces.len()) {
+            return refuse(&payload, Incoming::TOO_MANY_COPIES.into());
+        }
+        if self.format() != Format::Text
+            && let Some(line) = first_fragment(&pieces)
+        {
+            let cause = format!(
+                "the value that starts on line {line} spans lines, and is cut short, malformed or \
+                 not alone; send one whole value, or one on each line"
+            );
+            return refuse(&payload, cause);
         }
         let is_one = pieces.len() == 1;
         let (mut intakes, mut readable, mut first_cause) = (Vec::new(), false, None);
-        for (line, piece) in (1..).zip(pieces) {
+        for (line, &piece) in (1..).zip(&pieces) {
             let line = (!is_one).then_some(line);
             let Some((intake, has_own_id)) = self.receive_piece(piece, line, incoming) else {
                 continue;
@@ -110,7 +118,7 @@ impl Input {
         }
         let decoded = match str::from_utf8(piece) {
             Ok(text) => self.decode(text).map_err(|cause| cause.to_string()),
-            Err(_) => Err("it has bytes that are not UTF-8, shown as \u{FFFD}".into()),
+            Err(_) => Err("it is not UTF-8 text".into()),
         };
         let (mut intake, has_own_id) = match decoded {
             Ok((mut message, correlated)) => {
@@ -122,7 +130,7 @@ impl Input {
                 let has_own_id = has_id || intake.message().id != id;
                 (intake, has_own_id)
             }
-            Err(cause) => (Intake::unreadable(&text, origin, cause), false),
+            Err(cause) => (unreadable(piece, origin, &cause), false),
         };
         // A failure's body is the text as it came, in a new message.
         if let Intake::Failure(message) = &mut intake
@@ -135,6 +143,47 @@ impl Input {
             return Some((intake, false));
         }
         Some((intake, has_own_id))
+    }
+}
+
+/// The number of the first line that opens a value and leaves it to the next lines. Some of those
+/// can be read alone, as the elements of a list can, and must not become messages.
+fn first_fragment(lines: &[&[u8]]) -> Option<usize> {
+    let check = |text: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(text).map(drop);
+    let lines = (1..).zip(lines.iter().map(|line| line.trim_ascii()));
+    let lines = lines.filter(|(_, line)| !line.is_empty());
+    let mut pairs = lines.clone().zip(lines.skip(1));
+    let opening = pairs.find(|((_, line), (_, next))| {
+        let goes_on = || {
+            check(&[*line, next].join(&b'\n'))
+                .err()
+                .is_none_or(|it| it.is_eof())
+        };
+        check(line).is_err_and(|it| it.is_eof())
+            && (matches!(line.last(), Some(b'{' | b'[')) || goes_on())
+    });
+    opening.map(|((number, _), _)| number)
+}
+
+/// The failure's body is the text, or else the bytes.
+fn unreadable(bytes: &[u8], origin: Origin<'_>, cause: &str) -> Intake {
+    let text = str::from_utf8(bytes);
+    let mut intake = Intake::unreadable(text.unwrap_or_default(), origin, cause);
+    if let (Intake::Failure(message), Err(_)) = (&mut intake, text) {
+        message.body = bytes_as_json(bytes);
+    }
+    intake
+}
+
+/// So that a redelivery of the whole arrival counts once.
+fn marked(intake: Intake, incoming: &Incoming) -> Intake {
+    match &incoming.fingerprint {
+        Some(fingerprint) => Intake::Marked {
+            mark: numbered(fingerprint, None),
+            may_repeat: true,
+            intake: Box::new(intake),
+        },
+        None => intake,
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use gatherer_actors::{Code, Data};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::input::Taker;
+use super::input::{Position, Taker};
 use super::{ConnectorError, Incoming, Readiness};
 
 pub(super) const DEFAULT_PREFETCH: u16 = 1000;
@@ -16,10 +16,27 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// For a broker that takes a connection, and then says nothing.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A commit ends after this much, which bounds what compressed messages grow to.
+const COMMIT_BYTES: usize = 32 << 20;
+
 pub(super) trait Broker {
     type Session: Session;
 
-    async fn subscribe(&self) -> Result<Self::Session, ConnectorError>;
+    /// The most bytes in a message, once it is decompressed.
+    fn max_size(&self) -> usize;
+
+    /// What its position is stored under, if its messages can have one.
+    fn source(&self) -> Option<String> {
+        None
+    }
+
+    async fn subscribe(&self, after: Option<Position>) -> Result<Self::Session, ConnectorError>;
+}
+
+pub(super) struct Delivered<Receipt> {
+    pub incoming: Incoming,
+    pub receipt: Receipt,
+    pub position: Option<Position>,
 }
 
 pub(super) trait Session {
@@ -27,7 +44,7 @@ pub(super) trait Session {
     type Receipt;
 
     /// The messages that have come, which are at least one. Cancelling this loses nothing.
-    async fn next(&mut self) -> Result<Vec<(Incoming, Self::Receipt)>, ConnectorError>;
+    async fn next(&mut self) -> Result<Vec<Delivered<Self::Receipt>>, ConnectorError>;
 
     /// Acknowledges the messages that could be read, and rejects the others.
     async fn settle(&mut self, receipts: Vec<(Self::Receipt, bool)>) -> Result<(), ConnectorError>;
@@ -44,18 +61,24 @@ pub(super) async fn run<In: Data, Out: Data>(
 ) -> Result<(), ConnectorError> {
     let mut stop = pin!(stop.fuse());
     let (mut pause, mut has_connected) = (FIRST_PAUSE, false);
+    let mut consumer = Consumer::resume(broker, taker).await?;
     loop {
         let subscribed = tokio::select! {
             biased;
             () = &mut stop => return Ok(()),
-            subscribed = patiently(broker.subscribe()) => subscribed,
+            subscribed = patiently(broker.subscribe(consumer.position)) => subscribed,
         };
         let cause = match subscribed {
             Ok(mut session) => {
-                (pause, has_connected) = (FIRST_PAUSE, true);
+                has_connected = true;
                 tracing::info!("the input is connected");
                 readiness.set(true);
-                let consumed = consume(&mut session, taker, &mut stop).await;
+                let began = Instant::now();
+                let consumed = consumer.consume(&mut session, &mut stop).await;
+                // A broker counts each connection that ends as a failed delivery of what it had sent.
+                if began.elapsed() > LONGEST_PAUSE {
+                    pause = FIRST_PAUSE;
+                }
                 readiness.set(false);
                 let _ = timeout(LONGEST_PAUSE, session.close()).await;
                 match consumed {
@@ -76,41 +99,83 @@ pub(super) async fn run<In: Data, Out: Data>(
     }
 }
 
-/// While one batch is committed, the broker sends the next.
-async fn consume<In: Data, Out: Data>(
-    session: &mut impl Session,
-    taker: &Taker<In, Out>,
-    stop: &mut (impl Future<Output = ()> + Unpin),
-) -> Result<(), ConnectorError> {
-    loop {
-        let batch = tokio::select! {
-            biased;
-            () = &mut *stop => return Ok(()),
-            batch = session.next() => batch?,
+/// What outlasts a connection.
+struct Consumer<'a, In: Data, Out> {
+    taker: &'a Taker<In, Out>,
+    max_size: usize,
+    source: Option<String>,
+    position: Option<Position>,
+}
+
+impl<'a, In: Data, Out: Data> Consumer<'a, In, Out> {
+    async fn resume(
+        broker: &impl Broker,
+        taker: &'a Taker<In, Out>,
+    ) -> Result<Self, ConnectorError> {
+        let source = broker.source();
+        let position = match &source {
+            Some(source) => taker.chain.position(source).await,
+            None => Ok(None),
         };
-        let (mut items, mut receipts) = (Vec::new(), Vec::new());
-        for (incoming, receipt) in batch {
-            let read = (taker.read)(&incoming).inspect_err(|cause| {
-                tracing::warn!(
-                    origin = incoming.origin,
-                    cause,
-                    "an unreadable message is rejected"
-                );
-            });
-            receipts.push((receipt, read.is_ok()));
-            items.extend(read.into_iter().flatten());
-        }
-        while let Err(cause) = taker.commit(items.clone()).await {
-            if cause.code() == Code::Stopped {
-                return Err(ConnectorError::Stopped);
+        let position = position.map_err(|cause| match cause {
+            gatherer_actors::Error::Stopped => ConnectorError::Stopped,
+            cause => ConnectorError::Unavailable(format!("cannot read the position: {cause}")),
+        })?;
+        Ok(Self {
+            taker,
+            max_size: broker.max_size(),
+            source,
+            position,
+        })
+    }
+
+    /// While one batch is committed, the broker sends the next.
+    async fn consume(
+        &mut self,
+        session: &mut impl Session,
+        stop: &mut (impl Future<Output = ()> + Unpin),
+    ) -> Result<(), ConnectorError> {
+        let mut batch = Vec::new().into_iter();
+        loop {
+            if batch.len() == 0 {
+                batch = tokio::select! {
+                    biased;
+                    () = &mut *stop => return Ok(()),
+                    batch = session.next() => batch?.into_iter(),
+                };
             }
-            tracing::warn!(%cause, "the input waits, since its messages are not taken");
-            tokio::select! {
-                () = &mut *stop => return Ok(()),
-                () = sleep(LONGEST_PAUSE) => {}
+            let (mut items, mut receipts) = (Vec::new(), Vec::new());
+            let (mut position, mut bytes) = (None, 0);
+            while bytes < COMMIT_BYTES
+                && let Some(mut delivered) = batch.next()
+            {
+                let read = self.read(&mut delivered.incoming);
+                (position, bytes) = (delivered.position, bytes + delivered.incoming.payload.len());
+                receipts.push((delivered.receipt, read.is_some()));
+                items.extend(read.into_iter().flatten());
             }
+            let place = self.source.as_deref().zip(position.as_ref());
+            while let Err(cause) = self.taker.commit(items.clone(), place).await {
+                if cause.code() == Code::Stopped {
+                    return Err(ConnectorError::Stopped);
+                }
+                tracing::warn!(%cause, "the input waits, since its messages are not taken");
+                tokio::select! {
+                    () = &mut *stop => return Ok(()),
+                    () = sleep(LONGEST_PAUSE) => {}
+                }
+            }
+            self.position = position.or(self.position);
+            patiently(session.settle(receipts)).await?;
         }
-        patiently(session.settle(receipts)).await?;
+    }
+
+    fn read(&self, incoming: &mut Incoming) -> Option<Vec<In>> {
+        incoming.headers = self.taker.filter.apply(&incoming.headers);
+        incoming.unpack(self.max_size);
+        let origin = &incoming.origin;
+        let warn = |cause: &_| tracing::warn!(origin, cause, "an unreadable message is rejected");
+        (self.taker.read)(incoming).inspect_err(warn).ok()
     }
 }
 

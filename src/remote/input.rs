@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gatherer_actors::{Add, Code, Data, Digest, Handle, Refusal};
+use gatherer_actors::{Add, Code, Data, Handle, Refusal};
 
-use super::ConnectorError;
-use crate::message::Json;
+use super::credentials::HeaderFilter;
+use super::{ConnectorError, Incoming};
 
 /// Where messages come from. Each is acknowledged once it is committed, and no later.
 ///
@@ -43,61 +43,11 @@ pub enum InputConnector {
     Nats(super::NatsConsumer),
 }
 
-/// A request, or a broker's message.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Incoming {
-    /// What errors call it.
-    pub origin: String,
-    /// Its body.
-    pub payload: Vec<u8>,
-    /// The id that it came with.
-    pub id: Option<String>,
-    /// The correlation id that it came with.
-    pub correlation_id: Option<String>,
-    /// An object.
-    pub headers: Json,
-    /// The same each time that it is delivered, if it has an id or a place in a stream. To count it
-    /// once, start the chain with a [`Validator`](crate::Validator) of this, which remembers at
-    /// least [`REMEMBERED`](Self::REMEMBERED) of them.
-    pub fingerprint: Option<String>,
-    /// Whether the broker says that it may have been delivered before.
-    pub is_redelivery: bool,
-    /// Whether its sender waits for an answer, and so can be told that it is unreadable.
-    pub is_request: bool,
-}
-
-impl Incoming {
-    /// A broker's redelivery comes within this many messages of the first delivery.
-    pub const REMEMBERED: usize = 100_000;
-
-    pub(crate) const TOO_MANY_COPIES: &str = "each line gets a copy of the headers, and these \
-        pass 16 MiB plus 16 times the body; send fewer lines or shorter headers";
-
-    /// What its headers take beyond their own size, once each of `messages` is stored with them.
-    pub(crate) fn copied_bytes(&self, messages: usize) -> usize {
-        (self.headers.as_str().len()).saturating_mul(messages.saturating_sub(1))
-    }
-
-    pub(crate) fn can_be_cut_into(&self, messages: usize) -> bool {
-        self.copied_bytes(messages) / 16 <= self.payload.len() + (1 << 20)
-    }
-
-    /// Senders reuse ids, so one counts as a repeat only with the same address and content.
-    pub(crate) fn fingerprint_of(id: &str, address: &[&str], payload: &[u8]) -> String {
-        let payload = xxhash_rust::xxh3::xxh3_128(payload);
-        let texts = std::iter::once(&id).chain(address);
-        let framed: String = texts
-            .map(|text| format!(" {} {text}", text.len()))
-            .collect();
-        Digest::Sha256.hex(format!("{payload:x}{framed}"))
-    }
-}
-
 /// An [`InputConnector`] whose settings work, and whose address, if it has one, is bound.
 #[derive(Debug)]
 pub struct Receiver {
     kind: Kind,
+    filter: HeaderFilter,
     readiness: Readiness,
 }
 
@@ -129,16 +79,37 @@ impl Readiness {
 impl InputConnector {
     /// Reads its secrets and certificates, and binds its address. It contacts no broker yet.
     pub fn open(&self) -> Result<Receiver, ConnectorError> {
-        let kind = match *self {
+        let (kind, kept): (_, &[String]) = match *self {
             #[cfg(feature = "http")]
-            Self::Http(ref input) => Kind::Http(input.bind()?),
+            Self::Http(ref input) => (Kind::Http(input.bind()?), &input.keep_headers),
             #[cfg(feature = "rabbitmq")]
-            Self::RabbitMq(ref queue) => queue.check().map(|()| Kind::RabbitMq(queue.clone()))?,
+            Self::RabbitMq(ref queue) => {
+                queue.check()?;
+                (Kind::RabbitMq(queue.clone()), &queue.keep_headers)
+            }
             #[cfg(feature = "nats")]
-            Self::Nats(ref it) => it.server.check().map(|()| Kind::Nats(it.clone()))?,
+            Self::Nats(ref consumer) => {
+                consumer.server.check()?;
+                (Kind::Nats(consumer.clone()), &consumer.keep_headers)
+            }
         };
-        let readiness = Readiness::default();
-        Ok(Receiver { kind, readiness })
+        Ok(Receiver {
+            kind,
+            filter: HeaderFilter::keeping(kept),
+            readiness: Readiness::default(),
+        })
+    }
+
+    /// Sets the most bytes that a request may have, or a broker's message once it is decompressed.
+    pub fn set_max_size(&mut self, bytes: usize) {
+        match *self {
+            #[cfg(feature = "http")]
+            Self::Http(ref mut input) => input.max_size = bytes,
+            #[cfg(feature = "rabbitmq")]
+            Self::RabbitMq(ref mut queue) => queue.max_size = bytes,
+            #[cfg(feature = "nats")]
+            Self::Nats(ref mut consumer) => consumer.max_size = bytes,
+        }
     }
 }
 
@@ -149,6 +120,16 @@ impl Receiver {
         #[allow(irrefutable_let_patterns)]
         if let Kind::Http(server) = &self.kind {
             return server.local_address();
+        }
+        None
+    }
+
+    /// The URL that an HTTP input takes requests at.
+    pub fn url(&self) -> Option<String> {
+        #[cfg(feature = "http")]
+        #[allow(irrefutable_let_patterns)]
+        if let Kind::Http(server) = &self.kind {
+            return Some(format!("{}://{}", server.scheme(), server.local_address()?));
         }
         None
     }
@@ -174,6 +155,7 @@ impl Receiver {
         let taker = Taker {
             chain: chain.clone(),
             read: Box::new(read),
+            filter: self.filter,
         };
         let readiness = &self.readiness;
         let stop = async {
@@ -198,14 +180,24 @@ type Read<In> = dyn Fn(&Incoming) -> Result<Vec<In>, String> + Send + Sync;
 pub(super) struct Taker<In: Data, Out> {
     pub chain: Handle<In, Out>,
     pub read: Box<Read<In>>,
+    pub filter: HeaderFilter,
 }
 
 impl<In: Data, Out: Data> Taker<In, Out> {
-    /// After `Ok`, each item is stored, is a duplicate, or is a dead letter.
-    pub async fn commit(&self, items: Vec<In>) -> Result<(), Refusal> {
+    /// After `Ok`, each item is stored, is a duplicate, or is a dead letter, and a source's position
+    /// is stored with them. It gives how many were refused.
+    pub async fn commit(
+        &self,
+        items: Vec<In>,
+        position: Option<(&str, &Position)>,
+    ) -> Result<u64, Refusal> {
         let mut feed = self.chain.feed();
-        let _ = feed.push(items).await;
+        let _ = match position {
+            Some((source, position)) => feed.push_at(items, source, position).await,
+            None => feed.push(items).await,
+        };
         let mut refused = feed.wait().await.refused;
+        let count = refused.len() as u64;
         refused.retain(|refused| refused.code() != Code::DuplicateMessage);
         if feed.failure().is_none() && !refused.is_empty() {
             // Sent this way, a refusal is stored. The empty batch follows them to the commit.
@@ -213,6 +205,14 @@ impl<In: Data, Out: Data> Taker<In, Out> {
             let _ = feed.push(Vec::new()).await;
             let _ = feed.wait().await;
         }
-        feed.failure().cloned().map_or(Ok(()), Err)
+        feed.failure().cloned().map_or(Ok(count), Err)
     }
+}
+
+/// The last message that was committed from a source that does not keep our place itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(super) struct Position {
+    pub offset: u64,
+    /// Of the message, to tell if the source has been made again and the offset is another's.
+    pub hash: u64,
 }

@@ -10,9 +10,12 @@
 
 #[cfg(any(feature = "nats", feature = "rabbitmq"))]
 mod consume;
+mod content;
+mod credentials;
 mod error;
 #[cfg(feature = "http")]
 mod http;
+mod incoming;
 mod input;
 #[cfg(feature = "nats")]
 mod nats;
@@ -25,10 +28,14 @@ mod secret;
 mod template;
 mod tls;
 
+pub(crate) use content::bytes_as_json;
 pub use error::ConnectorError;
 #[cfg(feature = "http")]
+pub(crate) use http::{Acceptor, Share};
+#[cfg(feature = "http")]
 pub use http::{HttpClient, HttpEndpoint, HttpInput, Method, ReplyError};
-pub use input::{Incoming, InputConnector, Readiness, Receiver};
+pub use incoming::Incoming;
+pub use input::{InputConnector, Readiness, Receiver};
 #[cfg(feature = "nats")]
 pub use nats::{NatsConsumer, NatsServer, NatsSubject};
 #[cfg(feature = "cluster")]
@@ -39,3 +46,5 @@ pub use rabbitmq::{RabbitMqExchange, RabbitMqQueue, RabbitMqServer};
 pub use secret::Secret;
 pub use template::Template;
 pub use tls::Tls;
+#[cfg(feature = "cluster")]
+pub(crate) use {credentials::HeaderFilter, incoming::DEFAULT_MAX_SIZE};

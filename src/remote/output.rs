@@ -100,6 +100,16 @@ pub(super) fn short_id(id: &str) -> String {
     }
 }
 
+/// The id of a message that came with this idempotency key. It is the key, unless that was made
+/// from the id in another header, as ours are.
+pub(super) fn id_behind(key: String, id: Option<String>) -> String {
+    id.filter(|id| {
+        key.strip_prefix(id)
+            .is_some_and(|rest| rest.starts_with(':'))
+    })
+    .unwrap_or(key)
+}
+
 impl OutputConnector {
     /// A listener that sends what `write` makes of each result. It connects when it first has one.
     ///

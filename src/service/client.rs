@@ -35,7 +35,8 @@ struct Refusal {
 }
 
 impl Client {
-    /// For the service at an `http` or `https` URL.
+    /// For the service at an `http` or `https` URL. If that ends in `#sha256=HEX`, the
+    /// certificate with that hash is trusted, and no other.
     pub fn new(url: &str, token: Option<Secret>) -> Result<Self, ControlError> {
         let is_plain = |url: &Url| {
             matches!(url.scheme(), "http" | "https")
@@ -44,8 +45,10 @@ impl Client {
         };
         let base = Url::parse(url).ok().filter(is_plain);
         let base = base.ok_or_else(|| remote("a service's URL is http or https, with no login"))?;
+        let pin = base.fragment().and_then(|it| it.strip_prefix("sha256="));
+        let tls = pin.map_or_else(|| Tls::default().client_config(), Tls::trusting_only);
         let mut http = reqwest::Client::builder()
-            .tls_backend_preconfigured(Tls::default().client_config().map_err(remote)?)
+            .tls_backend_preconfigured(tls.map_err(remote)?)
             .connect_timeout(CONNECT_WITHIN)
             .redirect(redirect::Policy::none());
         if guard::names_this_machine(base.authority()) {

@@ -57,7 +57,7 @@ impl Guard {
         if !names_this_machine(host) {
             return forbidden("without a token, the host must be localhost or a loopback address");
         }
-        let is_own = |origin: &str| origin.strip_prefix("http://") == Some(host);
+        let is_own = |origin: &str| matches!(origin.split_once("://"), Some(("http" | "https", it)) if it == host);
         let site = text(header::HeaderName::from_static("sec-fetch-site"));
         if !text(header::ORIGIN).is_none_or(is_own)
             || !matches!(site, None | Some("same-origin" | "none"))

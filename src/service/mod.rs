@@ -18,8 +18,9 @@ pub use self::client::Client;
 use self::guard::Guard;
 pub use self::metrics::metrics;
 use self::notice::Notice;
-use crate::connectors::Secret;
+use crate::connectors::{Secret, Tls};
 use crate::operator::Controls;
+use crate::remote::{Acceptor, Share};
 
 /// A server for one chain's operators. It runs on a thread of its own until it is dropped.
 ///
@@ -43,6 +44,8 @@ use crate::operator::Controls;
 /// ```
 pub struct Service<C> {
     address: SocketAddr,
+    /// The SHA-256 of its certificate, if it speaks TLS.
+    pin: Option<String>,
     served: Arc<Served<C>>,
     notice: Option<Notice>,
     _stop: oneshot::Sender<()>,
@@ -58,7 +61,18 @@ impl<C: Controls + 'static> Service<C> {
     /// Listens at `address`. With a token, all but the health checks and the empty page need it
     /// as a bearer token. An address that is not loopback needs one.
     pub fn listen(address: SocketAddr, token: Option<Secret>) -> io::Result<Self> {
+        Self::listen_with_tls(address, token, &Tls::default())
+    }
+
+    /// As [`listen`](Self::listen), and over TLS if `tls` has an identity.
+    pub fn listen_with_tls(
+        address: SocketAddr,
+        token: Option<Secret>,
+        tls: &Tls,
+    ) -> io::Result<Self> {
         let guard = Guard::new(address, token)?;
+        let pin = tls.pin().map_err(io::Error::other)?;
+        let tls = tls.server_config().map_err(io::Error::other)?;
         let listener = TcpListener::bind(address).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot listen at {address}: {cause}"))
         })?;
@@ -77,8 +91,14 @@ impl<C: Controls + 'static> Service<C> {
             runtime.enable_all().build()?.block_on(async {
                 let listener = tokio::net::TcpListener::from_std(listener)?;
                 let _ = report.send(());
+                let share = Share::Eighth;
+                let acceptor = Acceptor {
+                    listener,
+                    tls,
+                    share,
+                };
                 tokio::select! {
-                    served = axum::serve(listener, router).into_future() => served,
+                    () = acceptor.serve(router, std::future::pending()) => Ok(()),
                     _ = stopped => Ok(()),
                 }
             })
@@ -91,6 +111,7 @@ impl<C: Controls + 'static> Service<C> {
         }
         Ok(Self {
             address,
+            pin,
             served,
             notice: None,
             _stop: stop,
@@ -117,7 +138,10 @@ impl<C: Controls + 'static> Service<C> {
     /// [`Client::holding`].
     pub fn announce(&mut self, directory: impl AsRef<Path>) -> io::Result<()> {
         self.notice = None;
-        self.notice = Some(Notice::post(directory.as_ref(), &self.url())?);
+        // Its certificate is for a public name, and not for the address that this machine uses.
+        let pin = self.pin.as_ref().map(|pin| format!("#sha256={pin}"));
+        let url = self.url() + &pin.unwrap_or_default();
+        self.notice = Some(Notice::post(directory.as_ref(), &url)?);
         Ok(())
     }
 
@@ -128,7 +152,8 @@ impl<C: Controls + 'static> Service<C> {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
             ip => ip,
         };
-        format!("http://{}", SocketAddr::new(ip, self.address.port()))
+        let scheme = if self.pin.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", SocketAddr::new(ip, self.address.port()))
     }
 }
 

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use crate::command::{Folder, members};
 use crate::support::broker::{Broker, Letter};
-use crate::support::http::request;
-use crate::support::running::{PASS, Running, bodies, records, run_over, written};
+use crate::support::http::{gzip, request};
+use crate::support::running::{
+    PASS, Running, SECRET, bodies, records, run_over, state_holds, written,
+};
 use crate::support::{signal, wait_until};
 
 const ROUNDS: usize = 6;
@@ -140,6 +142,28 @@ pub fn ids_become_ours(broker: &impl Broker) {
     assert_eq!(ended.at("/correlation_id"), r#""o7" "b" "c""#);
     assert_eq!(ended.at("/error/code"), r#""BAD_INPUT""#);
     assert_eq!(bodies(&folder), r#"1 "{oops" 3"#);
+}
+
+pub fn a_body_is_read_as_its_sender_says(broker: &impl Broker) {
+    let folder = consuming(broker, "bodies", &format!("format = 'document'\n{PASS}"));
+    let xml = b"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>";
+    for (content, body) in [
+        (["text/plain; charset=latin1", ""], &b"caf\xe9"[..]),
+        (["text/xml", "gzip"], &gzip(xml)),
+        (["text/plain", "gzip:ISO-8859-1"], &gzip(b"th\xe9")),
+        (["image/png", "binary"], b"\x89PNG"),
+        (["text/plain", "gzip"], b"\x1f\x8b"),
+        (["text/plain", "gzip"], &gzip(&[b' '; 1025])),
+    ] {
+        broker.publish_bytes("bodies", content, body);
+    }
+    let mut run = Running::start(&folder, "--max-message-size 1KiB");
+    run.writes(6);
+    let ended = run.stop();
+    let start = r#""café" "<?xml version='1.0' encoding='UTF-8'?><a>é</a>" "thé" {"base64":"iVBORw=="} {"base64":"H4s="}"#;
+    assert!(ended.bodies().starts_with(start), "{}", ended.stdout);
+    assert!(ended.at("/error/message").contains("limit of 1024 bytes"));
+    assert!(!ended.stdout.contains(SECRET) && !state_holds(&folder, SECRET));
 }
 
 pub fn sending(output: &str) -> Folder {

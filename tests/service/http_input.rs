@@ -1,15 +1,17 @@
 //! `[input] http`.
 
 use std::collections::BTreeSet;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
 use serde_json::json;
 
 use crate::command::Folder;
-use crate::support::http::{Exchange, Gate, begin, post, request};
-use crate::support::running::{PASS, Running, SECRET, records};
+use crate::support::broker::block_on;
+use crate::support::certificates::Certificates;
+use crate::support::http::{Exchange, Gate, begin, gzip, post, request, send};
+use crate::support::running::{PASS, Running, SECRET, records, state_holds};
 use crate::support::{signal, wait_until};
 
 fn flow(input: &str, rest: &str) -> Folder {
@@ -34,11 +36,8 @@ fn a_request_is_one_value_or_lines_with_its_headers_and_parameters() {
         &headers,
         "{\n \"n\": 1\n}",
     );
-    assert_eq!(first.unwrap().body, "{\"accepted\":1}\n");
-    assert_eq!(
-        post(&address, &[], "2\r\n\n{oops\n3").body,
-        "{\"accepted\":3}\n"
-    );
+    assert_eq!(first.unwrap().body, "{\"accepted\":1,\"refused\":0}\n");
+    assert_eq!(post(&address, &[], "2\r\n\n{oops\n3").json()["accepted"], 3);
 
     let ended = run.stop();
     assert_eq!(ended.bodies(), r#"{"n":1} 2 "{oops" 3"#);
@@ -61,12 +60,20 @@ fn what_is_refused_gets_its_status_and_leaves_no_record() {
     for (line, headers, body, status, words) in [
         ("POST /", &[][..], &*long, 413, "100 bytes"),
         ("POST /", &[], "{oops", 400, "the request"),
+        ("POST /", &["Content-Encoding: br"], "1", 415, "`br`"),
         (
             "POST /",
             &["Content-Encoding: gzip"],
             "1",
+            400,
+            "decompressed",
+        ),
+        (
+            "POST /",
+            &["Content-Type: text/x; charset=x"],
+            "1",
             415,
-            "Content-Encoding",
+            "`x`",
         ),
         (
             "POST /",
@@ -108,10 +115,12 @@ fn a_wrong_setting_is_refused_before_anything_is_served() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let busy = format!("[input]\nhttp = '{}'\n{PASS}", taken.local_addr().unwrap());
     Folder::with(&busy)
-        .run("", "")
+        .run("--in-memory", "")
         .expect(2, "cannot listen at");
     let unset = flow("token = { env = 'GATHERER_NOT_SET' }", PASS);
-    unset.run("", "").expect(2, "GATHERER_NOT_SET is not set");
+    unset
+        .run("--in-memory", "")
+        .expect(2, "GATHERER_NOT_SET is not set");
     unset.call("check flow.toml", "").expect(0, "");
     flow("", PASS)
         .run("flow.toml", "")
@@ -254,4 +263,200 @@ fn long_headers_are_not_copied_to_many_short_lines() {
     let one_value = format!("[{}1]", "1,\n".repeat(10_000));
     assert_eq!(post(&address, &[&long], &one_value).json()["accepted"], 1);
     assert_eq!(post(&address, &[&usual], &lines).json()["accepted"], 10_000);
+}
+
+#[test]
+fn what_is_acknowledged_is_stored_unless_the_loss_is_accepted() {
+    for input in [
+        "http = '127.0.0.1:0'",
+        "rabbitmq = { env = 'GATHERER_NOT_SET' }\nqueue = 'q'",
+        "nats = { env = 'GATHERER_NOT_SET' }\nstream = 's'\nconsumer = 'c'",
+    ] {
+        let refused = Folder::with(&format!("[input]\n{input}\n{PASS}")).run("", "");
+        refused.expect(2, "--state DIR").expect(2, "--in-memory");
+    }
+    let folder = flow("", PASS);
+    (folder.run("--in-memory --state state", "")).expect(2, "cannot be used with");
+    let mut run = Running::in_memory(&folder, "--in-memory");
+    assert_eq!(post(&run.address(), &[], "1").status(), 200);
+    assert_eq!(run.stop().bodies(), "1");
+}
+
+#[test]
+fn credentials_are_left_out_unless_they_are_asked_for() {
+    let folder = flow("keep_headers = ['X-Hub-Signature', 'page_token']", PASS);
+    let mut run = Running::start(&folder, "");
+    let address = run.address();
+    let secrets = [
+        "X-Auth-Token: ",
+        "Api-Key: ",
+        "X-Gitlab-Token: ",
+        "X-Forwarded-Uri: /?a=1&apiKey=",
+    ];
+    let secrets = secrets.map(|name| format!("{name}{SECRET}"));
+    let mut headers = Vec::from_iter(secrets.iter().map(String::as_str));
+    headers.extend(["X-Hub-Signature: s", "Idempotency-Key: k", "Host: h"]);
+    // The second is a retry, with a token that has been renewed.
+    for token in [SECRET, "renewed"] {
+        let line = format!("POST /?access_token={token}&page_token=p&author=a");
+        assert_eq!(
+            request(&address, &line, &headers, "1").unwrap().status(),
+            200
+        );
+    }
+    let kept = json!({
+        "author": "a",
+        "host": "h",
+        "idempotency-key": "k",
+        "page_token": "p",
+        "x-forwarded-uri": "/?a=1",
+        "x-hub-signature": "s",
+    });
+    assert_eq!(run.stop().at("/headers"), kept.to_string());
+    assert!(!state_holds(&folder, SECRET));
+}
+
+#[test]
+fn a_secret_that_is_written_in_the_flow_stays_out_of_the_state() {
+    let rest = format!(
+        "[[step]]\nname = 'pairs#'\ntype = 'batch'\nsize = 2\nroute = {{ done = 'far' }}\n\
+         # token = '{SECRET}'\n[output.far]\nhttp = 'http://127.0.0.1:1/hooks/{SECRET}'\n\
+         path = '{SECRET}/{{{{ id }}}}'\nuser = 'u'\npassword = \"\"\"\n{SECRET}\"\"\"\n\
+         headers.X-Shop = '{SECRET}'\nquery = {{ code = '{SECRET}' }}"
+    );
+    let folder = flow(&format!("token = '{SECRET}'"), &rest);
+    let mut run = Running::start(&folder, "");
+    post(
+        &run.address(),
+        &[&format!("Authorization: Bearer {SECRET}")],
+        "7",
+    );
+    run.stop().expect(0, "still open");
+    assert!(!state_holds(&folder, SECRET));
+    // The subcommands need the stored flow to show a group's key, and warn if they cannot use it.
+    assert!(folder.ask("groups state --json").contains("pairs#"));
+}
+
+#[test]
+fn the_pieces_of_a_value_that_spans_lines_are_no_messages() {
+    let folder = flow("", PASS);
+    let mut run = Running::start(&folder, "");
+    let address = run.address();
+    let order = json!({"lines": [{"tags": ["a", "b"]}, [1, [2]], 3], "note": "x"});
+    let pretty = serde_json::to_string_pretty(&order).unwrap();
+    let cut = (1..pretty.len()).map(|length| pretty[..length].to_owned());
+    let others = [
+        pretty.replace("\"x\"", "\"x\","),
+        pretty.replace("\"lines\"", "lines"),
+        format!("{pretty}\r\n{pretty}"),
+        "[1,\n2\n".into(),
+    ];
+    for body in cut.chain(others) {
+        assert_eq!(post(&address, &[], &body).status(), 400, "{body}");
+    }
+    assert_eq!(post(&address, &[], "{\"a\":1\n2\n{").status(), 200);
+    assert_eq!(run.stop().bodies(), r#""{\"a\":1" 2 "{""#);
+}
+
+#[test]
+fn a_body_is_read_as_its_sender_says() {
+    let folder = flow("format = 'document'", PASS);
+    let mut run = Running::start(&folder, "--max-message-size 1KiB");
+    let address = run.address();
+    let status = |header, body: &[u8]| send(&address, "POST /", &[header], body).unwrap().status();
+    let (latin, zipped) = (
+        "Content-Type: text/plain; Charset=\"ISO-8859-1\"",
+        "Content-Encoding: gzip",
+    );
+    let xml = b"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>";
+    assert_eq!(status(latin, b"caf\xe9"), 200);
+    assert_eq!(status("Content-Type: text/xml", xml), 200);
+    assert_eq!(status(zipped, &[gzip(b"[1,"), gzip(b"2]")].concat()), 200);
+    assert_eq!(status(zipped, &gzip(b"[3]")[..15]), 400);
+    assert_eq!(status(zipped, &gzip(&[b' '; 1025])), 413);
+    assert_eq!(status("Content-Type: text/plain", b"caf\xe9"), 400);
+    let ended = run.stop();
+    assert_eq!(
+        ended.bodies(),
+        r#""café" "<?xml version='1.0' encoding='UTF-8'?><a>é</a>" [1,2]"#
+    );
+    assert_eq!(ended.at("/headers/content-encoding"), "");
+}
+
+#[test]
+fn a_line_that_is_not_text_keeps_its_bytes() {
+    let folder = flow("", PASS);
+    let mut run = Running::start(&folder, "");
+    send(&run.address(), "POST /", &[], b"1\n\xff\xfe\x00").unwrap();
+    assert_eq!(run.stop().bodies(), r#"1 {"base64":"//4A"}"#);
+}
+
+#[test]
+fn idle_connections_stop_neither_the_input_nor_the_console() {
+    let folder = flow("", PASS);
+    let mut run = Running::limited(&folder, "--console 0", 256);
+    let (input, console) = (run.address(), run.says("console at http://"));
+    let mut idle = Vec::new();
+    for _ in 0..100 {
+        idle.extend([&input, &console].map(|it| TcpStream::connect(it).unwrap()));
+        // This one stalls within its body.
+        idle.push(begin(&input, "POST /", &[], 5).unwrap());
+    }
+    assert_eq!(post(&input, &[], "1").status(), 200);
+    assert_eq!(
+        request(&console, "GET /healthz", &[], "").unwrap().status(),
+        200
+    );
+    run.writes(1);
+
+    // With room to spare, a connection that sends nothing is closed all the same.
+    drop(idle);
+    for mut silent in [&input, &console].map(|it| TcpStream::connect(it).unwrap()) {
+        silent
+            .set_read_timeout(Some(crate::support::PATIENCE))
+            .unwrap();
+        assert_eq!(silent.read(&mut [0]).unwrap(), 0);
+    }
+    assert!(!run.stop().expect(0, "").stderr.contains("open files"));
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn the_input_and_the_console_serve_tls() {
+    let certificates = Certificates::new();
+    let [ca, certificate, key] =
+        ["ca.pem", "server.pem", "server.key"].map(|it| certificates.path(it));
+    let tls = format!("tls = {{ ca = '{ca}', certificate = '{certificate}', key = '{key}' }}");
+    let folder = flow(&tls, "[[step]]\nname = 'pairs'\ntype = 'batch'\nsize = 2");
+    let flags = format!("--console 0 --console-certificate {certificate} --console-key {key}");
+    let mut run = Running::start(&folder, &flags);
+    let (input, console) = (
+        run.says("listening at https://"),
+        run.says("console at https://"),
+    );
+
+    let send = |tls: &str| {
+        let output = format!("http = 'https://{input}'\nformat = 'body'\nattempts = 1\n{tls}");
+        crate::support::running::run_over(&crate::brokers::sending(&output), "7")
+    };
+    send(&certificates.setting()).expect(0, "");
+    send(&format!("tls = {{ ca = '{ca}' }}")).expect(1, "1 dead letter");
+    assert!(!request(&console, "GET /healthz", &[], "").is_ok_and(|it| it.line == "200 OK"));
+
+    // Through the state directory, a subcommand knows the console's certificate.
+    let group = folder
+        .call("groups state --json", "")
+        .at("/id")
+        .replace('"', "");
+    folder
+        .call(&format!("release state {group}"), "")
+        .expect(0, "");
+    run.writes(1);
+    let status = |url: &str| {
+        let client = gatherer::service::Client::new(url, None).unwrap();
+        block_on(gatherer::operator::Controls::status(&client))
+    };
+    let wrong = status(&format!("https://{console}#sha256=00")).unwrap_err();
+    assert!(wrong.to_string().contains("certificate"), "{wrong}");
+    assert_eq!(run.stop().bodies(), "[7]");
 }

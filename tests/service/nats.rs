@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
+use serde_json::{Value, json};
+
 use crate::brokers;
 use crate::command::Folder;
 use crate::support::broker::{Broker, Letter, block_on};
@@ -33,6 +35,7 @@ fn a_redelivery_counts_once_by_its_place_in_the_stream() {
 fn messages_come_and_go_within_the_server_s_limits() {
     let nats = Nats::start("max_payload: 32768");
     brokers::ids_become_ours(&nats);
+    brokers::a_body_is_read_as_its_sender_says(&nats);
     brokers::a_group_larger_than_the_prefetch_completes(&nats);
     brokers::an_oversized_release_is_a_dead_letter_and_holds_up_no_other(&nats);
 }
@@ -141,4 +144,50 @@ fn malformed_headers_are_mended_and_hold_up_nothing() {
     assert_eq!(ended.bodies(), "0 1 2 3 4");
     assert_eq!(ended.at("/headers/Customer_Name"), r#""Jo""#);
     assert_eq!(ended.at("/headers/A"), "\"b\" \"\u{fffd}\" \"c\"");
+}
+
+/// Makes the consumer `gatherer` of a new stream. False if the server is too old for `settings`.
+fn has_consumer_with(nats: &Nats, stream: &str, settings: Value) -> bool {
+    nats.declare(stream);
+    let mut config = json!({"durable_name": "gatherer", "ack_policy": "explicit"});
+    let settings = settings.as_object().unwrap();
+    config.as_object_mut().unwrap().extend(settings.clone());
+    let made: Value = nats.with_stream(async |context| {
+        let request = json!({"stream_name": stream, "config": config});
+        let subject = format!("CONSUMER.DURABLE.CREATE.{stream}.gatherer");
+        context.request(subject, &request).await.unwrap()
+    });
+    assert_eq!(made["error"], Value::Null);
+    settings
+        .keys()
+        .all(|name| made["config"].get(name).is_some())
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_consumer_that_exists_is_used_only_if_it_loses_nothing() {
+    let nats = Nats::start("");
+    let flow =
+        |stream, rest| Folder::with(&format!("[input]\n{}\n{rest}\n{PASS}", nats.input(stream)));
+    assert!(has_consumer_with(
+        &nats,
+        "bare",
+        json!({"headers_only": true})
+    ));
+    nats.publish("bare", &[Letter::new("a", 1)]);
+    (Running::start(&flow("bare", ""), "").finish()).expect(1, "`headers_only`");
+    assert_eq!(nats.consumer("bare").unwrap().num_pending, 1);
+
+    // These need 2.10 and 2.11.
+    if has_consumer_with(&nats, "one", json!({"filter_subjects": ["one.all"]})) {
+        nats.publish("one", &[Letter::new("a", 1)]);
+        (Running::start(&flow("one", "subject = 'one.other'"), "").finish())
+            .expect(1, "other subjects");
+        let folder = flow("one", "subject = 'one.all'");
+        Running::start(&folder, "").writes(1);
+    }
+    let groups = json!({"priority_groups": ["a"], "priority_policy": "overflow"});
+    if has_consumer_with(&nats, "ranked", groups) {
+        (Running::start(&flow("ranked", ""), "").finish()).expect(1, "priority groups");
+    }
 }

@@ -12,7 +12,7 @@ use crate::expression::{Scope, key_of_text};
 use crate::flow::chain::{self, Transit};
 use crate::flow::{Addressed, Flow, Input, Intake, Tally};
 use crate::message::{Json, Message};
-use crate::remote::{Incoming, incoming_from_nats};
+use crate::remote::{DEFAULT_MAX_SIZE, Incoming, incoming_from_nats};
 use crate::steps::Home;
 use crate::{Chain, Codec, Refusal, Time};
 
@@ -95,18 +95,13 @@ pub(super) fn build(
 }
 
 fn read(input: &Input, published: Published) -> Vec<Intake> {
-    let incoming = Incoming {
-        origin: published.origin,
-        payload: published.payload.into(),
-        id: published.id,
-        correlation_id: published.correlation_id,
-        headers: published.headers,
-        // The position in the stream is committed, so nothing comes twice.
-        fingerprint: None,
-        is_redelivery: false,
-        // So that it may hold many lines.
-        is_request: true,
-    };
+    let headers = input.header_filter.apply(&published.headers);
+    // It has no fingerprint: the position in the stream is committed, so nothing comes twice.
+    let mut incoming = Incoming::new(published.origin, published.payload.into(), headers);
+    (incoming.id, incoming.correlation_id) = (published.id, published.correlation_id);
+    // So that it may hold many lines.
+    incoming.is_request = true;
+    incoming.unpack(DEFAULT_MAX_SIZE);
     input.receive_all(&incoming).0
 }
 

@@ -7,7 +7,7 @@ use gatherer_actors::Nack;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Response, StatusCode, Url};
 
-use super::{CORRELATION_ID, ID};
+use super::{CORRELATION_ID, KEY};
 use crate::message::{Json, JsonError};
 use crate::remote::error::with_causes;
 use crate::remote::output::{DEFAULT_TIMEOUT, short_id};
@@ -308,7 +308,7 @@ impl Ready {
         let message = &outgoing.message;
         let own = [
             ("content-type".to_owned(), outgoing.content_type.to_owned()),
-            (ID.to_owned(), id(&outgoing.id)),
+            (KEY.to_owned(), id(&outgoing.id)),
             (CORRELATION_ID.to_owned(), id(&message.correlation_id)),
         ];
         let given = fill_all(&self.endpoint.headers, message, Some(is_special_in_header))?;

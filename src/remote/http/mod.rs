@@ -1,11 +1,14 @@
 //! HTTP, as a server and as a client.
 
+mod acceptor;
 mod client;
 mod server;
 
+pub(crate) use acceptor::{Acceptor, Share};
 pub use client::{HttpClient, HttpEndpoint, Method, ReplyError};
 pub use server::HttpInput;
 pub(super) use server::Server;
 
-const ID: &str = "idempotency-key";
+const KEY: &str = "idempotency-key";
+const ID: &str = "message-id";
 const CORRELATION_ID: &str = "correlation-id";

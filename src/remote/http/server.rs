@@ -13,30 +13,31 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::serve::ListenerExt;
 use futures_util::StreamExt;
 use gatherer_actors::{Data, Digest};
-use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use rustls::ServerConfig;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{CORRELATION_ID, ID};
+use super::{Acceptor, CORRELATION_ID, ID, KEY, Share};
 use crate::message::Json;
+use crate::remote::content::{self, Compression, ContentError};
+use crate::remote::credentials::HeaderFilter;
+use crate::remote::incoming::DEFAULT_MAX_SIZE;
 use crate::remote::input::Taker;
-use crate::remote::{ConnectorError, Incoming, Readiness, Secret};
+use crate::remote::output::id_behind;
+use crate::remote::{ConnectorError, Incoming, Readiness, Secret, Tls};
 
-/// The requests under way may hold this much, or two of the largest if that is more.
+/// The requests under way may hold this much, or three of the largest if that is more.
 const ROOM_BYTES: usize = 64 << 20;
 /// What a request takes besides its body.
 const REQUEST_BYTES: usize = 16 << 10;
 const READ_LIMIT: Duration = Duration::from_secs(60);
 /// How long the rest of a refused body is read for. A client that is cut off sees no status.
 const LINGER: Duration = Duration::from_secs(2);
-/// Credentials, which would end up in records, and what describes only the connection.
-const LEFT_OUT: [&str; 8] = [
-    "authorization",
-    "proxy-authorization",
-    "cookie",
-    "x-api-key",
+/// These describe only how the request travelled.
+const LEFT_OUT: [&str; 5] = [
     "connection",
+    "content-encoding",
     "content-length",
     "expect",
     "transfer-encoding",
@@ -50,13 +51,18 @@ pub struct HttpInput {
     pub address: String,
     /// If set, each request needs `Authorization: Bearer` with it.
     pub token: Option<Secret>,
-    /// The most bytes in a request's body: 16 MiB by default, and 1 GiB at most.
+    /// The most bytes in a request's body, decompressed too: 16 MiB by default, and 1 GiB at most.
     pub max_size: usize,
+    /// With an identity it speaks TLS. With `ca` too, clients need a certificate from that authority.
+    pub tls: Tls,
+    /// Headers and parameters to keep, although their names mark a secret.
+    pub keep_headers: Vec<String>,
 }
 
 #[derive(Debug)]
 pub(in crate::remote) struct Server {
     listener: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
     rules: Rules,
 }
 
@@ -74,14 +80,17 @@ impl HttpInput {
         Self {
             address: address.into(),
             token: None,
-            max_size: 16 << 20,
+            max_size: DEFAULT_MAX_SIZE,
+            tls: Tls::default(),
+            keep_headers: Vec::new(),
         }
     }
 
     pub(in crate::remote) fn bind(&self) -> Result<Server, ConnectorError> {
         let token = self.token.as_ref().map(Secret::reveal_line).transpose()?;
+        let tls = self.tls.server_config()?;
         let max_size = self.max_size.min(1 << 30);
-        let room = ROOM_BYTES.max(2 * (max_size + REQUEST_BYTES));
+        let room = ROOM_BYTES.max(3 * (max_size + REQUEST_BYTES));
         let listener = TcpListener::bind(&self.address)
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             .map_err(|it| {
@@ -92,13 +101,21 @@ impl HttpInput {
             max_size,
             room: Semaphore::new(room.min(Semaphore::MAX_PERMITS)),
         };
-        Ok(Server { listener, rules })
+        Ok(Server {
+            listener,
+            tls,
+            rules,
+        })
     }
 }
 
 impl Server {
     pub fn local_address(&self) -> Option<SocketAddr> {
         self.listener.local_addr().ok()
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     pub async fn run<In: Data, Out: Data>(
@@ -108,32 +125,16 @@ impl Server {
         stop: impl Future<Output = ()>,
     ) -> Result<(), ConnectorError> {
         let listener = tokio::net::TcpListener::from_std(self.listener);
-        let listener = listener.map_err(ConnectorError::setting)?;
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let state = Closing(Arc::new((self.rules, taker)));
-        let routes = Router::new()
-            .route("/", post(answer))
-            .with_state(state.0.clone());
-        let (stopper, stopped) = oneshot::channel::<()>();
-        let serving = axum::serve(listener, routes).with_graceful_shutdown(async {
-            let _ = stopped.await;
-        });
-        let stopping = async {
-            readiness.set(true);
-            stop.await;
-            drop(stopper);
+        let acceptor = Acceptor {
+            listener: listener.map_err(ConnectorError::setting)?,
+            tls: self.tls,
+            share: Share::Half,
         };
-        let ((), served) = tokio::join!(stopping, serving.into_future());
-        served.map_err(ConnectorError::setting)
-    }
-}
-
-/// Connections outlive a server that is dropped, and must commit nothing after it.
-struct Closing<T>(Arc<(Rules, T)>);
-
-impl<T> Drop for Closing<T> {
-    fn drop(&mut self) {
-        self.0.0.room.close();
+        let state = Arc::new((self.rules, taker));
+        let routes = Router::new().route("/", post(answer)).with_state(state);
+        readiness.set(true);
+        acceptor.serve(routes, stop).await;
+        Ok(())
     }
 }
 
@@ -146,6 +147,19 @@ impl Denial {
     }
 }
 
+impl From<ContentError> for Denial {
+    fn from(error: ContentError) -> Self {
+        let status = match error {
+            ContentError::UnknownCompression(_) | ContentError::UnknownCharset(_) => {
+                StatusCode::UNSUPPORTED_MEDIA_TYPE
+            }
+            ContentError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            ContentError::Damaged(_) | ContentError::NotText(_) => StatusCode::BAD_REQUEST,
+        };
+        Self(status, format!("the request: {error}"))
+    }
+}
+
 impl IntoResponse for Denial {
     fn into_response(self) -> Response {
         let advice = match self.0 {
@@ -153,12 +167,12 @@ impl IntoResponse for Denial {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        (self.0, advice, json("error", Json::string(&self.1))).into_response()
+        (self.0, advice, json(&[("error", Json::string(&self.1))])).into_response()
     }
 }
 
-fn json(name: &str, value: Json) -> impl IntoResponse + use<> {
-    let body = format!("{}\n", Json::object([(name, value)]));
+fn json(members: &[(&str, Json)]) -> impl IntoResponse + use<> {
+    let body = format!("{}\n", Json::object(members.iter().cloned()));
     ([(header::CONTENT_TYPE, "application/json")], body)
 }
 
@@ -168,26 +182,34 @@ async fn answer<In: Data, Out: Data>(
 ) -> Result<Response, Denial> {
     let (rules, taker) = &*state;
     let (head, body) = request.into_parts();
-    let (payload, _room) = rules
+    let (mut payload, mut room) = rules
         .admit(&head.headers, body, taker.chain.is_full())
         .await?;
+    if let Some(compression) = compression(&head.headers)? {
+        payload = compression.undo(&payload, rules.max_size)?;
+        room.merge(rules.take_room(payload.len()).ok_or_else(Denial::full)?);
+    }
     let unreadable = |cause: String| match &*cause {
         Incoming::TOO_MANY_COPIES => Denial(StatusCode::PAYLOAD_TOO_LARGE, cause),
         _ => Denial(StatusCode::BAD_REQUEST, cause),
     };
-    let incoming = incoming(&head, payload)?;
+    let incoming = incoming(&head, payload, &taker.filter)?;
     let items = (taker.read)(&incoming).map_err(unreadable)?;
     // No more than this, so that a request always fits when it is alone.
     let copies = incoming.copied_bytes(items.len()).min(rules.max_size);
     let _more_room = rules.take_room(copies).ok_or_else(Denial::full)?;
     drop(incoming);
     let count = items.len() as u64;
-    if rules.room.is_closed() {
-        return Err(Denial::full());
-    }
-    let committed = taker.commit(items).await;
-    committed.map_err(|cause| Denial(StatusCode::SERVICE_UNAVAILABLE, cause.to_string()))?;
-    Ok(json("accepted", count.into()).into_response())
+    let refused = taker.commit(items, None).await;
+    let refused = refused.map_err(|it| Denial(StatusCode::SERVICE_UNAVAILABLE, it.to_string()))?;
+    Ok(json(&[("accepted", count.into()), ("refused", refused.into())]).into_response())
+}
+
+fn compression(headers: &HeaderMap) -> Result<Option<Compression>, ContentError> {
+    let name = headers
+        .get(header::CONTENT_ENCODING)
+        .map(|it| it.as_bytes());
+    Compression::named(&String::from_utf8_lossy(name.unwrap_or_default()))
 }
 
 impl Rules {
@@ -248,10 +270,7 @@ impl Rules {
             let cause = "a web page may post only to an input that has a token";
             return Err(Denial(StatusCode::FORBIDDEN, cause.into()));
         }
-        if text(header::CONTENT_ENCODING).is_some_and(|it| !it.eq_ignore_ascii_case("identity")) {
-            let cause = "send the body without a `Content-Encoding`";
-            return Err(Denial(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause.into()));
-        }
+        compression(headers)?;
         let length = text(header::CONTENT_LENGTH).and_then(|length| length.parse().ok());
         self.check_size(length.unwrap_or(0))
     }
@@ -265,7 +284,7 @@ impl Rules {
     }
 }
 
-fn incoming(head: &Parts, payload: Vec<u8>) -> Result<Incoming, Denial> {
+fn incoming(head: &Parts, payload: Vec<u8>, filter: &HeaderFilter) -> Result<Incoming, Denial> {
     let Query(mut named) = Query::<BTreeMap<String, String>>::try_from_uri(&head.uri)
         .map_err(|cause| Denial(StatusCode::BAD_REQUEST, cause.to_string()))?;
     // A proxy vouches for the headers that it sets, so a parameter never replaces one.
@@ -277,21 +296,24 @@ fn incoming(head: &Parts, payload: Vec<u8>) -> Result<Incoming, Denial> {
         named.insert(name.to_string(), values.join(", "));
     }
     let given = |name: &str| named.get(name).filter(|value| !value.is_empty()).cloned();
-    let id = given(ID);
+    let key = given(KEY);
     let correlation_id = given(CORRELATION_ID).or_else(|| given("x-correlation-id"));
-    let place = [head.uri.query(), correlation_id.as_deref()].map(Option::unwrap_or_default);
+    // A retry may come with a new token, and is a repeat all the same.
+    let query = filter.query(head.uri.query().unwrap_or_default());
+    let place = [&query, correlation_id.as_deref().unwrap_or_default()];
+    let fingerprint = (key.as_ref()).map(|key| Incoming::fingerprint_of(key, &place, &payload));
+    let kind = head.headers.get(header::CONTENT_TYPE);
+    let charset = kind.and_then(|kind| content::charset_of(kind.to_str().ok()?));
+    if let Some(charset) = charset {
+        content::encoding_named(charset.as_bytes())?;
+    }
+    let headers = Json::object(named.iter().map(|(name, it)| (name, Json::string(it))));
     Ok(Incoming {
-        origin: "the request".into(),
-        fingerprint: (id.as_ref()).map(|id| Incoming::fingerprint_of(id, &place, &payload)),
-        id,
+        fingerprint,
+        id: key.map(|key| id_behind(key, given(ID))),
         correlation_id,
-        headers: Json::object(
-            named
-                .iter()
-                .map(|(name, value)| (name, Json::string(value))),
-        ),
-        payload,
-        is_redelivery: false,
         is_request: true,
+        charset: charset.map(Into::into),
+        ..Incoming::new("the request".into(), payload, filter.apply(&headers))
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, Info, pull};
+use async_nats::jetstream::consumer::{AckPolicy, Config, DeliverPolicy, Info, pull};
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::ConsumerErrorKind;
 use async_nats::jetstream::{self, AckKind, Message};
@@ -16,7 +16,9 @@ use tokio::time::Instant;
 use super::stored::Stored;
 use super::{CORRELATION_ID, ID, NatsServer};
 use crate::message::Json;
-use crate::remote::consume::{Broker, DEFAULT_PREFETCH, Session};
+use crate::remote::consume::{Broker, DEFAULT_PREFETCH, Delivered, Session};
+use crate::remote::incoming::DEFAULT_MAX_SIZE;
+use crate::remote::input::Position;
 use crate::remote::{ConnectorError, Incoming};
 
 /// How soon what a killed process had not committed is delivered again.
@@ -39,6 +41,10 @@ pub struct NatsConsumer {
     pub subject: Option<String>,
     /// How many messages may be on their way to a commit; 1,000 by default.
     pub prefetch: u16,
+    /// The most bytes that a message may be decompressed to; 16 MiB by default.
+    pub max_size: usize,
+    /// Headers to keep, although their names mark a secret.
+    pub keep_headers: Vec<String>,
 }
 
 impl NatsConsumer {
@@ -50,6 +56,8 @@ impl NatsConsumer {
             consumer: consumer.into(),
             subject: None,
             prefetch: DEFAULT_PREFETCH,
+            max_size: DEFAULT_MAX_SIZE,
+            keep_headers: Vec::new(),
         }
     }
 
@@ -58,16 +66,14 @@ impl NatsConsumer {
         client: Client,
         place: &str,
     ) -> Result<jetstream::consumer::PullConsumer, ConnectorError> {
-        let stream = jetstream::new(client)
-            .get_stream(&self.stream)
-            .await
-            .map_err(|cause| {
-                let is_refusal = match cause.kind() {
-                    GetStreamErrorKind::JetStream(error) => error.code() < 500,
-                    kind => kind != GetStreamErrorKind::Request,
-                };
-                ConnectorError::at(place, &cause, is_refusal)
-            })?;
+        let context = jetstream::new(client);
+        let stream = context.get_stream(&self.stream).await.map_err(|cause| {
+            let is_refusal = match cause.kind() {
+                GetStreamErrorKind::JetStream(error) => error.code() < 500,
+                kind => kind != GetStreamErrorKind::Request,
+            };
+            ConnectorError::at(place, &cause, is_refusal)
+        })?;
         let config = pull::Config {
             durable_name: Some(self.consumer.clone()),
             filter_subject: self.subject.clone().unwrap_or_default(),
@@ -90,11 +96,11 @@ impl NatsConsumer {
         let (name, config) = (&self.consumer, &consumer.cached_info().config);
         let flaw = if config.ack_policy != AckPolicy::Explicit {
             "would lose messages, since its ack policy is not `explicit`"
-        } else if self
-            .subject
-            .as_ref()
-            .is_some_and(|it| *it != config.filter_subject)
-        {
+        } else if config.headers_only {
+            "would lose the messages' bodies, since it is `headers_only`"
+        } else if self.has_priority_groups(&context, place).await? {
+            "has priority groups, which give its messages to other clients at times; use one without"
+        } else if (self.subject.as_deref()).is_some_and(|it| only_filter(config) != Some(it)) {
             "exists, and takes other subjects than `subject` says"
         } else {
             if config.max_deliver > 0 {
@@ -108,6 +114,28 @@ impl NatsConsumer {
             "{place}: consumer `{name}` {flaw}"
         )))
     }
+
+    /// Read from the server's own answer, since the client drops the settings that it does not know.
+    async fn has_priority_groups(
+        &self,
+        context: &jetstream::Context,
+        place: &str,
+    ) -> Result<bool, ConnectorError> {
+        let subject = format!("CONSUMER.INFO.{}.{}", self.stream, self.consumer);
+        let info = context.request(subject, &serde_json::json!({})).await;
+        let info: serde_json::Value = info.map_err(|it| ConnectorError::at(place, &it, false))?;
+        Ok(info.pointer("/config/priority_groups/0").is_some())
+    }
+}
+
+/// The subjects that a consumer takes, unless it has several filters. It has two ways to say one.
+fn only_filter(config: &Config) -> Option<&str> {
+    match &config.filter_subjects[..] {
+        [] if config.filter_subject.is_empty() => Some(">"),
+        [] => Some(&config.filter_subject),
+        [only] => Some(only),
+        _ => None,
+    }
 }
 
 /// What is unacknowledged, if malformed headers keep it from being delivered. The sound messages
@@ -120,11 +148,11 @@ async fn undeliverable(client: Client, info: &Info, batch: usize) -> Vec<Message
     );
     // Otherwise the search could take messages from before the consumer's start.
     let knows_start = floor > 0 || config.deliver_policy == DeliverPolicy::All;
-    if info.num_ack_pending == 0 || !knows_start || !config.filter_subjects.is_empty() {
+    let Some(subjects) = only_filter(config).filter(|_| knows_start && info.num_ack_pending > 0)
+    else {
         return Vec::new();
-    }
-    let subjects = Some(&*config.filter_subject).filter(|it| !it.is_empty());
-    let (context, subjects) = (jetstream::new(client), subjects.unwrap_or(">"));
+    };
+    let context = jetstream::new(client);
     let (mut found, mut from) = (Vec::new(), floor + 1);
     let search = async {
         while found.len() < 2 * batch
@@ -164,7 +192,11 @@ pub(in crate::remote) struct Pulling {
 impl Broker for NatsConsumer {
     type Session = Pulling;
 
-    async fn subscribe(&self) -> Result<Pulling, ConnectorError> {
+    fn max_size(&self) -> usize {
+        self.max_size
+    }
+
+    async fn subscribe(&self, _: Option<Position>) -> Result<Pulling, ConnectorError> {
         let disconnected = Arc::new(Notify::new());
         let notice = disconnected.clone();
         let options = self
@@ -208,8 +240,12 @@ impl Broker for NatsConsumer {
 impl Session for Pulling {
     type Receipt = jetstream::message::Acker;
 
-    async fn next(&mut self) -> Result<Vec<(Incoming, Self::Receipt)>, ConnectorError> {
-        let take = |message: Message| (incoming(&message), message.split().1);
+    async fn next(&mut self) -> Result<Vec<Delivered<Self::Receipt>>, ConnectorError> {
+        let take = |message: Message| Delivered {
+            incoming: incoming(&message),
+            receipt: message.split().1,
+            position: None,
+        };
         if !self.undeliverable.is_empty() {
             return Ok(self.undeliverable.drain(..).map(take).collect());
         }
@@ -288,14 +324,12 @@ pub(crate) fn incoming(message: &Message) -> Incoming {
     ];
     let fingerprint = (id.clone().or_else(stamped))
         .map(|id| Incoming::fingerprint_of(&id, &address, &message.payload));
+    let origin = format!("message {}", place.as_deref().unwrap_or(&message.subject));
     Incoming {
-        origin: format!("message {}", place.as_deref().unwrap_or(&message.subject)),
-        payload: message.payload.to_vec(),
         id: id.or(place),
         correlation_id,
-        headers: Json::object(headers),
         fingerprint,
         is_redelivery: info.is_some_and(|info| info.delivered > 1),
-        is_request: false,
+        ..Incoming::new(origin, message.payload.to_vec(), Json::object(headers))
     }
 }

@@ -1,17 +1,23 @@
 //! RabbitMQ, over AMQP 0-9-1.
 
 mod exchange;
+mod frames;
+mod incoming;
 mod queue;
+mod transport;
 
 use lapin::types::ShortString;
 use lapin::uri::{AMQPScheme, AMQPUri};
-use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
+use lapin::{Channel, Connection, ErrorKind};
 
 pub use exchange::RabbitMqExchange;
 pub use queue::RabbitMqQueue;
 
 use super::error::is_certificate_failure;
 use super::{ConnectorError, Secret, Tls};
+
+/// The header that holds a message's own id, where `message_id` also tells copies apart.
+const ID: &str = "Message-Id";
 
 /// How to reach a RabbitMQ server.
 #[derive(Clone, Debug)]
@@ -65,9 +71,7 @@ impl RabbitMqServer {
     async fn connect(&self) -> Result<(Connection, Channel), ConnectorError> {
         let (uri, tls) = (self.uri()?, self.tls.for_lapin()?);
         let connect = async {
-            let name = ConnectionProperties::default().with_connection_name("gatherer".into());
-            let runtime = lapin::runtime::default_runtime()?;
-            let connection = Connection::connect_uri_with_config(uri, name, tls, runtime).await?;
+            let connection = transport::connect(uri, tls).await?;
             let channel = connection.create_channel().await?;
             Ok((connection, channel))
         };
@@ -77,11 +81,19 @@ impl RabbitMqServer {
     }
 }
 
+/// The code and the text with which the broker closed a channel or a connection.
+fn answer_in(error: &lapin::Error) -> Option<(u16, &str)> {
+    match error.kind() {
+        ErrorKind::ProtocolError(answer) => Some((answer.get_id(), answer.get_message().as_str())),
+        _ => None,
+    }
+}
+
 fn failure(place: &str, error: &lapin::Error) -> ConnectorError {
     // Access refused, not found, precondition failed, not allowed.
-    let is_refusal = match error.kind() {
-        ErrorKind::ProtocolError(answer) => matches!(answer.get_id(), 403 | 404 | 406 | 530),
-        _ => is_certificate_failure(error),
+    let is_refusal = match answer_in(error) {
+        Some((code, _)) => matches!(code, 403 | 404 | 406 | 530),
+        None => is_certificate_failure(error),
     };
     ConnectorError::at(place, error, is_refusal)
 }

@@ -1,20 +1,29 @@
 //! A queue as an input.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::ReadyChunks;
+use gatherer_actors::Time;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{Channel, Connection, Consumer};
+use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{RabbitMqServer, failure, short};
-use crate::message::Json;
-use crate::remote::consume::{Broker, DEFAULT_PREFETCH, Session};
-use crate::remote::{ConnectorError, Incoming};
+use super::incoming::incoming;
+use super::{RabbitMqServer, answer_in, failure, short};
+use crate::remote::ConnectorError;
+use crate::remote::consume::{Broker, DEFAULT_PREFETCH, Delivered, Session};
+use crate::remote::incoming::DEFAULT_MAX_SIZE;
+use crate::remote::input::Position;
 
-/// A queue, which must exist.
+/// A stream's consumer says with this where to start, and each message says where it is.
+const OFFSET: &str = "x-stream-offset";
+/// How long a stream may take to send a message that it has.
+const STREAM_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A queue, which must exist. For a stream, the chain stores how far it has been read.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RabbitMqQueue {
@@ -24,6 +33,12 @@ pub struct RabbitMqQueue {
     pub queue: String,
     /// How many messages may be on their way to a commit; 1,000 by default.
     pub prefetch: u16,
+    /// Where a stream is first read from; its beginning by default. Another time starts afresh.
+    pub since: Option<Time>,
+    /// The most bytes that a message may be decompressed to; 16 MiB by default.
+    pub max_size: usize,
+    /// Headers to keep, although their names mark a secret.
+    pub keep_headers: Vec<String>,
 }
 
 impl RabbitMqQueue {
@@ -33,6 +48,9 @@ impl RabbitMqQueue {
             server,
             queue: queue.into(),
             prefetch: DEFAULT_PREFETCH,
+            since: None,
+            max_size: DEFAULT_MAX_SIZE,
+            keep_headers: Vec::new(),
         }
     }
 
@@ -46,51 +64,160 @@ pub(in crate::remote) struct Consuming {
     connection: Connection,
     channel: Channel,
     deliveries: ReadyChunks<Consumer>,
+    /// Taken from `deliveries` already, to be looked at.
+    first: Vec<Delivery>,
+    is_stream: bool,
     place: String,
 }
 
 impl Broker for RabbitMqQueue {
     type Session = Consuming;
 
-    async fn subscribe(&self) -> Result<Consuming, ConnectorError> {
+    fn max_size(&self) -> usize {
+        self.max_size
+    }
+
+    /// Without the host, which changes when another server of the same cluster is used.
+    fn source(&self) -> Option<String> {
+        let (vhost, since) = (
+            self.server.uri().ok()?.vhost,
+            self.since.map(Time::as_millis),
+        );
+        Some(format!("rabbitmq {vhost:?} {:?} {since:?}", self.queue))
+    }
+
+    async fn subscribe(&self, after: Option<Position>) -> Result<Consuming, ConnectorError> {
+        if let Some(last) = after {
+            let offset = AMQPValue::LongLongInt(last.offset.cast_signed());
+            let mut session = self.open(offset).await?;
+            if !session.is_stream || session.goes_on_from(last).await? {
+                return Ok(session);
+            }
+            let place = &session.place;
+            tracing::warn!("{place} has been made again, so it is read from its beginning");
+            session.close().await;
+        }
+        let seconds = |since: Time| (since.as_millis().max(0) / 1000).cast_unsigned();
+        let since = self.since.map(seconds).map(AMQPValue::Timestamp);
+        (self.open(since.unwrap_or(AMQPValue::LongString("first".into())))).await
+    }
+}
+
+impl RabbitMqQueue {
+    /// `offset` is for a stream. AMQP tells a queue's type only by refusing that for the others.
+    async fn open(&self, offset: AMQPValue) -> Result<Consuming, ConnectorError> {
         let queue = short(&self.queue).map_err(ConnectorError::Setting)?;
         let place = format!("queue `{queue}` of {}", self.server.place());
-        let (connection, channel) = self.server.connect().await?;
+        let (connection, mut channel) = self.server.connect().await?;
         // To the broker, 0 is no limit at all.
         let prefetch = self.prefetch.max(1);
-        let consume = async {
-            channel
-                .basic_qos(prefetch, BasicQosOptions::default())
-                .await?;
-            let options = BasicConsumeOptions::default();
-            (channel.basic_consume(queue, "".into(), options, FieldTable::default())).await
-        };
-        let deliveries = consume.await.map_err(|cause| failure(&place, &cause))?;
+        let mut deliveries = consume(&channel, &queue, prefetch, Some(offset)).await;
+        let answer = deliveries.as_ref().err().and_then(answer_in);
+        let is_stream = !answer.is_some_and(|(_, text)| text.contains(OFFSET));
+        if !is_stream {
+            channel = (connection.create_channel().await).map_err(|it| failure(&place, &it))?;
+            deliveries = consume(&channel, &queue, prefetch, None).await;
+        }
+        let deliveries = deliveries.map_err(|cause| failure(&place, &cause))?;
         Ok(Consuming {
             connection,
             channel,
             deliveries: deliveries.ready_chunks(prefetch.into()),
+            first: Vec::new(),
+            is_stream,
             place,
         })
+    }
+}
+
+async fn consume(
+    channel: &Channel,
+    queue: &ShortString,
+    prefetch: u16,
+    offset: Option<AMQPValue>,
+) -> lapin::Result<Consumer> {
+    channel
+        .basic_qos(prefetch, BasicQosOptions::default())
+        .await?;
+    let (options, mut arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+    if let Some(offset) = offset {
+        arguments.insert(OFFSET.into(), offset);
+    }
+    (channel.basic_consume(queue.clone(), "".into(), options, arguments)).await
+}
+
+fn position_of(delivery: &Delivery) -> Option<Position> {
+    let properties = &delivery.properties;
+    let offset = properties.headers().as_ref()?.inner().get(OFFSET)?;
+    let mut hash = Xxh3Default::new();
+    hash.update(&delivery.data);
+    hash.update(
+        properties
+            .message_id()
+            .as_ref()
+            .map_or(b"", |it| it.as_str().as_bytes()),
+    );
+    Some(Position {
+        offset: offset.as_long_long_int()?.try_into().ok()?,
+        hash: hash.digest(),
+    })
+}
+
+impl Consuming {
+    async fn receive(&mut self) -> Result<Vec<Delivery>, ConnectorError> {
+        if !self.first.is_empty() {
+            return Ok(std::mem::take(&mut self.first));
+        }
+        let ended =
+            || ConnectorError::Unavailable(format!("{}: the consumer was cancelled", self.place));
+        let batch = self.deliveries.next().await.ok_or_else(ended)?;
+        let batch: Result<_, _> = batch.into_iter().collect();
+        batch.map_err(|cause| failure(&self.place, &cause))
+    }
+
+    /// Passes over the last message that was committed. False if another is in its place.
+    async fn goes_on_from(&mut self, last: Position) -> Result<bool, ConnectorError> {
+        let (place, offset) = (self.place.clone(), last.offset);
+        // A replica that lags looks the same as a new stream, and reading that again would repeat it.
+        let absent = |_| {
+            ConnectorError::Unavailable(format!(
+                "{place} does not reach offset {offset}, which was read last. \
+                 If it has been made again, set `since` to a time before that"
+            ))
+        };
+        let first = tokio::time::timeout(STREAM_PATIENCE, self.receive()).await;
+        self.first = first.map_err(absent)??;
+        match self.first.first().and_then(position_of) {
+            Some(found) if found == last => {
+                let tag = self.first.remove(0).delivery_tag;
+                self.settle(vec![(tag, true)]).await?;
+            }
+            Some(found) if found.offset <= offset => return Ok(false),
+            Some(Position { offset: next, .. }) if next > offset + 1 => tracing::error!(
+                "{place} deleted the messages between offsets {offset} and {next} before they were read"
+            ),
+            _ => {}
+        }
+        Ok(true)
     }
 }
 
 impl Session for Consuming {
     type Receipt = u64;
 
-    async fn next(&mut self) -> Result<Vec<(Incoming, u64)>, ConnectorError> {
-        let ended =
-            || ConnectorError::Unavailable(format!("{}: the consumer was cancelled", self.place));
-        let batch = self.deliveries.next().await.ok_or_else(ended)?;
-        let read = |delivery: lapin::Result<Delivery>| {
-            let delivery = delivery.map_err(|cause| failure(&self.place, &cause))?;
-            let tag = delivery.delivery_tag;
-            Ok((incoming(delivery, &self.place), tag))
+    async fn next(&mut self) -> Result<Vec<Delivered<u64>>, ConnectorError> {
+        let batch = self.receive().await?.into_iter();
+        let read = |delivery: Delivery| Delivered {
+            receipt: delivery.delivery_tag,
+            position: self.is_stream.then(|| position_of(&delivery)).flatten(),
+            incoming: incoming(delivery, &self.place),
         };
-        batch.into_iter().map(read).collect()
+        Ok(batch.map(read).collect())
     }
 
-    async fn settle(&mut self, receipts: Vec<(u64, bool)>) -> Result<(), ConnectorError> {
+    async fn settle(&mut self, mut receipts: Vec<(u64, bool)>) -> Result<(), ConnectorError> {
+        // A stream keeps its messages, and takes no rejection.
+        receipts.iter_mut().for_each(|it| it.1 |= self.is_stream);
         let settle = async {
             for (tag, _) in receipts.iter().filter(|(_, is_readable)| !is_readable) {
                 self.channel
@@ -113,77 +240,5 @@ impl Session for Consuming {
         // Only the channel's close is answered after its acknowledgements have been handled.
         let _ = self.channel.close(200, "stopping".into()).await;
         let _ = self.connection.close(200, "stopping".into()).await;
-    }
-}
-
-fn incoming(delivery: Delivery, place: &str) -> Incoming {
-    let properties = &delivery.properties;
-    let text = |value: &Option<ShortString>| {
-        value
-            .as_ref()
-            .filter(|it| !it.is_empty())
-            .map(ToString::to_string)
-    };
-    let mut headers: BTreeMap<_, _> = (properties.headers().iter().flatten())
-        .map(|(name, value)| (name.as_str(), json(value)))
-        .collect();
-    let own = [
-        ("exchange", Some(delivery.exchange.to_string())),
-        ("routing_key", Some(delivery.routing_key.to_string())),
-        ("content_type", text(properties.content_type())),
-        ("reply_to", text(properties.reply_to())),
-        ("type", text(properties.kind())),
-    ];
-    headers.extend(
-        own.into_iter()
-            .filter_map(|(name, it)| Some((name, Json::string(&it?)))),
-    );
-    let id = text(properties.message_id());
-    let correlation_id = text(properties.correlation_id());
-    let address = [
-        delivery.exchange.as_str(),
-        delivery.routing_key.as_str(),
-        correlation_id.as_deref().unwrap_or_default(),
-    ];
-    Incoming {
-        origin: format!("a message from {place}"),
-        fingerprint: (id.as_ref()).map(|id| Incoming::fingerprint_of(id, &address, &delivery.data)),
-        id,
-        correlation_id,
-        headers: Json::object(headers),
-        is_redelivery: delivery.redelivered,
-        is_request: false,
-        payload: delivery.data,
-    }
-}
-
-/// The client has already refused values that nest more deeply than JSON may.
-fn json(value: &AMQPValue) -> Json {
-    let whole = |number: i128| Json::from(number);
-    match value {
-        AMQPValue::Boolean(truth) => (*truth).into(),
-        AMQPValue::ShortShortInt(number) => whole((*number).into()),
-        AMQPValue::ShortShortUInt(number) => whole((*number).into()),
-        AMQPValue::ShortInt(number) => whole((*number).into()),
-        AMQPValue::ShortUInt(number) => whole((*number).into()),
-        AMQPValue::LongInt(number) => whole((*number).into()),
-        AMQPValue::LongUInt(number) => whole((*number).into()),
-        AMQPValue::LongLongInt(number) => whole((*number).into()),
-        AMQPValue::Timestamp(seconds) => whole((*seconds).into()),
-        AMQPValue::Float(number) => Json::parse(&number.to_string()).unwrap_or_default(),
-        AMQPValue::Double(number) => Json::float(*number).unwrap_or_default(),
-        AMQPValue::DecimalValue(it) => {
-            Json::parse(&format!("{}e-{}", it.value, it.scale)).unwrap_or_default()
-        }
-        AMQPValue::ShortString(text) => Json::string(text.as_str()),
-        AMQPValue::LongString(text) => Json::string(&String::from_utf8_lossy(text.as_bytes())),
-        AMQPValue::ByteArray(bytes) => Json::string(&String::from_utf8_lossy(bytes.as_slice())),
-        AMQPValue::FieldArray(list) => Json::array(list.into_iter().map(json)),
-        AMQPValue::FieldTable(table) => Json::object(
-            table
-                .into_iter()
-                .map(|(name, it)| (name.as_str(), json(it))),
-        ),
-        AMQPValue::Void => Json::NULL,
     }
 }

@@ -4,6 +4,7 @@
 //! with a default, which never runs: a flow with an error is refused.
 
 mod remote;
+mod secrets;
 mod setting;
 mod source;
 mod table;
@@ -70,6 +71,7 @@ pub(crate) struct Reading {
     pub is_correlated: Cell<bool>,
     /// The stores that `dedupe` steps name, and whether each is durable.
     pub id_stores: RefCell<HashMap<String, bool>>,
+    pub secrets: secrets::WrittenSecrets,
     pub problems: RefCell<Vec<Problem>>,
 }
 

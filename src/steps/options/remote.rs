@@ -31,6 +31,7 @@ impl Setting<'_> {
     /// A string, or `{ env = "NAME" }`.
     pub fn secret(self) -> Option<Secret> {
         if let Some(text) = self.as_text() {
+            self.reading.secrets.note(self);
             return (!text.is_empty())
                 .then(|| text.into())
                 .or_else(|| self.must_be("more than an empty string"));
@@ -85,7 +86,11 @@ impl Setting<'_> {
     fn named_values(self) -> Option<Vec<(String, Template)>> {
         let read = |entry: Self| {
             let value = match entry.as_text() {
-                Some(_) => entry.template(),
+                Some(_) => {
+                    // Any header may be the one that the other side takes as its password.
+                    entry.reading.secrets.note(entry);
+                    entry.template()
+                }
                 None => entry.secret().map(Template::from),
             };
             Some((entry.name().to_owned(), value?))
@@ -171,6 +176,8 @@ impl<'a> Table<'a> {
             _ => url.url(|url| HttpEndpoint::parse_url(&url).map(drop)),
         });
         let path = self.read("path", |path| {
+            // A webhook's path is its password.
+            path.reading.secrets.note_text(path);
             (Some(path.template()?).filter(|it| !it.outline().contains(['?', '#', '\\'])))
                 .or_else(|| path.must_be("a path alone; parameters go in `query`"))
         });

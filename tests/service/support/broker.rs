@@ -19,6 +19,8 @@ pub trait Broker {
     fn declare(&self, queue: &str);
     /// Returns once the broker has confirmed them all.
     fn publish(&self, queue: &str, letters: &[Letter]);
+    /// One message, with a content type and a content encoding, and the header `X-Auth-Token`.
+    fn publish_bytes(&self, queue: &str, content: [&str; 2], body: &[u8]);
     fn take_all(&self, queue: &str) -> Vec<Letter>;
     fn has_consumer(&self, queue: &str) -> bool;
     /// Whether each message has gone to the consumer, acknowledged or not.

@@ -71,13 +71,23 @@ pub fn begin(address: &str, line: &str, headers: &[&str], length: usize) -> io::
 }
 
 pub fn request(address: &str, line: &str, headers: &[&str], body: &str) -> io::Result<Exchange> {
+    send(address, line, headers, body.as_bytes())
+}
+
+pub fn send(address: &str, line: &str, headers: &[&str], body: &[u8]) -> io::Result<Exchange> {
     let mut stream = begin(address, line, headers, body.len())?;
-    stream.write_all(body.as_bytes())?;
+    stream.write_all(body)?;
     Exchange::read(stream)
 }
 
 pub fn post(address: &str, headers: &[&str], body: &str) -> Exchange {
     request(address, "POST /", headers, body).unwrap()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// A status and a body.

@@ -1,5 +1,6 @@
 //! Private servers, and waiting for them.
 
+pub mod amqp;
 pub mod broker;
 pub mod browser;
 pub mod certificates;

@@ -71,7 +71,7 @@ impl Drop for Nats {
 }
 
 impl Nats {
-    fn with_stream<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
+    pub fn with_stream<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
         block_on(async {
             let mut context = jetstream::new(async_nats::connect(self.url()).await.unwrap());
             context.set_timeout(super::PATIENCE);
@@ -125,6 +125,18 @@ impl Broker for Nats {
             for confirm in confirms {
                 confirm.unwrap().await.unwrap();
             }
+        });
+    }
+
+    fn publish_bytes(&self, queue: &str, [kind, encoding]: [&str; 2], body: &[u8]) {
+        let mut headers = async_nats::HeaderMap::new();
+        headers.insert("Content-Type", kind);
+        headers.insert("Content-Encoding", encoding);
+        headers.insert("X-Auth-Token", super::running::SECRET);
+        let (subject, body) = (format!("{queue}.all"), body.to_vec().into());
+        self.with_stream(async |context| {
+            let sent = context.publish_with_headers(subject, headers, body).await;
+            sent.unwrap().await.unwrap();
         });
     }
 

@@ -2,18 +2,19 @@
 
 use std::fs::{self, File};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
-use lapin::types::ShortString;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Connection, Queue};
 
 use super::broker::{Broker, Letter, block_on};
 use super::{PATIENCE, free_port, signal, wait_at_most, wait_until};
 
 /// The script in `/usr/sbin` would run the system's instance, as another user.
-const SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
-const ERLANG: &str = "-noinput -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}";
+const DEBIAN_SCRIPTS: &str = "/usr/lib/rabbitmq/bin";
+const LOOPBACK: &str = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}";
 /// One scheduler, which does not spin.
 const MODEST: &str = "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none";
 
@@ -22,7 +23,7 @@ pub struct RabbitMq {
     server: Option<Process>,
     _mapper: Process,
     folder: tempfile::TempDir,
-    port: u16,
+    pub port: u16,
     mapper_port: u16,
     /// Of the user `guest`.
     pub password: &'static str,
@@ -38,13 +39,27 @@ impl Drop for Process {
     }
 }
 
+/// One of RabbitMQ's or Erlang's programs: from the conda environment in `RABBITMQ_PREFIX`, or else
+/// Debian's.
+fn program(name: &str) -> Command {
+    let prefix = std::env::var_os("RABBITMQ_PREFIX").map(PathBuf::from);
+    let first = prefix.map_or(vec![DEBIAN_SCRIPTS.into()], |prefix| {
+        vec![prefix.join("lib/rabbitmq/sbin"), prefix.join("bin")]
+    });
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths(first.into_iter().chain(std::env::split_paths(&path)));
+    let mut command = Command::new(name);
+    command.env("PATH", path.unwrap());
+    command
+}
+
 impl RabbitMq {
     /// `settings` are further lines for its configuration file.
     pub fn start(settings: &str) -> Self {
         let (port, mapper_port, folder) = (free_port(), free_port(), tempfile::tempdir().unwrap());
         let config = format!("listeners.tcp.1 = 127.0.0.1:{port}\n{settings}\n");
         fs::write(folder.path().join("rabbitmq.conf"), config).unwrap();
-        let mapper = Command::new("epmd")
+        let mapper = program("epmd")
             .args(["-address", "127.0.0.1", "-port", &mapper_port.to_string()])
             .stderr(Stdio::null())
             .spawn();
@@ -64,21 +79,30 @@ impl RabbitMq {
         rabbitmq
     }
 
-    fn run(&mut self) {
-        let path = |name: &str| self.folder.path().join(name);
-        let log = File::create(path("output")).unwrap();
-        let server = Command::new(SERVER)
+    fn program(&self, name: &str) -> Command {
+        let mut command = program(name);
+        command
             .current_dir(&self.folder)
             .env("HOME", self.folder.path())
             .env("ERL_EPMD_PORT", self.mapper_port.to_string())
-            .env("ERL_FLAGS", ERLANG)
+            .env("RABBITMQ_NODENAME", "test@localhost")
+            .env(
+                "RABBITMQ_CONF_ENV_FILE",
+                self.folder.path().join("no-environment"),
+            );
+        command
+    }
+
+    fn run(&mut self) {
+        let path = |name: &str| self.folder.path().join(name);
+        let log = File::create(path("output")).unwrap();
+        let server = (self.program("rabbitmq-server"))
+            .env("ERL_FLAGS", format!("-noinput {LOOPBACK}"))
             .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", MODEST)
             // With this the script becomes the server, so that a signal reaches it.
             .env("RABBITMQ_ALLOW_INPUT", "true")
-            .env("RABBITMQ_NODENAME", "test@localhost")
             .env("RABBITMQ_DIST_PORT", free_port().to_string())
             .env("RABBITMQ_CONFIG_FILE", path("rabbitmq.conf"))
-            .env("RABBITMQ_CONF_ENV_FILE", path("no-environment"))
             .env("RABBITMQ_ADVANCED_CONFIG_FILE", path("no-advanced.config"))
             .env("RABBITMQ_ENABLED_PLUGINS_FILE", path("no-plugins"))
             .env("RABBITMQ_MNESIA_BASE", path("data"))
@@ -110,10 +134,20 @@ impl RabbitMq {
         done.unwrap()
     }
 
+    /// `kind` is `classic`, `quorum` or `stream`.
+    pub fn declare_as(&self, kind: &str, name: &str) {
+        let (durable, mut arguments) = (QueueDeclareOptions::durable(), FieldTable::default());
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
+        self.with_channel(async |it| it.queue_declare(name.into(), durable, arguments).await);
+    }
+
     fn queue(&self, name: &str) -> Queue {
-        let durable = QueueDeclareOptions::durable();
+        let passive = QueueDeclareOptions {
+            passive: true,
+            ..Default::default()
+        };
         self.with_channel(async |it| {
-            it.queue_declare(name.into(), durable, Default::default())
+            it.queue_declare(name.into(), passive, Default::default())
                 .await
         })
     }
@@ -129,7 +163,7 @@ impl Broker for RabbitMq {
     }
 
     fn declare(&self, queue: &str) {
-        self.queue(queue);
+        self.declare_as("classic", queue);
     }
 
     fn publish(&self, queue: &str, letters: &[Letter]) {
@@ -151,6 +185,22 @@ impl Broker for RabbitMq {
                 assert!(confirm.await?.is_ack());
             }
             Ok(())
+        });
+    }
+
+    fn publish_bytes(&self, queue: &str, [kind, encoding]: [&str; 2], body: &[u8]) {
+        let mut headers = FieldTable::default();
+        let token = AMQPValue::LongString(super::running::SECRET.into());
+        headers.insert("X-Auth-Token".into(), token);
+        let properties = BasicProperties::default()
+            .with_content_type(kind.into())
+            .with_content_encoding(encoding.into())
+            .with_headers(headers);
+        self.with_channel(async |channel| {
+            channel.confirm_select(Default::default()).await?;
+            let options = Default::default();
+            let sent = channel.basic_publish("".into(), queue.into(), options, body, properties);
+            sent.await?.await
         });
     }
 

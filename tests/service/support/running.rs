@@ -20,7 +20,11 @@ pub struct Running<'a> {
 }
 
 fn command(folder: &Folder, flags: &str) -> Command {
-    let mut command = folder.command(&format!("run flow.toml --state state --output out {flags}"));
+    in_memory(folder, &format!("--state state {flags}"))
+}
+
+fn in_memory(folder: &Folder, flags: &str) -> Command {
+    let mut command = folder.command(&format!("run flow.toml --output out {flags}"));
     command.env("SECRET", SECRET).env("NO_PROXY", "*");
     command.stdin(Stdio::null());
     command.stderr(File::create(folder.path("log")).unwrap());
@@ -30,6 +34,30 @@ fn command(folder: &Folder, flags: &str) -> Command {
 impl<'a> Running<'a> {
     pub fn start(folder: &'a Folder, flags: &str) -> Self {
         let child = command(folder, flags).spawn().unwrap();
+        Self { folder, child }
+    }
+
+    /// With no `--state`.
+    pub fn in_memory(folder: &'a Folder, flags: &str) -> Self {
+        let child = in_memory(folder, flags).spawn().unwrap();
+        Self { folder, child }
+    }
+
+    /// With at most this many file descriptors.
+    pub fn limited(folder: &'a Folder, flags: &str, descriptors: usize) -> Self {
+        let program = env!("CARGO_BIN_EXE_gatherer");
+        let run = format!("run flow.toml --state state --output out {flags}");
+        let child = Command::new("sh")
+            .args([
+                "-c",
+                &format!("ulimit -n {descriptors} && exec \"$0\" {run}"),
+                program,
+            ])
+            .current_dir(folder.path(""))
+            .stdin(Stdio::null())
+            .stderr(File::create(folder.path("log")).unwrap())
+            .spawn();
+        let child = child.unwrap();
         Self { folder, child }
     }
 
@@ -111,6 +139,12 @@ pub fn written(folder: &Folder) -> String {
     let mut text = fs::read_to_string(folder.path("out")).unwrap_or_default();
     text.truncate(text.rfind('\n').map_or(0, |at| at + 1));
     text
+}
+
+/// Whether any byte of the state directory's data spells `text`.
+pub fn state_holds(folder: &Folder, text: &str) -> bool {
+    let data = fs::read(folder.path("state/data.mdb")).unwrap();
+    memchr::memmem::find(&data, text.as_bytes()).is_some()
 }
 
 pub fn bodies(folder: &Folder) -> String {

@@ -1,5 +1,8 @@
 //! Whom to trust over TLS, and what to show.
 
+#[cfg(feature = "http")]
+mod serving;
+
 use std::path::{Path, PathBuf};
 
 use super::ConnectorError;
@@ -8,9 +11,9 @@ use super::ConnectorError;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tls {
-    /// Certificate authorities to trust besides the system's.
+    /// Certificate authorities to trust: for servers besides the system's, and for clients alone.
     pub ca: Option<PathBuf>,
-    /// A client certificate with its chain, and its key.
+    /// Our own certificate with its chain, and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
@@ -62,22 +65,26 @@ mod pem {
 mod config {
     use std::sync::Arc;
 
+    use rustls::crypto::CryptoProvider;
     use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
     use rustls_platform_verifier::Verifier;
 
     use super::{ConnectorError, Tls, pem};
 
-    fn unusable(cause: rustls::Error) -> ConnectorError {
+    pub(super) fn unusable(cause: rustls::Error) -> ConnectorError {
         ConnectorError::Setting(format!("cannot set up TLS: {cause}"))
     }
 
-    fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, ConnectorError> {
+    pub(super) fn provider() -> Arc<CryptoProvider> {
         #[allow(
             deprecated,
             reason = "the broker clients bring ring, which needs no CMake"
         )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        (ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions())
+        Arc::new(rustls::crypto::ring::default_provider())
+    }
+
+    pub(super) fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, ConnectorError> {
+        (ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions())
             .map_err(unusable)
     }
 
