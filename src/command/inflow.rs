@@ -65,7 +65,11 @@ impl Inflow {
                 .receive(receiver, arguments, running, signals, terminal)
                 .await;
         }
-        let jobs = Job::plan(std::mem::take(&mut self.sources), running).await?;
+        let sources = std::mem::take(&mut self.sources);
+        let jobs = match arguments.state {
+            Some(_) => Job::plan(sources, &self.input, running).await?,
+            None => sources.into_iter().map(Job::from_start).collect(),
+        };
         let reading = Reading::start(jobs, self.input.clone(), arguments.max_message_size());
         let reading = reading.map_err(Failure::running)?;
         let pump = self.pump.insert(Pump::new(reading, running, terminal));

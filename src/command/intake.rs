@@ -100,8 +100,8 @@ impl Pump {
         self.messages += batch.messages.len() as u64;
         (self.terminal).show_progress(arrival.bytes_read, self.messages);
         self.awaits_answers = true;
-        let pushed = match &arrival.key {
-            Some(key) => (self.feed.push_at(batch.messages, key, &batch.position)).await,
+        let pushed = match &arrival.bookmark {
+            Some((key, bookmark)) => self.feed.push_at(batch.messages, key, bookmark).await,
             None => self.feed.push(batch.messages).await,
         };
         if pushed.is_err() {

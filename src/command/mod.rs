@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod bookmarks;
 mod ending;
 mod files;
 mod import;

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::io;
 
-use gatherer::connectors::{Batch, Position, Source};
+use gatherer::connectors::{Batch, Source};
 use gatherer::flow::Input;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Failure;
+use super::bookmarks::{self, Bookmark, Bookmarks};
 use super::run::Running;
 
 const BATCHES_AHEAD: usize = 4;
@@ -15,14 +16,14 @@ const BATCHES_AHEAD: usize = 4;
 /// An input, and where the last run stopped in it.
 pub struct Job {
     source: Source,
-    key: Option<String>,
-    stopped: Option<Position>,
+    /// With the key that it is stored under.
+    bookmark: Option<(String, Bookmark)>,
 }
 
 pub struct Arrival {
     pub batch: Batch,
-    /// What its position is stored under, if its source can resume.
-    pub key: Option<String>,
+    /// What to store with it, and under which key, if its source can resume.
+    pub bookmark: Option<(String, Bookmark)>,
     /// Of all the inputs so far.
     pub bytes_read: u64,
 }
@@ -37,24 +38,39 @@ pub struct Reading {
 }
 
 impl Job {
-    pub async fn plan(sources: Vec<Source>, running: &Running) -> Result<Vec<Self>, Failure> {
-        let (mut jobs, mut mentions) = (Vec::new(), HashMap::<_, u32>::new());
-        for source in sources {
-            // A file that is named twice is read twice, as it is without a store.
-            let key = source.length().and(source.path()).map(|path| {
-                let mention = mentions.entry(path.to_owned()).or_default();
-                *mention += 1;
-                format!("{mention}:{}", path.display())
-            });
-            let stopped = match &key {
-                Some(key) => running.position(key).await?,
+    /// For a run without a store.
+    pub fn from_start(source: Source) -> Self {
+        let bookmark = None;
+        Self { source, bookmark }
+    }
+
+    /// For a run with a store.
+    pub async fn plan(
+        sources: Vec<Source>,
+        input: &Input,
+        running: &Running,
+    ) -> Result<Vec<Self>, Failure> {
+        let mut bookmarks = Bookmarks::new(running, input);
+        let (mut keys, mut mentions) = (Vec::new(), HashMap::<_, u32>::new());
+        for source in &sources {
+            let Some(path) = source.length().and(source.path()) else {
+                keys.push(None);
+                continue;
+            };
+            let mention = mentions.entry(path).or_default();
+            *mention += 1;
+            bookmarks.follow_rename(source, path, *mention).await?;
+            keys.push(Some(bookmarks::key(*mention, path)));
+        }
+        bookmarks.save().await?;
+        let mut jobs = Vec::new();
+        for (source, key) in sources.into_iter().zip(keys) {
+            let bookmark = match key {
+                Some(key) => Some((key.clone(), bookmarks.get(&key).await?.clone())),
                 None => None,
             };
-            jobs.push(Self {
-                source,
-                key,
-                stopped,
-            });
+            let source = source.resumed_later();
+            jobs.push(Self { source, bookmark });
         }
         Ok(jobs)
     }
@@ -115,15 +131,21 @@ fn read(
 ) -> io::Result<()> {
     let mut bytes_before = 0;
     for job in jobs {
-        let mut reader = job.source.open(input, limit, job.stopped)?;
+        let mut bookmark = job.bookmark.clone();
+        let stopped = bookmark.as_ref().map(|(_, it)| it.position);
+        let mut reader = (job.source).open(input, limit, stopped.filter(|it| it.offset() > 0))?;
         while sender.strong_count() > 0 && reader.fill()? {
             let Some(sender) = sender.upgrade() else {
                 return Ok(());
             };
             while let Some(batch) = reader.batch() {
+                if let Some((_, bookmark)) = &mut bookmark {
+                    bookmark.position = batch.position;
+                    bookmark.remember(batch.left_behind.unwrap_or_default());
+                }
                 let arrival = Arrival {
                     batch,
-                    key: job.key.clone(),
+                    bookmark: bookmark.clone(),
                     bytes_read: bytes_before + reader.bytes_read(),
                 };
                 if sender.blocking_send(arrival).is_err() {

@@ -11,6 +11,7 @@ mod limits;
 mod manual;
 mod operate;
 mod outputs;
+mod resuming;
 mod shape;
 mod signals;
 mod state;

@@ -28,6 +28,7 @@ pub struct Source {
     /// Only a regular file has one.
     length: Option<u64>,
     follows: bool,
+    is_resumed: bool,
 }
 
 type Opened = Pieces<Box<dyn Read + Send>>;
@@ -59,6 +60,8 @@ pub struct Reader {
     bytes_before: u64,
     /// The position that the caller knows of.
     reported: Position,
+    /// For the next batch.
+    left_behind: Option<Position>,
 }
 
 /// Messages that arrived together.
@@ -71,6 +74,9 @@ pub struct Batch {
     pub bytes: usize,
     /// Where to go on after them.
     pub position: Position,
+    /// How far the file that was at this path before had been read, if the source has just gone
+    /// on to another. That file may turn up under a new name: see [`Source::furthest`].
+    pub left_behind: Option<Position>,
 }
 
 impl Source {
@@ -81,6 +87,7 @@ impl Source {
             path: None,
             length: None,
             follows: false,
+            is_resumed: false,
         }
     }
 
@@ -105,6 +112,7 @@ impl Source {
             path,
             length,
             follows: false,
+            is_resumed: false,
         })
     }
 
@@ -127,6 +135,15 @@ impl Source {
             follows: true,
             ..source
         })
+    }
+
+    /// Says that a later run will go on from the last position. A regular file then leaves it a
+    /// last line that has no ending and stops within a JSON value or a character.
+    pub fn resumed_later(self) -> Self {
+        Self {
+            is_resumed: true,
+            ..self
+        }
     }
 
     /// What messages call it.
@@ -155,28 +172,45 @@ impl Source {
         limit: usize,
         stopped: Option<Position>,
     ) -> io::Result<Reader> {
-        let whole = input.format() == Format::Document;
         let stopped = stopped.filter(|_| self.length.is_some());
-        let pieces = self.resume(whole, limit, stopped);
+        let pieces = self.resume(input, limit, stopped);
         let pieces = pieces.map_err(|cause| explain("read", &self.name, cause))?;
         Ok(Reader {
             source: self.clone(),
             input: input.clone(),
             limit,
             reported: stopped.unwrap_or_else(|| pieces.position()),
+            left_behind: stopped.filter(|it| it.offset() != pieces.position().offset()),
             pieces,
             bytes_before: 0,
         })
     }
 
-    fn resume(&self, whole: bool, limit: usize, stopped: Option<Position>) -> io::Result<Opened> {
-        if let Some(pieces) = self.open_at(whole, limit, stopped)? {
+    /// The furthest of these positions that a regular file can go on from, since it begins with
+    /// all that was read then. So a file is recognised after it was renamed.
+    pub fn furthest(&self, input: &Input, positions: &[Position]) -> io::Result<Option<Position>> {
+        let mut positions = Vec::from_iter(positions.iter().filter(|it| it.offset() > 0));
+        positions.sort_by_key(|position| position.offset());
+        let (Some(path), Some(_), [_, ..]) = (&self.path, self.length, &positions[..]) else {
+            return Ok(None);
+        };
+        let search = || {
+            let mut pieces = Pieces::new(File::open(path)?, input.format() == Format::Document, 0);
+            (positions.into_iter()).try_fold(None, |found, &position| {
+                Ok(pieces.skip_to(position)?.then_some(position).or(found))
+            })
+        };
+        search().map_err(|cause| explain("read", &self.name, cause))
+    }
+
+    fn resume(&self, input: &Input, limit: usize, stopped: Option<Position>) -> io::Result<Opened> {
+        if let Some(pieces) = self.open_at(input, limit, stopped)? {
             return Ok(pieces);
         }
         let (name, followed) = (&self.name, self.path.as_deref().filter(|_| self.follows));
         for path in followed.map(follow::rotated).unwrap_or_default() {
             if let Ok(Some(rest)) =
-                Self::file(&path).and_then(|it| it.open_at(whole, limit, stopped))
+                Self::file(&path).and_then(|it| it.open_at(input, limit, stopped))
             {
                 tracing::warn!(
                     "{name} was rotated since the last run; finishing {} first",
@@ -190,13 +224,13 @@ impl Source {
             }
         }
         tracing::warn!("{name} was replaced or truncated since the last run; starting over");
-        self.resume(whole, limit, None)
+        self.resume(input, limit, None)
     }
 
     /// None if it no longer begins with what was read up to `stopped`.
     fn open_at(
         &self,
-        whole: bool,
+        input: &Input,
         limit: usize,
         stopped: Option<Position>,
     ) -> io::Result<Option<Opened>> {
@@ -206,7 +240,10 @@ impl Source {
             Some(path) => Box::new(File::open(path)?),
             None => Box::new(io::stdin()),
         };
-        let mut pieces = Pieces::new(bytes, whole, limit);
+        let mut pieces = Pieces::new(bytes, input.format() == Format::Document, limit);
+        pieces.is_json = matches!(input.format(), Format::Json | Format::Envelope);
+        // A followed file ends only when it is left behind, and then nothing more will come.
+        pieces.defers = self.is_resumed && self.length.is_some() && !self.follows;
         let is_same = stopped.map_or(Ok(true), |stopped| pieces.skip_to(stopped))?;
         waits.store(true, Ordering::Relaxed);
         Ok(is_same.then_some(pieces))
@@ -225,13 +262,14 @@ impl Reader {
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        match self
-            .source
-            .resume(self.input.format() == Format::Document, self.limit, None)
-        {
+        match self.source.resume(&self.input, self.limit, None) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => follow::pause(),
             opened => {
-                self.bytes_before += std::mem::replace(&mut self.pieces, opened?).bytes_read();
+                let old = std::mem::replace(&mut self.pieces, opened?);
+                self.bytes_before += old.bytes_read();
+                self.left_behind = Some(old.position())
+                    .filter(|it| it.offset() > 0)
+                    .or(self.left_behind);
                 // The old file's position stands until the new one has a line, and one of its own.
                 self.reported = self.pieces.position();
             }
@@ -253,12 +291,17 @@ impl Reader {
                 Some(flaw) => Some(Intake::unreadable(&piece.text, origin, flaw)),
             });
         }
+        if let Some(line) = self.pieces.deferred.take() {
+            let origin = Origin::new(&self.source.name, Some(line));
+            tracing::warn!("{origin} has no ending and is not finished; it waits for the next run");
+        }
         let position = self.pieces.position();
         let moved = std::mem::replace(&mut self.reported, position) != position;
-        (moved || !messages.is_empty()).then_some(Batch {
+        (moved || !messages.is_empty()).then(|| Batch {
             messages,
             bytes,
             position,
+            left_behind: self.left_behind.take(),
         })
     }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -11,8 +12,8 @@ use super::text::{NOT_TEXT, Text};
 /// How much of a message that is too long goes into its record.
 const SHOWN_BYTES: usize = 1024;
 
-/// How far a source has been read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How far a source has been read. The default is its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     /// In bytes of UTF-8, whatever the file's encoding.
     offset: u64,
@@ -21,6 +22,13 @@ pub struct Position {
     line_feeds: u64,
     /// The last line had no line feed, and was taken as it was.
     within_line: bool,
+}
+
+impl Position {
+    /// How many bytes of text come before it, counted in UTF-8.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
 }
 
 /// A line without its ending, or a document.
@@ -39,6 +47,11 @@ pub(super) enum Flaw {
          the body is only its start"
     )]
     TooLong { length: u64, limit: usize },
+    #[error(
+        "an earlier run took this line while it had no ending, and it has grown since; \
+         the body is the whole line"
+    )]
+    Grown,
 }
 
 pub(super) struct Pieces<R> {
@@ -53,6 +66,14 @@ pub(super) struct Pieces<R> {
     /// The end of the last piece. Its hash is brought up to date only when it is needed.
     position: Position,
     finished: bool,
+    /// The start of the next line, if an earlier run took it as a whole one, up to the limit.
+    taken: Vec<u8>,
+    /// Whether each line is a JSON value.
+    pub is_json: bool,
+    /// Whether a later run can take a last line that is plainly not finished.
+    pub defers: bool,
+    /// The number of the line that has been left for it.
+    pub deferred: Option<u64>,
 }
 
 impl<R: Read> Pieces<R> {
@@ -64,13 +85,12 @@ impl<R: Read> Pieces<R> {
             kept: Vec::new(),
             length: 0,
             hasher: Xxh3Default::new(),
-            position: Position {
-                offset: 0,
-                hash: 0,
-                line_feeds: 0,
-                within_line: false,
-            },
+            position: Position::default(),
             finished: false,
+            taken: Vec::new(),
+            is_json: false,
+            defers: false,
+            deferred: None,
         }
     }
 
@@ -90,14 +110,22 @@ impl<R: Read> Pieces<R> {
     }
 
     /// Passes over what an earlier run read. False if the text is no longer the same up to there.
+    /// It can be called again with a further position.
     pub fn skip_to(&mut self, stopped: Position) -> io::Result<bool> {
-        let mut left = stopped.offset;
+        let mut left = stopped.offset.saturating_sub(self.position.offset);
         while left > 0 && !self.text.ended {
             self.text.fill()?;
-            let skipped = left.min(self.text.unread().len() as u64);
-            self.hasher.update(&self.text.unread()[..skipped as usize]);
-            self.text.consume(skipped as usize);
-            left -= skipped;
+            let count = left.min(self.text.unread().len() as u64) as usize;
+            let mut skipped = &self.text.unread()[..count];
+            self.hasher.update(skipped);
+            if let Some(line_feed) = memchr::memrchr(b'\n', skipped) {
+                self.taken.clear();
+                skipped = &skipped[line_feed + 1..];
+            }
+            let room = self.limit.saturating_sub(self.taken.len());
+            self.taken.extend(&skipped[..skipped.len().min(room)]);
+            self.text.consume(count);
+            left -= count as u64;
         }
         self.position = stopped;
         // A document that grew is another document.
@@ -105,7 +133,8 @@ impl<R: Read> Pieces<R> {
         while must_end && self.text.unread().is_empty() && !self.text.ended {
             self.text.fill()?;
         }
-        Ok(left == 0 && self.hasher.digest() == stopped.hash && (!must_end || self.text.ended))
+        let is_same = stopped.offset == 0 || self.hasher.digest() == stopped.hash;
+        Ok(left == 0 && is_same && (!must_end || self.text.ended))
     }
 
     /// False once the last piece has been given.
@@ -118,6 +147,12 @@ impl<R: Read> Pieces<R> {
     pub fn next(&mut self) -> Option<Piece<'_>> {
         loop {
             let has_line_feed = self.gather()?;
+            // Since `length` stays, the position remains the start of this line.
+            if !has_line_feed && self.defers && self.is_unfinished() {
+                let is_blank = self.kept.trim_ascii().is_empty() && !self.text.cut_short;
+                self.deferred = (!is_blank).then_some(self.position.line_feeds + 1);
+                return None;
+            }
             let length = std::mem::take(&mut self.length);
             let ending = match &self.kept[..] {
                 _ if self.whole => 0,
@@ -133,13 +168,36 @@ impl<R: Read> Pieces<R> {
             self.position.offset += length;
             self.position.line_feeds += u64::from(has_line_feed);
             self.position.within_line = !has_line_feed && (exists || continued);
+            let taken = std::mem::take(&mut self.taken);
             // The ending of a line that an earlier run took is not a blank line.
-            if !exists || (continued && self.kept.is_empty()) {
+            let is_blank =
+                self.kept.is_empty() || (self.is_json && self.kept.trim_ascii().is_empty());
+            if !exists || (continued && is_blank) {
                 continue;
             }
             self.kept.extend(cut_short.then_some(NOT_TEXT));
-            return Some(self.piece(length - ending as u64, line));
+            if !continued {
+                return Some(self.piece(length - ending as u64, line));
+            }
+            let length = length - ending as u64 + taken.len() as u64;
+            self.kept.splice(..0, taken);
+            let piece = self.piece(length, line);
+            let flaw = Some(Flaw::Grown);
+            return Some(Piece { flaw, ..piece });
         }
+    }
+
+    /// Whether the last line, which has no ending, stops within a character or a JSON value.
+    fn is_unfinished(&self) -> bool {
+        if self.whole || self.position.within_line || self.length > self.limit as u64 {
+            return false;
+        }
+        // After `1.` or `1e` the parser reports a bad number, at the end, and not the end itself.
+        let ends_early =
+            |error: serde_json::Error| error.is_eof() || error.column() >= self.kept.len();
+        self.text.cut_short
+            || (self.is_json
+                && serde_json::from_slice::<IgnoredAny>(&self.kept).is_err_and(ends_early))
     }
 
     /// Consumes text up to the end of a piece, if that has come, and tells whether it is a line feed.

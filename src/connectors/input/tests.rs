@@ -45,6 +45,10 @@ fn good(line: u64, text: &str) -> Seen {
     (line, text.into(), None)
 }
 
+fn grown(line: u64, text: &str) -> Seen {
+    (line, text.into(), Some(Flaw::Grown))
+}
+
 fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
     let marked = format!("\u{FEFF}{text}");
     marked.encode_utf16().flat_map(unit).collect()
@@ -102,9 +106,10 @@ fn a_file_that_grew_goes_on() {
         (b"a", b"\nb\n", vec![good(2, "b")]),
         (b"a", b"\r\nb\n", vec![good(2, "b")]),
         (b"a\r", b"\nb\n", vec![good(2, "b")]),
-        (b"a", b"b\nc\n", vec![good(1, "b"), good(2, "c")]),
+        (b"a", b"b\nc\n", vec![grown(1, "ab"), good(2, "c")]),
+        (b"z\nlong one", b"s", vec![grown(2, "long ones")]),
         (b"a\n\xC3", b"", vec![]),
-        (b"a\n\xC3", b"\xA9\n", vec![good(2, "é")]),
+        (b"a\n\xC3", b"\xA9\n", vec![grown(2, "é")]),
         (b"\xFF\xFEa\0\n\0", b"b\0", vec![good(2, "b")]),
         (b"", b"a", vec![good(1, "a")]),
     ] {
@@ -135,6 +140,27 @@ fn a_position_taken_between_reads_is_the_end_of_a_line() {
             let mut second = Pieces::new(Trickle(bytes, 5), false, 99);
             assert!(second.skip_to(first.position()).unwrap());
             assert_eq!(drain(&mut second), lines(bytes, 99)[taken..]);
+        }
+    }
+}
+
+#[test]
+fn a_json_line_that_is_cut_anywhere_is_taken_once_and_whole() {
+    let line = r#"{"a":[-1.5e+3,true,null],"é\u00e9\"":"😀"}"#;
+    let text = format!("0\n {line}\r\n1\n");
+    for bytes in [text.as_bytes().to_vec(), utf16(&text, u16::to_le_bytes)] {
+        for cut in 0..=bytes.len() {
+            let mut seen = Vec::new();
+            let mut stopped = Position::default();
+            for written in [&bytes[..cut], &bytes[..cut], &bytes] {
+                let mut pieces = Pieces::new(Trickle(written, 3), false, 99);
+                (pieces.is_json, pieces.defers) = (true, true);
+                assert!(pieces.skip_to(stopped).unwrap());
+                seen.extend(drain(&mut pieces));
+                stopped = pieces.position();
+            }
+            let wanted = [good(1, "0"), good(2, &format!(" {line}")), good(3, "1")];
+            assert_eq!(seen, wanted, "cut at {cut}");
         }
     }
 }
