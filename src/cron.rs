@@ -1,13 +1,17 @@
 //! Clock windows and cut-offs, from cron expressions.
 
 use chrono::{DateTime, Utc};
-use chrono_tz::Tz;
-use croner::parser::CronParser;
+use croner::parser::{CronParser, FixedTimeRule};
 use gatherer_actors::Time;
+
+use crate::zone::Zone;
 
 /// A cron expression in a time zone.
 ///
 /// It has five fields, or six with the seconds first, or is a name such as `@daily`.
+///
+/// A time that a clock change skips comes once, right after the change, and one that it repeats
+/// comes only the first time. An expression for every hour keeps its pace through both.
 ///
 /// ```
 /// # use gatherer::{Time, cron::Cron};
@@ -19,7 +23,7 @@ use gatherer_actors::Time;
 #[derive(Clone, Debug)]
 pub struct Cron {
     pattern: croner::Cron,
-    zone: Tz,
+    zone: Zone,
 }
 
 /// Why a [`Cron`] could not be made.
@@ -40,11 +44,18 @@ pub enum CronError {
 impl Cron {
     /// Reads `expression`, in UTC.
     pub fn new(expression: &str) -> Result<Self, CronError> {
-        let parser = CronParser::builder().sloppy_ranges(true).build();
-        let pattern = parser.parse(expression);
+        let parse = |rule| {
+            let parser = CronParser::builder().sloppy_ranges(true);
+            let pattern = parser.fixed_time_rule(rule).build().parse(expression);
+            pattern.map_err(|error| CronError::Expression(error.to_string()))
+        };
+        let mut pattern = parse(FixedTimeRule::All)?;
+        if (0..24).all(|hour| pattern.pattern.hour_match(hour).unwrap_or(false)) {
+            pattern = parse(FixedTimeRule::SingleValue)?;
+        }
         let cron = Self {
-            pattern: pattern.map_err(|error| CronError::Expression(error.to_string()))?,
-            zone: Tz::UTC,
+            pattern,
+            zone: Zone::UTC,
         };
         cron.next_after(Time::EPOCH).ok_or(CronError::Never)?;
         Ok(cron)
@@ -91,6 +102,30 @@ mod tests {
         let windows = |after| next("*/30 * * * *", "Europe/Berlin", after);
         assert_eq!(windows("2024-10-27T00:40:00Z"), "2024-10-27T01:00:00.000Z");
         assert_eq!(windows("2024-10-27T01:10:00Z"), "2024-10-27T01:30:00.000Z");
+    }
+
+    #[test]
+    fn lists_ranges_and_steps_fire_once_across_a_clock_change() {
+        for expression in [
+            "30 2,14 * * *",
+            "30 2-2 * * *",
+            "30 2/12 * * *",
+            "30,45 2,14 * * *",
+        ] {
+            let next = |after| next(expression, "Europe/Berlin", after);
+            assert_eq!(next("2024-03-30T23:00:00Z"), "2024-03-31T01:00:00.000Z");
+            assert!(
+                *next("2024-03-31T01:00:00Z") >= *"2024-03-31T12:30",
+                "{expression}"
+            );
+            assert_eq!(next("2024-10-26T23:00:00Z"), "2024-10-27T00:30:00.000Z");
+            for after in ["2024-10-27T00:45:00Z", "2024-10-27T01:10:00Z"] {
+                assert!(*next(after) >= *"2024-10-27T13:30", "{expression}");
+            }
+        }
+        let hourly = |after| next("30 * * * *", "Europe/Berlin", after);
+        assert_eq!(hourly("2024-10-27T00:30:00Z"), "2024-10-27T01:30:00.000Z");
+        assert_eq!(hourly("2024-03-31T00:30:00Z"), "2024-03-31T01:30:00.000Z");
     }
 
     #[test]

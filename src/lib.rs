@@ -13,6 +13,8 @@ pub mod connectors;
 #[cfg(feature = "cron")]
 pub mod cron;
 #[cfg(feature = "flow")]
+mod decimal;
+#[cfg(feature = "flow")]
 mod expression;
 #[cfg(feature = "flow")]
 pub mod flow;
@@ -33,7 +35,11 @@ pub mod service;
 #[cfg(feature = "flow")]
 mod steps;
 #[cfg(feature = "flow")]
+mod untrusted_regex;
+#[cfg(feature = "flow")]
 mod xml;
+#[cfg(feature = "cron")]
+mod zone;
 
 // A module for each, so that a failure names its page and line.
 #[cfg(doctest)]

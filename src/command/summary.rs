@@ -12,6 +12,7 @@ use super::terminal::counted;
 const LETTERS_AT_ONCE: usize = 256;
 
 /// The closing tally: a row for each outlet that was used, and for each step with open groups.
+/// Then a line for each path that no message had.
 /// `stored` is the flow, if the run has a state directory.
 pub fn tally(messages: u64, tally: &Tally, stats: &Stats, stored: Option<&Flow>) -> String {
     let mut rows: Vec<_> = (tally.counts())
@@ -47,6 +48,9 @@ pub fn tally(messages: u64, tally: &Tally, stats: &Stats, stored: Option<&Flow>)
     let mut text = format!("{} read", counted(messages, "message"));
     for (line, (.., remark)) in table("  ", &[2], &cells).lines().zip(&rows) {
         text.extend(["\n", line, remark]);
+    }
+    for absent in tally.absent_paths() {
+        text.extend(["\n", &absent.to_string()]);
     }
     text
 }

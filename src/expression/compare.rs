@@ -1,91 +1,178 @@
-//! Comparisons that respect none and refuse to order unlike things.
-//!
-//! The interpreter orders values of different kinds by kind, so that `"a" > 1` and `missing < 1`
-//! would both hold. Each comparison is therefore rewritten as a call to [`chain`].
+//! Equality, order and membership.
 
-use minijinja::Error;
-use minijinja::value::{Rest, Value};
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
-use super::tokens::{Token, end_with};
-use super::value::{invalid, is_none};
+use chrono::{DateTime, Utc};
 
-/// The name of [`chain`] in the interpreter. A flow cannot use it.
-pub(super) const FUNCTION: &str = "_compare";
+use super::Cause;
+use super::budget::Budget;
+use super::value::Value;
+use crate::decimal::Decimal;
+use crate::message::{Kind, rfc3339};
 
-pub(super) fn is_comparison(token: &Token<'_>) -> bool {
-    matches!(token.text, "==" | "!=" | "<" | "<=" | ">" | ">=")
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+    In,
+    NotIn,
 }
 
-pub(super) fn holds(left: &Value, sign: &str, right: &Value) -> Result<bool, Error> {
-    let equal = || left == right || (is_none(left) && is_none(right));
-    match sign {
-        "==" => Ok(equal()),
-        "!=" => Ok(!equal()),
-        _ if is_none(left) || is_none(right) => Ok(false),
-        _ if left.kind() != right.kind() => Err(invalid(format!(
-            "a {} and a {} have no order; `| float` reads a number from text",
-            left.kind(),
-            right.kind()
-        ))),
-        "<" => Ok(left < right),
-        "<=" => Ok(left <= right),
-        ">" => Ok(left > right),
-        _ => Ok(left >= right),
-    }
-}
-
-/// Takes operands and signs by turns, as in `1, '<', x, '<', 9`.
-pub(super) fn chain(terms: Rest<Value>) -> Result<bool, Error> {
-    for link in terms.windows(3).step_by(2) {
-        if !holds(&link[0], link[1].as_str().unwrap_or_default(), &link[2])? {
-            return Ok(false);
+impl Comparison {
+    /// None is neither less nor greater than anything.
+    pub fn holds(self, left: &Value, right: &Value, budget: &Budget) -> Result<bool, Cause> {
+        let is = |wanted: fn(Ordering) -> bool| Ok(order(left, right, budget)?.is_some_and(wanted));
+        match self {
+            Self::Equal => equal(left, right, budget),
+            Self::NotEqual => Ok(!equal(left, right, budget)?),
+            Self::Less => is(Ordering::is_lt),
+            Self::AtMost => is(Ordering::is_le),
+            Self::Greater => is(Ordering::is_gt),
+            Self::AtLeast => is(Ordering::is_ge),
+            Self::In => contains(right, left, budget),
+            Self::NotIn => Ok(!contains(right, left, budget)?),
         }
     }
-    Ok(true)
 }
 
-/// Appends the source of `tokens`, with comparisons as calls.
-pub(super) fn rewrite(tokens: &[Token<'_>], out: &mut String) {
-    let mut start = 0;
-    for index in (0..tokens.len()).filter(|&index| binds_looser(tokens, index)) {
-        rewrite_operand(&tokens[start..index], out);
-        write(&tokens[index], out);
-        start = index + 1;
+fn equal(left: &Value, right: &Value, budget: &Budget) -> Result<bool, Cause> {
+    if matches!((left, right), (Value::Json(left), Value::Json(right)) if left == right) {
+        return Ok(true);
     }
-    rewrite_operand(&tokens[start..], out);
+    Ok(match (left.kind(), right.kind()) {
+        (Kind::String, Kind::String) => left.as_text() == right.as_text(),
+        (Kind::Number | Kind::Bool, Kind::Number | Kind::Bool) => {
+            left.to_number()? == right.to_number()?
+        }
+        (one, other) => {
+            one == other
+                && Key::of(left, Case::Kept, budget)? == Key::of(right, Case::Kept, budget)?
+        }
+    })
 }
 
-fn binds_looser(tokens: &[Token<'_>], index: usize) -> bool {
-    let before = &tokens[..index];
-    let is_not_in = || tokens.get(index + 1).is_some_and(|next| next.text == "in");
-    match tokens[index].text {
-        _ if end_with(before, &["."]) => false,
-        "," | ":" | "=" | "and" | "or" | "if" | "else" => true,
-        "not" => !end_with(before, &["is"]) && !is_not_in(),
-        _ => false,
-    }
-}
-
-fn rewrite_operand(tokens: &[Token<'_>], out: &mut String) {
-    let is_membership = |at: usize| tokens[at].text == "in" && !end_with(&tokens[..at], &["."]);
-    if !tokens.iter().any(is_comparison) || (0..tokens.len()).any(is_membership) {
-        return tokens.iter().for_each(|token| write(token, out));
-    }
-    out.extend([" ", FUNCTION, "("]);
-    for token in tokens {
-        if is_comparison(token) {
-            out.extend([",'", token.text, "',"]);
-        } else {
-            write(token, out);
+fn order(left: &Value, right: &Value, budget: &Budget) -> Result<Option<Ordering>, Cause> {
+    match (left.kind(), right.kind()) {
+        (Kind::Null, _) | (_, Kind::Null) => Ok(None),
+        (Kind::Number, Kind::Number) => Ok(Some(left.to_number()?.cmp(&right.to_number()?))),
+        _ => {
+            let keys = Key::for_order(&[left.clone(), right.clone()], Case::Kept, budget)?;
+            if left.kind() != right.kind() {
+                return Err(no_order(left, right));
+            }
+            Ok(keys.first().partial_cmp(&keys.last()))
         }
     }
-    out.push(')');
 }
 
-fn write(token: &Token<'_>, out: &mut String) {
-    out.extend([if token.spaced { " " } else { "" }, token.text]);
-    if let Some(closer) = token.closer() {
-        rewrite(&token.inner, out);
-        out.extend([" ", closer]);
+pub(super) fn no_order(left: &Value, right: &Value) -> Cause {
+    let (left, right) = (left.kind(), right.kind());
+    format!("{left} and {right} have no order; `| number` reads a number from text")
+}
+
+fn contains(container: &Value, value: &Value, budget: &Budget) -> Result<bool, Cause> {
+    match container.kind() {
+        Kind::Null => Ok(false),
+        Kind::String => Ok(!value.is_none() && container.to_text().contains(&*value.to_text())),
+        Kind::Object => Ok(!matches!(container.item(value), Value::Missing)),
+        Kind::Array => {
+            // Read once, since the list may be long.
+            let wanted = Key::of(value, Case::Kept, budget)?;
+            let class = |kind| {
+                if kind == Kind::Bool {
+                    Kind::Number
+                } else {
+                    kind
+                }
+            };
+            for item in container
+                .items()?
+                .filter(|it| class(it.kind()) == class(value.kind()))
+            {
+                let is_wanted = match &wanted {
+                    Key::Text(text) => item.to_text() == *text,
+                    _ => Key::of(&item, Case::Kept, budget)? == wanted,
+                };
+                if is_wanted {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        }
+        kind => Err(format!("nothing is `in` {kind}")),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Case {
+    Kept,
+    Ignored,
+}
+
+/// What a value is compared and sorted by.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Key {
+    None,
+    Number(Decimal),
+    Time(DateTime<Utc>),
+    Text(String),
+    List(Vec<Self>),
+    Object(BTreeMap<Self, Self>),
+}
+
+impl Key {
+    /// Two values are equal when these are.
+    pub fn of(value: &Value, case: Case, budget: &Budget) -> Result<Self, Cause> {
+        let inner = |value: &Value| {
+            budget.spend_on_items(1)?;
+            Self::of(value, case, budget)
+        };
+        Ok(match value.kind() {
+            Kind::Null => Self::None,
+            Kind::Bool | Kind::Number => Self::Number(value.to_number()?),
+            Kind::String if case == Case::Ignored => Self::Text(value.to_text().to_lowercase()),
+            Kind::String => Self::Text(value.to_text().into_owned()),
+            Kind::Array => Self::List(
+                value
+                    .items()?
+                    .map(|it| inner(&it))
+                    .collect::<Result<_, _>>()?,
+            ),
+            Kind::Object => {
+                let members = value
+                    .members()?
+                    .map(|(name, it)| Ok((inner(&name)?, inner(&it)?)));
+                Self::Object(members.collect::<Result<_, Cause>>()?)
+            }
+        })
+    }
+
+    /// Keys that put `values` in order. Texts are read as numbers if every value is or spells one,
+    /// and as times if all are in RFC 3339.
+    pub fn for_order(values: &[Value], case: Case, budget: &Budget) -> Result<Vec<Self>, Cause> {
+        let all_as = |read: fn(&Value) -> Option<Self>| {
+            let key = |value: &Value| {
+                if value.is_none() {
+                    Some(Self::None)
+                } else {
+                    read(value)
+                }
+            };
+            values.iter().map(key).collect::<Option<Vec<_>>>()
+        };
+        let numbers = all_as(|value| value.to_number().ok().map(Self::Number));
+        let times = || all_as(|value| rfc3339(&value.as_text()?).map(Self::Time));
+        let plain = || {
+            values
+                .iter()
+                .map(|value| Self::of(value, case, budget))
+                .collect()
+        };
+        numbers.or_else(times).map_or_else(plain, Ok)
     }
 }

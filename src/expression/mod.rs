@@ -1,19 +1,21 @@
 //! Jinja expressions over a message.
 //!
-//! Paths, literals and simple comparisons are resolved on the message's own text. Only the rest
-//! runs in the Jinja interpreter.
+//! MiniJinja parses an expression. It is compiled once into a tree of our own, which is evaluated
+//! on the message's own text, with exact decimal numbers and within a budget.
 
-mod check;
+mod budget;
+mod builtins;
 mod compare;
-mod functions;
-mod jinja;
+mod compile;
 mod key;
-mod plan;
+mod operators;
+mod path;
 mod scope;
 mod strftime;
+mod syntax;
 #[cfg(test)]
 mod tests;
-mod tokens;
+mod tree;
 mod value;
 
 use std::fmt;
@@ -21,19 +23,38 @@ use std::sync::Arc;
 
 use crate::message::{Json, Kind};
 use crate::xml::Namespaces;
-pub(crate) use check::did_you_mean;
+use compile::{Compiler, Reads};
 pub use key::{id_of, key_of, key_of_text};
-use plan::Plan;
+pub use path::PathUsage;
 use scope::Name;
-pub use scope::Scope;
+pub use scope::{Folds, Scope};
+pub use strftime::Years;
+use tree::{Context, Node};
+use value::Value;
+
+/// Why a part of an expression has no value.
+type Cause = String;
 
 /// A checked expression. Cloning one is cheap.
 #[derive(Clone)]
 pub struct Expression {
     source: Arc<str>,
-    plan: Arc<Plan>,
-    /// The folds that it is known not to read.
-    unread_fields: Arc<[String]>,
+    tree: Arc<Node>,
+    reads: Arc<Reads>,
+    years: Option<Arc<Years>>,
+}
+
+/// Suggests the one of `known` that `wrong` is nearest to, if any is near.
+pub(crate) fn did_you_mean<'a>(
+    wrong: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    // A message can supply the name, and the distance takes time in proportion to its length.
+    let wrong = format!("{wrong:.200}").to_lowercase();
+    let (distance, nearest) = (known.into_iter())
+        .map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name))
+        .min()?;
+    (distance <= (wrong.chars().count() / 3).max(1)).then(|| format!("did you mean `{nearest}`?"))
 }
 
 /// Why some text is not an [`Expression`].
@@ -66,43 +87,38 @@ pub struct EvalError {
 impl Expression {
     /// Checks an expression over a message. `namespaces` are the prefixes that `xpath` may use.
     pub fn parse(source: &str, namespaces: &Namespaces) -> Result<Self, CheckError> {
-        Self::parse_over(source, Name::OF_A_MESSAGE, namespaces)
+        Self::compile(source, Name::OF_A_MESSAGE, &[], namespaces)
     }
 
     /// Checks an expression over `count` and these `fields`, for [`Scope::of_folds`].
     pub fn parse_over_folds(source: &str, fields: &[&str]) -> Result<Self, CheckError> {
-        let expression = Self::parse_over(source, Name::OF_FOLDS, &Namespaces::default())?;
-        let unread_fields = check::unread_fields(&tokens::parse(source)?, fields)?.into();
-        Ok(Self {
-            unread_fields,
-            ..expression
-        })
+        Self::compile(source, Name::OF_FOLDS, fields, &Namespaces::default())
     }
 
-    /// Whether [`Scope::of_folds`] has to be given this field.
-    pub(crate) fn reads_field(&self, name: &str) -> bool {
-        self.unread_fields.iter().all(|unread| unread != name)
-    }
-
-    /// Whether its value can depend on when it is evaluated.
-    #[cfg(feature = "cluster")]
-    pub(crate) fn reads_the_clock(&self) -> bool {
-        let tokens = tokens::parse(&self.source).unwrap_or_default();
-        tokens::variables(&tokens).contains(Name::Now.as_str())
-    }
-
-    fn parse_over(
+    fn compile(
         source: &str,
-        names: &'static [Name],
+        names: &[Name],
+        folds: &[&str],
         namespaces: &Namespaces,
     ) -> Result<Self, CheckError> {
-        let tokens = tokens::parse(source)?;
-        check::names(source, &tokens, names)?;
-        check::calls(&tokens)?;
+        let reads = Reads::default();
+        let mut compiler = Compiler {
+            source,
+            names,
+            folds,
+            namespaces,
+            reads,
+        };
+        let mut tree = compiler.node(&syntax::parse(source)?)?;
+        if compiler.reads.names.is_empty() {
+            let value = Context::new(Scope::EMPTY, None).value(&tree);
+            tree = Node::Constant(Value::Json(value.map_err(CheckError::new)?.into_json()));
+        }
         Ok(Self {
             source: source.into(),
-            plan: Arc::new(Plan::new(&tokens, names, namespaces)?),
-            unread_fields: Arc::default(),
+            tree: Arc::new(tree),
+            reads: Arc::new(compiler.reads),
+            years: None,
         })
     }
 
@@ -110,19 +126,50 @@ impl Expression {
     pub fn constant(value: Json) -> Self {
         Self {
             source: value.as_str().into(),
-            plan: Arc::new(Plan::Constant(value)),
-            unread_fields: Arc::default(),
+            tree: Arc::new(Node::Constant(Value::Json(value))),
+            reads: Arc::default(),
+            years: None,
         }
+    }
+
+    /// The same expression, in which `parse_time` takes a missing year from `years`.
+    pub fn with_years(self, years: Option<Arc<Years>>) -> Self {
+        Self { years, ..self }
     }
 
     /// The value, if it does not depend on the message.
     pub fn as_constant(&self) -> Option<&Json> {
-        self.plan.as_constant()
+        match &*self.tree {
+            Node::Constant(Value::Json(value)) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The paths that it reads.
+    pub fn paths(&self) -> &[Arc<PathUsage>] {
+        &self.reads.paths
+    }
+
+    /// Text that is the same for two expressions if they differ only in spaces and quotes.
+    pub fn normal_form(&self) -> String {
+        syntax::normal_form(&self.source)
+    }
+
+    /// Whether its value can depend on when it is evaluated.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn reads_the_clock(&self) -> bool {
+        self.reads.names.contains(&Name::Now)
     }
 
     /// The value. None is `null`.
     pub fn value(&self, scope: Scope<'_>) -> Result<Json, EvalError> {
-        self.plan.value(scope).map_err(|cause| self.error(cause))
+        let value = match &*self.tree {
+            Node::Path(path) => Ok(path.value(scope)),
+            tree => Context::new(scope, self.years.as_deref()).value(tree),
+        };
+        value
+            .map(Value::into_json)
+            .map_err(|cause| self.error(cause))
     }
 
     /// The value, unless it is none.

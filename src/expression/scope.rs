@@ -2,18 +2,48 @@
 
 use gatherer_actors::Time;
 
+use super::value::Value;
 use crate::message::{Json, Message};
 
 /// What an expression is evaluated over.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Scope<'a>(Over<'a>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 enum Over<'a> {
     Nothing,
     Message(&'a Message, Time),
-    Folds(u64, &'a Json),
+    Folds(u64, &'a dyn Folds),
 }
+
+/// The folds of an open collection.
+///
+/// A condition is tried after every item, so writing out a whole list for it would make each item
+/// cost as much as all before it. The last two methods answer the usual questions without that.
+pub trait Folds {
+    /// The names of all of them.
+    fn names(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// The value of one.
+    fn value(&self, _name: &str) -> Json {
+        Json::NULL
+    }
+
+    /// How many values it holds, if it is a list.
+    fn length(&self, _name: &str) -> Option<usize> {
+        None
+    }
+
+    /// Whether it holds `value`, if it is a list and can tell at once.
+    fn contains(&self, _name: &str, _value: &Json) -> Option<bool> {
+        None
+    }
+}
+
+/// A merge without folds.
+impl Folds for () {}
 
 impl<'a> Scope<'a> {
     pub(super) const EMPTY: Self = Self(Over::Nothing);
@@ -23,29 +53,55 @@ impl<'a> Scope<'a> {
         Self(Over::Message(message, now))
     }
 
-    /// An open collection: how many items it has, and the object of its folds.
-    pub fn of_folds(count: u64, fields: &'a Json) -> Self {
-        Self(Over::Folds(count, fields))
+    /// An open collection: how many items it has, and its folds.
+    pub fn of_folds(count: u64, folds: &'a dyn Folds) -> Self {
+        Self(Over::Folds(count, folds))
     }
 
-    pub(super) fn get(self, name: Name) -> Json {
-        self.find(name).unwrap_or_default()
+    pub(super) fn folds(self) -> &'a dyn Folds {
+        match self.0 {
+            Over::Folds(_, folds) => folds,
+            _ => &(),
+        }
     }
 
-    fn find(self, name: Name) -> Option<Json> {
+    /// The message's own time.
+    pub(super) fn at(self) -> Option<Time> {
+        match self.0 {
+            Over::Message(message, _) => message.at,
+            _ => None,
+        }
+    }
+
+    pub(super) fn get(self, name: Name) -> Value {
+        self.find(name).unwrap_or(Value::NULL)
+    }
+
+    fn find(self, name: Name) -> Option<Value> {
+        let time = |time: Time| Value::Number(time.as_millis().into());
         Some(match (self.0, name) {
-            (Over::Message(message, _), Name::Body) => message.body.clone(),
-            (Over::Message(message, _), Name::Headers) => message.headers.clone(),
-            (Over::Message(message, _), Name::Id) => Json::string(&message.id),
+            (Over::Message(message, _), Name::Body) => Value::Json(message.body.clone()),
+            (Over::Message(message, _), Name::Headers) => Value::Json(message.headers.clone()),
+            (Over::Message(message, _), Name::Id) => Value::Text(message.id.clone()),
             (Over::Message(message, _), Name::CorrelationId) => {
-                Json::string(&message.correlation_id)
+                Value::Text(message.correlation_id.clone())
             }
-            (Over::Message(message, _), Name::Sequence) => message.sequence.as_ref()?.to_json(),
-            (Over::Message(message, _), Name::Aggregation) => message.aggregation.clone()?,
-            (Over::Message(message, _), Name::Error) => message.error.as_ref()?.to_json(),
-            (Over::Message(_, now), Name::Now) => now.as_millis().into(),
-            (Over::Folds(count, _), Name::Count) => count.into(),
-            (Over::Folds(_, fields), Name::Fields) => fields.clone(),
+            (Over::Message(message, _), Name::Sequence) => {
+                Value::Json(message.sequence.as_ref()?.to_json())
+            }
+            (Over::Message(message, _), Name::Aggregation) => {
+                Value::Json(message.aggregation.clone()?)
+            }
+            (Over::Message(message, _), Name::Error) => {
+                Value::Json(message.error.as_ref()?.to_json())
+            }
+            (Over::Message(message, _), Name::At) => time(message.at?),
+            (Over::Message(_, now), Name::Now) => time(now),
+            (Over::Folds(count, _), Name::Count) => Value::Number(count.into()),
+            (Over::Folds(_, folds), Name::Fields) => {
+                let names = folds.names().into_iter();
+                Value::Json(Json::object(names.map(|name| (name, folds.value(name)))))
+            }
             _ => return None,
         })
     }
@@ -60,6 +116,7 @@ pub(super) enum Name {
     Sequence,
     Aggregation,
     Error,
+    At,
     Now,
     Count,
     Fields,
@@ -74,6 +131,7 @@ impl Name {
         Self::Sequence,
         Self::Aggregation,
         Self::Error,
+        Self::At,
         Self::Now,
     ];
     pub const OF_FOLDS: &[Self] = &[Self::Count, Self::Fields];
@@ -87,6 +145,7 @@ impl Name {
             Self::Sequence => "sequence",
             Self::Aggregation => "aggregation",
             Self::Error => "error",
+            Self::At => "at",
             Self::Now => "now",
             Self::Count => "count",
             Self::Fields => "fields",

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use gatherer_actors::{Code, Time};
 
-use crate::expression::{EvalError, Expression, Scope};
+use crate::expression::{EvalError, Expression, Scope, Years};
 use crate::message::{EnvelopeError, Json, JsonError, Message, parse_time};
 use crate::remote::InputConnector;
 use crate::steps::options::{Setting, Table};
@@ -16,6 +16,7 @@ use crate::steps::options::{Setting, Table};
 pub struct Input {
     format: Format,
     time: Option<Expression>,
+    years: Option<Arc<Years>>,
     id: Option<Expression>,
     correlation_id: Option<Expression>,
     max_depth: Option<usize>,
@@ -134,7 +135,10 @@ impl Input {
         ];
         let format = table.read("format", |format| format.choice(&formats));
         let kept = super::connectors::read_kept_headers(&mut table);
+        let years = table.read("first_year", first_year).map(Arc::new);
+        table.reading.years.replace(years.clone());
         let input = Self {
+            years,
             format: format.unwrap_or_default(),
             time: table.read("time", Setting::expression),
             id: table.read("id", Setting::expression),
@@ -160,6 +164,16 @@ impl Input {
     /// Where its messages come from, unless that is files or standard input.
     pub fn connector(&self) -> Option<&InputConnector> {
         self.connector.as_ref()
+    }
+
+    /// Whether it has a `first_year`, so that a time depends on the one before it.
+    pub fn infers_years(&self) -> bool {
+        self.years.is_some()
+    }
+
+    /// Gives the time at which an earlier run stopped, from which years are inferred on.
+    pub fn resume_after(&self, previous: Time) {
+        self.years.iter().for_each(|it| it.resume_after(previous));
     }
 
     /// Whether to give [`Self::read`] each line or each file.
@@ -245,6 +259,15 @@ impl Input {
         }
         Ok(time)
     }
+}
+
+fn first_year(setting: Setting<'_>) -> Option<Years> {
+    let year = setting
+        .as_scalar()
+        .and_then(|year| year.to_count()?.try_into().ok());
+    let year = year.filter(|year| (1000..=9999).contains(year));
+    year.map(Years::starting_in)
+        .or_else(|| setting.must_be("a year such as 2024"))
 }
 
 /// Whether a line that is not JSON looks like a piece of a pretty-printed value.

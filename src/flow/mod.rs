@@ -51,7 +51,7 @@ pub(crate) use outline::Outline;
 pub use output::{Addressed, Output};
 pub use report::{Finding, FlowError, Report};
 use routes::Node;
-pub use tally::{Count, Tally};
+pub use tally::{AbsentPath, Count, Tally};
 
 use crate::remote::ConnectorError;
 use crate::steps::options::Source;
@@ -62,6 +62,7 @@ pub struct Flow {
     outputs: Vec<Output>,
     /// Upstream steps first.
     nodes: Vec<Node>,
+    paths: std::sync::Arc<[tally::StepPaths]>,
     #[cfg(feature = "cluster")]
     cluster: Option<crate::cluster::Cluster>,
     warnings: Report,
@@ -143,7 +144,8 @@ impl Flow {
     /// `name` identifies its state in the store. To take the clock from the messages, add
     /// `.replay(Intake::time)`.
     pub fn chain(&self, name: &str) -> (Chain<Intake, Addressed>, Tally) {
-        chain::build(name, &self.input, &self.nodes)
+        let (chain, tally) = chain::build(name, &self.input, &self.nodes);
+        (chain, tally.watching(&self.paths))
     }
 }
 

@@ -8,6 +8,7 @@ use toml::de::DeTable;
 
 use super::report::{Report, line_at};
 use super::routes::{self, Declared, Node};
+use super::tally::StepPaths;
 use super::{Flow, FlowError, Input, Output};
 use crate::steps;
 use crate::steps::options::{Problem, Reading, Setting, Source, Table};
@@ -28,6 +29,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     reading.namespaces.replace(namespaces.collect());
 
     let input = root.read("input", Setting::table).map(Input::from_table);
+    let mut paths = vec![StepPaths::new(routes::INPUT, reading.paths.take())];
     #[cfg(feature = "cluster")]
     let cluster = root
         .read("cluster", Setting::table)
@@ -36,7 +38,9 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     root.read("cluster", |it| it.table()?.not_built::<()>("cluster"));
     let output_tables = root.read("output", Setting::entries).unwrap_or_default();
     let outputs = Output::read_all(&output_tables, path);
-    let declared = read_steps(&mut root);
+    // These belong to no step.
+    reading.paths.take();
+    let declared = read_steps(&mut root, &mut paths);
     #[cfg(feature = "cluster")]
     if cluster.is_some() {
         super::cluster::check(&root, &declared);
@@ -52,6 +56,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
         input: input.unwrap_or_default(),
         outputs,
         nodes,
+        paths: paths.into(),
         #[cfg(feature = "cluster")]
         cluster,
     })
@@ -68,6 +73,7 @@ pub(super) fn node(text: &str, path: &Path) -> Result<Flow, FlowError> {
         input: Input::of_envelopes(),
         outputs: Output::read_all(&[], path),
         nodes: alone.into_iter().collect(),
+        paths: Arc::default(),
         #[cfg(feature = "cluster")]
         cluster: None,
     })
@@ -86,7 +92,7 @@ fn warnings(file: Arc<Source>, mut problems: Vec<Problem>) -> Result<Report, Flo
     Ok(report)
 }
 
-fn read_steps<'a>(root: &mut Table<'a>) -> Vec<Declared<'a>> {
+fn read_steps<'a>(root: &mut Table<'a>, paths: &mut Vec<StepPaths>) -> Vec<Declared<'a>> {
     let tables = root.get("step").map_or(Some(Vec::new()), |steps| {
         (steps.as_list()).or_else(|| steps.must_be("a list of tables, each headed [[step]]"))
     });
@@ -94,7 +100,13 @@ fn read_steps<'a>(root: &mut Table<'a>) -> Vec<Declared<'a>> {
         root.error("a flow needs at least one [[step]]", None);
     }
     let tables = tables.into_iter().flatten().filter_map(Setting::table);
-    tables.map(read_step).collect()
+    let read = |table| {
+        let step = read_step(table);
+        let name = step.name.map_or("", |(name, _)| name);
+        paths.push(StepPaths::new(name, root.reading.paths.take()));
+        step
+    };
+    tables.map(read).collect()
 }
 
 fn read_step<'a>(mut table: Table<'a>) -> Declared<'a> {

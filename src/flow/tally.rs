@@ -1,7 +1,13 @@
-//! How many messages have left by each outlet.
+//! How many messages have left by each outlet, and which paths none of them had.
 
+use std::collections::HashSet;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use crate::expression::PathUsage;
 
 /// The running counts of one chain. They include what went on to another step or was dropped.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +15,54 @@ pub struct Tally {
     rows: Vec<Arc<Counter>>,
     /// Messages that went from the input to the first step.
     pub(super) taken: Arc<AtomicU64>,
+    paths: Arc<[StepPaths]>,
+}
+
+/// The paths in the expressions of one step.
+#[derive(Debug)]
+pub(super) struct StepPaths {
+    step: String,
+    paths: Vec<Arc<PathUsage>>,
+}
+
+impl StepPaths {
+    pub fn new(step: &str, paths: Vec<Arc<PathUsage>>) -> Self {
+        let step = step.to_owned();
+        Self { step, paths }
+    }
+
+    /// A path that is written twice is absent only if it was found in neither place.
+    fn absent(&self) -> impl Iterator<Item = AbsentPath> {
+        let found = self.paths.iter().filter(|usage| usage.is_found());
+        let mut settled: HashSet<_> = found.map(|usage| usage.path()).collect();
+        let absent =
+            (self.paths.iter()).filter(move |it| it.is_absent() && settled.insert(it.path()));
+        absent.map(|usage| AbsentPath {
+            step: self.step.clone(),
+            path: usage.path().to_owned(),
+            nearest: usage.nearest(),
+        })
+    }
+}
+
+/// A path that a step has looked for, and that no message had. It may be misspelt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AbsentPath {
+    /// The step's name, or `input`.
+    pub step: String,
+    /// As in `body.amuont`.
+    pub path: String,
+    /// The most similar member that messages did have there, as in `body.amount`.
+    pub nearest: Option<String>,
+}
+
+impl fmt::Display for AbsentPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "no message at `{}` had `{}`", self.step, self.path)?;
+        (self.nearest.iter())
+            .try_for_each(|nearest| write!(f, "; the nearest member is `{nearest}`"))
+    }
 }
 
 /// One row of a [`Tally`].
@@ -40,6 +94,16 @@ impl Counter {
 }
 
 impl Tally {
+    pub(super) fn watching(self, paths: &Arc<[StepPaths]>) -> Self {
+        let paths = Arc::clone(paths);
+        Self { paths, ..self }
+    }
+
+    /// The paths that no message has had since the flow was loaded.
+    pub fn absent_paths(&self) -> Vec<AbsentPath> {
+        self.paths.iter().flat_map(StepPaths::absent).collect()
+    }
+
     /// A row that it has already is shared, so that one tally counts for all of a worker's partitions.
     pub(super) fn counter(&mut self, step: &str, outlet: &str, dropped: bool) -> Arc<Counter> {
         let mut rows = self.rows.iter();

@@ -111,9 +111,9 @@ fn a_json_path_finds_whole_values() {
             return false;
         };
         let root = Json::parse(random.choice(JSON).unwrap()).unwrap();
-        let found = path.find(&root);
+        let found = path.find(&root).unwrap();
         assert_eq!(
-            path.first(&root).as_ref(),
+            path.first(&root).unwrap().as_ref(),
             found.first().map(|found| &found.value)
         );
         found

@@ -22,6 +22,8 @@ pub struct Aggregation<'a> {
     pub reason: Option<&'a str>,
     /// The list of expected values, or of sequence indexes, that it lacks.
     pub missing: Option<Json>,
+    /// For each fold that passed over items without a value, how many they were.
+    pub skipped: Option<Json>,
     /// When its first item arrived.
     pub first_arrival: Time,
     /// When its latest item arrived.
@@ -45,6 +47,7 @@ impl<'a> Aggregation<'a> {
             complete: gathered.complete,
             reason: gathered.reason.map(|reason| reason.as_str()),
             missing: None,
+            skipped: None,
             first_arrival: gathered.first_arrival,
             last_arrival: gathered.last_arrival,
             closed_at: gathered.closed_at,
@@ -69,6 +72,9 @@ impl<'a> Aggregation<'a> {
             }
             if let Some(missing) = &self.missing {
                 object.json("missing", missing);
+            }
+            if let Some(skipped) = &self.skipped {
+                object.json("skipped", skipped);
             }
             object.time("first_arrival", self.first_arrival);
             object.time("last_arrival", self.last_arrival);

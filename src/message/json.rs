@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{scan, write};
+use crate::decimal::Decimal;
 
 /// Any JSON value, held as its own compact text: numbers, escapes and member order pass through.
 ///
@@ -139,6 +140,10 @@ impl Json {
     pub fn float(number: f64) -> Option<Self> {
         let finite = number.is_finite();
         finite.then(|| Self::written(|out| write::scalar(out, &number)))
+    }
+
+    pub(crate) fn decimal(number: &Decimal) -> Self {
+        Self::from_compact(&number.to_string())
     }
 
     /// A list.

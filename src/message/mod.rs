@@ -28,8 +28,8 @@ pub use record::Record;
 pub use sequence::{Parent, Sequence};
 pub(crate) use splice::ListEnd;
 pub(crate) use surroundings::Surroundings;
-pub(crate) use time::ZONES;
 pub use time::{TimeError, parse_time};
+pub(crate) use time::{ZONES, rfc3339};
 
 /// A body with its identity and headers. Cloning one copies no text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +72,11 @@ impl Message {
             aggregation: None,
             error: None,
         }
+    }
+
+    /// The correlation id, unless the id only stands in for it. The two then share their text.
+    pub(crate) fn own_correlation_id(&self) -> Option<&str> {
+        (!Arc::ptr_eq(&self.id, &self.correlation_id)).then_some(&self.correlation_id)
     }
 
     /// This message as it came, with the reason that it was turned away.

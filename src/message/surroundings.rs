@@ -171,7 +171,7 @@ mod tests {
             for _ in 0..60 {
                 let root = Json::array([Json::NULL, random(&mut rng, 4)]);
                 let root = root.elements().nth(1).unwrap();
-                let matches = path.find(&root);
+                let matches = path.find(&root).unwrap();
                 let surroundings = Surroundings::new(&root, &matches);
                 for found in &matches {
                     let wanted = without_others(&root, &[], &found.location, &matches);

@@ -30,7 +30,14 @@ fn lookups_decode_names_and_take_the_later_of_two() {
 fn nesting_stops_at_the_limit() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     let deepest = json(&nested(128));
-    assert_eq!(JsonPath::parse("$..*").unwrap().find(&deepest).len(), 127);
+    assert_eq!(
+        JsonPath::parse("$..*")
+            .unwrap()
+            .find(&deepest)
+            .unwrap()
+            .len(),
+        127
+    );
     assert_eq!(Json::parse(&nested(129)), Err(JsonError::TooDeep));
     assert_eq!(Json::parse(&nested(1_000_000)), Err(JsonError::TooDeep));
 }
@@ -72,7 +79,7 @@ fn taking_apart_and_rebuilding_agrees_with_serde_json() {
 #[test]
 fn json_path_gives_values_as_written_with_their_places() {
     let root = json(r#"{"z":{"p":1.50},"a":{"p":2.0},"l":[1,2,3]}"#);
-    let find = |path| JsonPath::parse(path).unwrap().find(&root);
+    let find = |path| JsonPath::parse(path).unwrap().find(&root).unwrap();
     let values = |path| Json::array(find(path).iter().map(|found| &found.value)).to_string();
     assert_eq!(values("$.*.p"), "[1.50,2.0]");
     assert_eq!(values("$..p"), "[1.50,2.0]");

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use gatherer_actors::Time;
 
 /// The years 0 to 9999, which are all that RFC 3339 can write.
@@ -26,12 +26,17 @@ pub enum TimeError {
 pub fn parse_time(text: &str) -> Result<Time, TimeError> {
     let millis = (text.parse().ok())
         .filter(|number: &f64| !number.is_nan())
-        .or_else(|| Some(DateTime::parse_from_rfc3339(text).ok()?.timestamp_millis() as f64))
+        .or_else(|| Some(rfc3339(text)?.timestamp_millis() as f64))
         .ok_or_else(|| TimeError::Unreadable(text.to_owned()))?;
     if !WRITABLE.contains(&millis) {
         return Err(TimeError::OutOfRange(text.to_owned()));
     }
     Ok(Time::from_millis(millis.floor() as i64))
+}
+
+/// The instant that `text` names, if it is in RFC 3339.
+pub(crate) fn rfc3339(text: &str) -> Option<DateTime<Utc>> {
+    Some(DateTime::parse_from_rfc3339(text).ok()?.to_utc())
 }
 
 /// Zone names, each with its minutes east of Greenwich.

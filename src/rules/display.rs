@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use chrono_tz::Tz;
-
 use super::field::{Field, JMS_FIELDS, View, is_jms};
+use crate::zone::Zone;
 
 const BODY: u32 = 1;
 const SIZE: u32 = 4;
@@ -18,7 +17,7 @@ pub(super) struct Mask {
 
 impl Mask {
     /// `properties` are the names to print under that bit; without any, all are printed.
-    pub fn new(bits: u32, properties: &[String], zone: Tz) -> Option<Self> {
+    pub fn new(bits: u32, properties: &[String], zone: Zone) -> Option<Self> {
         let fixed = JMS_FIELDS
             .into_iter()
             .chain([(SIZE, "size"), (BODY, "body")])

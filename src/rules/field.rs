@@ -3,20 +3,20 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use chrono_tz::Tz;
-
 use super::text::DateFormat;
 use crate::Time;
 use crate::message::{Json, Message};
+use crate::zone::Zone;
 
 pub(super) const TIMESTAMP: &str = "JMSTimestamp";
+const CORRELATION_ID: &str = "JMSCorrelationID";
 
 /// Every JMS field with its bit in a display mask. The bit, in digits, also names the field.
 pub(super) const JMS_FIELDS: [(u32, &str); 13] = [
     (2, "JMSDate"),
     (8, "JMSDestination"),
     (16, "JMSMessageID"),
-    (32, "JMSCorrelationID"),
+    (32, CORRELATION_ID),
     (128, "JMSExpiration"),
     (256, "JMSPriority"),
     (512, "JMSDeliveryMode"),
@@ -39,6 +39,7 @@ pub(super) enum Field {
     /// A JMS field that has a value even when its header is absent.
     Preset(&'static str, &'static str),
     Timestamp,
+    CorrelationId,
     Date(Arc<DateFormat>),
     Age,
     Body,
@@ -48,12 +49,13 @@ pub(super) enum Field {
 
 impl Field {
     /// A property or a JMS field.
-    pub fn new(name: &str, zone: Tz) -> Self {
+    pub fn new(name: &str, zone: Zone) -> Self {
         let by_bit = JMS_FIELDS.iter().find(|(bit, _)| bit.to_string() == name);
         match by_bit.map_or(name, |(_, name)| name) {
             "1" => Self::Body,
             "4" => Self::Size,
             TIMESTAMP => Self::Timestamp,
+            CORRELATION_ID => Self::CorrelationId,
             "JMSAge" => Self::Age,
             "JMSDate" => DateFormat::new("yyyy/MM/dd HH:mm:ss.SSS zz", zone)
                 .map_or(Self::Missing, |format| Self::Date(format.into())),
@@ -82,6 +84,7 @@ impl Field {
             Self::Header(name) => Some(name),
             Self::Preset(name, _) => Some(name),
             Self::Timestamp => Some(TIMESTAMP),
+            Self::CorrelationId => Some(CORRELATION_ID),
             Self::Date(_) => Some("JMSDate"),
             Self::Age => Some("JMSAge"),
             Self::Body | Self::Size | Self::Missing => None,
@@ -95,6 +98,8 @@ pub(super) struct View<'a> {
     pub body: Cow<'a, Json>,
     /// Stands in for an absent `JMSTimestamp`.
     pub sent: Time,
+    /// Stands in for an absent `JMSCorrelationID`.
+    pub correlation_id: Option<&'a str>,
     pub now: Time,
 }
 
@@ -106,6 +111,7 @@ impl<'a> View<'a> {
             headers,
             body: Cow::Borrowed(&message.body),
             sent: message.at.unwrap_or(now),
+            correlation_id: message.own_correlation_id(),
             now,
         }
     }
@@ -147,6 +153,9 @@ impl<'a> View<'a> {
             Field::Header(name) => return self.header(name),
             Field::Preset(name, preset) => {
                 return self.header(name).or(Some(Cow::Borrowed(preset)));
+            }
+            Field::CorrelationId => {
+                return (self.header(CORRELATION_ID)).or(self.correlation_id.map(Cow::Borrowed));
             }
             Field::Body => return Some(self.body()),
             Field::Missing => return None,

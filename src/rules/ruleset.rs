@@ -126,6 +126,7 @@ impl Ruleset {
             complete: session.lacking().map_or(!cut_short, |lacking| lacking == 0),
             reason: reason.map(Reason::as_str),
             missing: None,
+            skipped: None,
             first_arrival: session.first_arrival,
             last_arrival: session.last_arrival,
             closed_at,

@@ -160,6 +160,7 @@ impl Session {
                 .collect(),
             body: Cow::Owned(body.to_json()),
             sent: Time::from_millis(self.timestamp),
+            correlation_id: None,
             now,
         };
         if aggregate.header(TIMESTAMP).is_none() {

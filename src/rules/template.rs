@@ -1,8 +1,7 @@
 //! Text with `##name##` placeholders.
 
-use chrono_tz::Tz;
-
 use super::field::{Field, View};
+use crate::zone::Zone;
 
 #[derive(Debug)]
 pub(super) struct Template(Vec<Part>);
@@ -16,7 +15,7 @@ enum Part {
 }
 
 impl Template {
-    pub fn new(source: &str, zone: Tz) -> Self {
+    pub fn new(source: &str, zone: Zone) -> Self {
         let mut parts = Vec::new();
         let (mut copied, mut at) = (0, 0);
         while let Some(start) = source[at..].find("##").map(|offset| at + offset) {

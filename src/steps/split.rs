@@ -85,7 +85,8 @@ impl Step for Split {
 
 impl Split {
     fn by_json(&self, path: &JsonPath, whole: &Message) -> Result<Vec<Json>, Refusal> {
-        let matches = path.find(&whole.body);
+        let matches = (path.find(&whole.body))
+            .map_err(|cause| Refusal::new(Code::LimitExceeded, cause.to_string()))?;
         if matches.len() > self.options.max_parts {
             return Err(self.too_many(matches.len()));
         }

@@ -6,7 +6,7 @@ use crate::support::{Folder, PAIRS, SINGLES, numbers, singles};
 fn a_message_past_a_flows_limit_fails_and_the_rest_go_on() {
     let long = format!("\"{}\"", "x".repeat(300));
     let split = "[[step]]\nname = 's'\ntype = 'split'\njson = '$[*]'\n";
-    let set = "[[step]]\nname = 's'\ntype = 'set'\nbody = '[body] * body[0]'";
+    let set = "[[step]]\nname = 's'\ntype = 'set'\nbody = 'range(body[0]) | join(body[1])'";
     for (flow, input, code) in [
         (
             format!("{PAIRS}group_by = 'body'\nmax_open_groups = 1"),
@@ -38,7 +38,7 @@ fn a_message_past_a_flows_limit_fails_and_the_rest_go_on() {
             format!("{}{}\n1", "[".repeat(129), "]".repeat(129)),
             "BAD_INPUT",
         ),
-        (set.into(), format!("[300000,{long}]\n[1]"), "EXPRESSION"),
+        (set.into(), format!("[300000,{long}]\n[1,1]"), "EXPRESSION"),
     ] {
         for flags in ["", "--state state"] {
             let run = Folder::with(&flow).run(flags, &input);

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::amount::Amount;
 use super::selected::selector;
 use super::settings::Options;
 use super::{Aggregator, Fold, List, Rank, Reduce, Selected, Standard};
-use crate::{Data, Key, Refusal, Time};
+use crate::{Code, Data, Key, Refusal, Time};
 
 impl<T: Data> Aggregator<Standard<T, ()>> {
     /// One running collection that reopens after each release: Mule's size-based aggregator with
@@ -268,7 +269,30 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
         limit: i128,
         amount_of: impl Fn(&T) -> S + Send + Sync + 'static,
     ) -> Self {
-        self.set(|options| (options.max_sum, options.amount_of) = (limit, selector(amount_of)))
+        let amount_of = move |item: &T| Ok(amount_of(item).selected()?.map(Amount::from));
+        self.set(|options| {
+            options.max_sum = Some(limit.into());
+            options.amount_of = Some(Box::new(amount_of));
+        })
+    }
+
+    /// Batches: [`max_sum`](Self::max_sum) for amounts that have fractions or do not fit an
+    /// integer. They are text such as `-12.50`, without an exponent, and their total is exact.
+    pub fn max_decimal_sum<S: Selected<String>>(
+        self,
+        limit: &str,
+        amount_of: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        let limit = Amount::parse(limit).unwrap_or_default();
+        let read = |text: String| {
+            let cause = || format!("the amount `{text:.60}` is not a decimal number");
+            Amount::parse(&text).ok_or_else(|| Refusal::new(Code::Merge, cause()))
+        };
+        let amount_of = move |item: &T| amount_of(item).selected()?.map(read).transpose();
+        self.set(|options| {
+            options.max_sum = Some(limit);
+            options.amount_of = Some(Box::new(amount_of));
+        })
     }
 
     /// Groups: the [`distinct_by`](Self::distinct_by) values that complete it, as the opening item

@@ -1,5 +1,6 @@
 //! Aggregators: a policy, with routes and listeners for what it releases.
 
+mod amount;
 mod builder;
 mod contents;
 mod dispatch;

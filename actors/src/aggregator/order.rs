@@ -24,7 +24,9 @@ enum Value {
 }
 
 impl Rank {
-    fn number(nearest: f64, rest: i64) -> Self {
+    /// A number with more digits than a double: the nearest double, and what orders the numbers
+    /// that share it. That is 0 for the double itself, and for an integer its distance from it.
+    pub fn number(nearest: f64, rest: i64) -> Self {
         // Adding zero makes -0 equal to 0. A negative float's other bits count downward.
         let bits = (nearest + 0.0).to_bits().cast_signed();
         Self(Value::Number(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Rank;
+use super::amount::Amount;
 use super::selected::Selector;
 use crate::{Code, Refusal, Time};
 
@@ -25,8 +26,8 @@ pub(super) struct Options<T> {
     pub ends_when: Option<Selector<T, bool>>,
     pub bytes_of: Option<Selector<T, u64>>,
     pub max_bytes: u64,
-    pub amount_of: Option<Selector<T, i128>>,
-    pub max_sum: i128,
+    pub amount_of: Option<Selector<T, Amount>>,
+    pub max_sum: Option<Amount>,
     pub timeout: Option<Duration>,
     pub period: Option<Duration>,
     pub idle: Option<Duration>,
@@ -67,7 +68,7 @@ impl<T> Options<T> {
             bytes_of: None,
             max_bytes: u64::MAX,
             amount_of: None,
-            max_sum: i128::MAX,
+            max_sum: None,
             timeout: None,
             period: None,
             idle: None,
@@ -135,7 +136,10 @@ impl<T> Options<T> {
             ("period", self.period == Some(Duration::ZERO)),
             ("idle", self.idle == Some(Duration::ZERO)),
             ("max_bytes", self.max_bytes == 0),
-            ("max_sum", self.max_sum <= 0),
+            (
+                "max_sum",
+                (self.max_sum.as_ref()).is_some_and(|limit| !limit.exceeds(&0.into())),
+            ),
             ("quorum", self.quorum == Some(0)),
             ("min_at_timeout", self.min_at_timeout == Some(0)),
         ];

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::positions::Placement;
+use super::amount::Amount;
 use super::selected::select;
 use super::settings::Options;
 use super::tally::{Facts, Flags, Tally};
@@ -279,7 +280,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
                 None => index.map(|index| i128::from(index).into()),
             };
             facts.bytes = select(&options.bytes_of, item)?.unwrap_or(0);
-            facts.amount = select(&options.amount_of, item)?.unwrap_or(0);
+            facts.amount = select(&options.amount_of, item)?.unwrap_or_default();
         }
         Ok((facts != Facts::default()).then(|| Box::new(facts)))
     }
@@ -306,16 +307,16 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
                 format!("{value} is already in the open collection"),
             ));
         }
-        let (bytes, sum) = tally.map_or((0, 0), |tally| (tally.bytes, tally.sum));
-        Ok(start.or(self.overflow(
-            bytes.saturating_add(facts.bytes),
-            sum.saturating_add(facts.amount),
-        )))
+        let bytes = tally.map_or(0, |tally| tally.bytes);
+        let mut sum = tally.map(|tally| tally.sum.clone()).unwrap_or_default();
+        sum += &facts.amount;
+        Ok(start.or(self.overflow(bytes.saturating_add(facts.bytes), &sum)))
     }
 
-    fn overflow(&self, bytes: u64, sum: i128) -> Option<Reason> {
+    fn overflow(&self, bytes: u64, sum: &Amount) -> Option<Reason> {
         let bytes = (bytes > self.options.max_bytes).then_some(Reason::Bytes);
-        bytes.or((sum > self.options.max_sum).then_some(Reason::Sum))
+        let is_over = (self.options.max_sum.as_ref()).is_some_and(|limit| sum.exceeds(limit));
+        bytes.or(is_over.then_some(Reason::Sum))
     }
 
     fn given_size(&self, item: &T) -> Result<Option<u64>, Refusal> {
@@ -491,7 +492,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         } else if satisfied {
             Some(Reason::Condition)
         } else {
-            tally.and_then(|tally| self.overflow(tally.bytes, tally.sum))
+            tally.and_then(|tally| self.overflow(tally.bytes, &tally.sum))
         }
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::amount::Amount;
 use crate::{Missing, Rank};
 
 /// A release lists this many missing parts at most.
@@ -20,7 +21,7 @@ pub struct Facts {
     pub index: Option<u64>,
     pub distinct: Option<String>,
     pub bytes: u64,
-    pub amount: i128,
+    pub amount: Amount,
     #[serde(rename = "ends")]
     pub flags: Flags,
 }
@@ -33,7 +34,7 @@ pub struct Tally {
     pub expected: BTreeMap<String, usize>,
     pub indexes: BTreeSet<u64>,
     pub bytes: u64,
-    pub sum: i128,
+    pub sum: Amount,
     /// `ends` and `gives_size` are set if any item had them.
     #[serde(rename = "ended")]
     pub flags: Flags,
@@ -57,7 +58,7 @@ impl Facts {
         tally.distinct.extend(self.distinct);
         tally.indexes.extend(self.index.filter(|_| keep_index));
         tally.bytes = tally.bytes.saturating_add(self.bytes);
-        tally.sum = tally.sum.saturating_add(self.amount);
+        tally.sum += &self.amount;
         tally.flags.ends |= self.flags.ends;
         tally.flags.gives_size |= self.flags.gives_size;
         if self.index.is_some() {

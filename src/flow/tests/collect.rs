@@ -187,7 +187,7 @@ async fn folds_are_exact_and_refuse_what_they_cannot_add() {
     let input = r#"
         {"body":0.1}
         {"body":"many"}
-        {"body":7e28}
+        {"body":7e401}
         {"body":"0.2"}
         {}
         {}"#;
@@ -236,7 +236,7 @@ async fn open_folds_survive_an_edit_of_the_fields() {
     let open = || Engine::open(&state).unwrap();
     replay(open(), &before, r#"{"body":5}"#, false).await;
     let (records, _) = replay(open(), &after, r#"{"body":7}"#, false).await;
-    assert_eq!(show(&records, "body"), [r#"{"n":2,"new":[7],"total":12}"#]);
+    assert_eq!(show(&records, "body"), [r#"{"n":2,"new":null,"total":12}"#]);
 }
 
 #[tokio::test]

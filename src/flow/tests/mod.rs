@@ -7,6 +7,7 @@ mod collect;
 mod dedupe;
 mod imported;
 mod input;
+mod numbers;
 mod positions;
 mod refusals;
 mod routing;

@@ -15,8 +15,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono_tz::Tz;
-
 use self::document::{Shape, Value};
 use self::plugins::{Constructor, Instances};
 pub use self::problem::{LoadError, Problem, Severity};
@@ -27,6 +25,7 @@ use super::ruleset::Ruleset;
 use super::text::quoted;
 use super::{Node, Plugin, PluginError};
 use crate::message::Json;
+use crate::zone::Zone;
 
 /// Loads node files, given what they cannot say for themselves. [`Node::load`] needs none of it.
 #[derive(Default)]
@@ -79,8 +78,8 @@ impl Loader {
         let name = name
             .as_deref()
             .map_or("UTC", |name| name.trim_start_matches(':'));
-        let zone = name.parse::<Tz>();
-        let report = Report::new(source, zone.unwrap_or(Tz::UTC));
+        let zone = name.parse::<Zone>();
+        let report = Report::new(source, zone.clone().unwrap_or(Zone::UTC));
         if zone.is_err() {
             let (severity, outcome) = if self.zone.is_some() {
                 (Severity::Error, "")

@@ -4,20 +4,19 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::str::FromStr;
 
-use chrono_tz::Tz;
-
 use super::document::{Member, Shape, Value};
 use super::problem::{Problem, Severity};
 use crate::rules::text::quoted;
+use crate::zone::Zone;
 
 pub(super) struct Report {
-    pub zone: Tz,
+    pub zone: Zone,
     line_ends: Vec<usize>,
     problems: RefCell<Vec<Problem>>,
 }
 
 impl Report {
-    pub fn new(source: &str, zone: Tz) -> Self {
+    pub fn new(source: &str, zone: Zone) -> Self {
         Self {
             zone,
             line_ends: source.match_indices('\n').map(|(at, _)| at).collect(),

@@ -339,3 +339,22 @@ fn variables_and_the_time_zone_come_from_the_loader() {
     );
     assert!(Loader::new().time_zone("Mars").load(&source).is_err());
 }
+
+#[test]
+fn the_envelope_gives_a_correlation_id_that_no_header_does() {
+    use crate::rules::field::{Field, View};
+    let field = Field::new("JMSCorrelationID", crate::zone::Zone::UTC);
+    for (envelope, wanted) in [
+        (r#"{"correlation_id":"A"}"#, Some("A")),
+        (r#"{"id":"A","correlation_id":"A"}"#, Some("A")),
+        (
+            r#"{"correlation_id":"A","headers":{"JMSCorrelationID":"B"}}"#,
+            Some("B"),
+        ),
+        (r#"{"id":"A"}"#, None),
+    ] {
+        let message = Message::from_envelope(envelope).unwrap();
+        let view = View::new(&message, Time::EPOCH);
+        assert_eq!(view.get(&field).as_deref(), wanted, "{envelope}");
+    }
+}

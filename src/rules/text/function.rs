@@ -2,13 +2,13 @@
 
 use std::fmt::Write;
 
-use chrono_tz::Tz;
 use md5::{Digest, Md5};
 
 use super::number::{Kind, Number};
 use super::substitution::{Replacement, check_growth};
 use super::{DateFormat, Formula, Ranges, pattern, quoted};
 use crate::Time;
+use crate::zone::Zone;
 
 #[derive(Debug)]
 pub(super) enum Function {
@@ -31,7 +31,7 @@ pub(super) enum Search {
 }
 
 impl Function {
-    pub fn new(source: &str, zone: Tz) -> Result<Self, String> {
+    pub fn new(source: &str, zone: Zone) -> Result<Self, String> {
         let malformed = || {
             format!(
                 "{} is not OP=ARG, with OP one of + - * / % ~ # ? :",

@@ -1,12 +1,12 @@
 //! `s/pattern/replacement/flags`, and the way into `s//OP=ARG/e`.
 
-use chrono_tz::Tz;
 use fancy_regex::Regex;
 
 use super::function::Function;
 use super::pattern::{Pattern, gave_up};
 use super::quoted;
 use crate::Time;
+use crate::zone::Zone;
 
 /// The only expressions in whose replacement `\n` and `\r` are line ends.
 const LINE_ENDS: [(&str, &str); 5] = [
@@ -47,7 +47,7 @@ enum Form {
 }
 
 impl Substitution {
-    pub fn new(source: &str, zone: Tz) -> Result<Self, String> {
+    pub fn new(source: &str, zone: Zone) -> Result<Self, String> {
         let malformed = || {
             format!(
                 "{} is not of the form s/pattern/replacement/flags",

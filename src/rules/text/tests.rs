@@ -1,11 +1,10 @@
-use chrono_tz::Tz;
-
 use super::number::parse_double;
 use super::*;
 use crate::Time;
+use crate::zone::Zone;
 
 fn substitute(source: &str, text: &str) -> Result<String, String> {
-    Substitution::new(source, Tz::UTC)?.apply(text, Time::from_millis(1234))
+    Substitution::new(source, Zone::UTC)?.apply(text, Time::from_millis(1234))
 }
 
 #[test]
@@ -200,7 +199,7 @@ fn wrong_substitutions_and_wrong_input_are_refused() {
         "s//~=q/e",
         "s//?=5/e",
     ] {
-        assert!(Substitution::new(source, Tz::UTC).is_err(), "{source}");
+        assert!(Substitution::new(source, Zone::UTC).is_err(), "{source}");
     }
     let (deep, long) = ("(".repeat(100_000), "1+".repeat(100_000) + "1");
     let squared = format!("{}!a+!{}", "a".repeat(20_000), "$0".repeat(20_000));
@@ -303,7 +302,7 @@ fn times_are_read_as_in_java() {
         ("yyyy-MM-dd", "2020-06-", None),
         ("MMM", "Jux", None),
     ] {
-        let format = DateFormat::new(source, Tz::America__New_York).unwrap();
+        let format = DateFormat::new(source, "America/New_York".parse().unwrap()).unwrap();
         assert_eq!(format.parse(text).ok(), millis, "{text}");
     }
 }
@@ -312,7 +311,7 @@ fn times_are_read_as_in_java() {
 #[test]
 fn times_print_as_in_java() {
     let source = "G y yy YYYY M MMM MMMM w W D dd F E EEEE u a H k K h m s SSS z Z X XXX ''";
-    let format = DateFormat::new(source, Tz::America__New_York).unwrap();
+    let format = DateFormat::new(source, "America/New_York".parse().unwrap()).unwrap();
     for (millis, text) in [
         (
             -1,

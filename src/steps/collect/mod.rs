@@ -16,9 +16,6 @@ use super::options::Table;
 use super::{Arrival, Arrivals, Departures, Home, Leaving, Look, Outlet, Placement, Step};
 use crate::expression::{Expression, Scope};
 
-/// The engine totals whole numbers, so `max_sum` counts in units of this many decimals.
-const SUM_DECIMALS: u32 = 18;
-
 const PARTIAL: Outlet = Outlet::on("partial");
 const INCREMENTAL: Outlet = Outlet::off("incremental");
 const THROUGH: Outlet = Outlet::off("through");
@@ -141,13 +138,13 @@ impl<M: Merge> Collect<M> {
                 a.max_bytes(limit, self.selector(select::bytes))
             })
             .with(settings.max_sum.clone(), |a, (of, limit)| {
-                a.max_sum(limit, move |arrival| select::amount(&of, arrival.scope()))
+                a.max_decimal_sum(&limit, move |arrival| select::amount(&of, arrival.scope()))
             })
             .with(settings.complete_when.clone(), |a, condition| {
                 let this = Arc::clone(self);
                 a.complete_when(move |count, (_, state)| {
-                    let fields = this.merge.fields(state, &condition);
-                    select::holds(&condition, Scope::of_folds(count, &fields))
+                    let folds = this.merge.folds(state);
+                    select::holds(&condition, Scope::of_folds(count, &folds))
                 })
             })
     }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Collect, SUM_DECIMALS};
+use super::Collect;
 use crate::cron::Cron;
+use crate::decimal::Decimal;
 use crate::expression::Expression;
 use crate::message::{Json, Kind};
 use crate::steps::Step;
 use crate::steps::merge::Merge;
-use crate::steps::number::Number;
+use crate::steps::number;
 use crate::steps::options::{Setting, Table};
 
 const CLOSE_EITHER: &[&str] = &["size", "timeout", "ends_when", "complete_when"];
@@ -51,8 +52,8 @@ pub(super) struct Settings {
     pub schedule: Option<Cron>,
     pub starts_when: Option<Expression>,
     pub max_bytes: Option<u64>,
-    /// The amount, and the limit in units of [`SUM_DECIMALS`].
-    pub max_sum: Option<(Expression, i128)>,
+    /// The amount, and the limit as [`number::amount`] writes it.
+    pub max_sum: Option<(Expression, String)>,
 
     pub index: Option<Expression>,
     pub first_index: u64,
@@ -171,16 +172,13 @@ fn schedule(table: &mut Table<'_>) -> Option<Cron> {
     }
 }
 
-fn max_sum(setting: Setting<'_>) -> Option<(Expression, i128)> {
+fn max_sum(setting: Setting<'_>) -> Option<(Expression, String)> {
     let mut table = setting.table()?;
     let of = table.require("of", Setting::expression);
     let limit = table.require("limit", |limit| {
-        let number = limit
-            .as_scalar()
-            .and_then(|limit| Number::read(&limit).ok());
-        let units = number.map(|number| number.in_units(SUM_DECIMALS));
-        (units.filter(|units| (1..10_i128.pow(38)).contains(units)))
-            .or_else(|| limit.must_be("a positive number below 1e20"))
+        let number = (limit.as_scalar()).and_then(|limit| limit.to_text().parse().ok());
+        let positive = number.filter(|number| *number > Decimal::default());
+        (positive.as_ref().map(number::amount)).or_else(|| limit.must_be("a positive number"))
     });
     table.finish("`max_sum`");
     of.zip(limit)

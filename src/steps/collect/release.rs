@@ -24,13 +24,16 @@ pub(super) struct Opening {
     expected: Option<Json>,
 }
 
+/// A collection that has closed: its opening, its body, and what its folds skipped.
+type Closed = (Opening, Json, Option<Json>);
+
 /// A step's merge as the engine's fold.
 pub(super) struct Folding<M>(pub Arc<Collect<M>>);
 
 impl<M: Merge> Fold<Arrival> for Folding<M> {
     type Part = M::Part;
     type State = (Opening, M::State);
-    type Output = (Opening, Json);
+    type Output = Closed;
 
     const KEEPS_PARTS: bool = M::KEEPS_PARTS;
     const INFALLIBLE: bool = true;
@@ -76,16 +79,18 @@ impl<M: Merge> Fold<Arrival> for Folding<M> {
     }
 
     fn finish(&self, (opening, state): Self::State) -> Self::Output {
-        (opening, self.0.merge.finish(state))
+        let skipped = self.0.merge.skipped(&state);
+        (opening, self.0.merge.finish(state), skipped)
     }
 }
 
-pub(super) fn message(release: &Release<String, (Opening, Json)>, is_group: bool) -> Message {
-    let ((opening, body), gathered) = (&release.body, &release.aggregation);
+pub(super) fn message(release: &Release<String, Closed>, is_group: bool) -> Message {
+    let ((opening, body, skipped), gathered) = (&release.body, &release.aggregation);
     let group_id = opening.key.as_ref().filter(|_| is_group).and_then(id_of);
     let id = group_id.unwrap_or_else(|| uuid_text(gathered.id));
     let aggregation = Aggregation {
         missing: (!gathered.missing.is_empty()).then(|| missing(&gathered.missing, opening)),
+        skipped: skipped.clone(),
         ..Aggregation::of(gathered, &id, opening.key.as_ref())
     };
     let aggregation = Some(aggregation.to_json());
@@ -111,7 +116,8 @@ pub(super) fn sight(group: &OpenGroup) -> Sight {
         false => Some(Json::string(key)),
     };
     let key = group.key::<String>().ok().filter(|key| !key.is_empty());
-    let (opening, body) = group.body::<(Opening, Json)>().ok().unzip();
+    let closed = group.body::<Closed>().ok();
+    let (opening, body) = closed.map(|(opening, body, _)| (opening, body)).unzip();
     let parts = &group.aggregation.missing;
     // A list of groups lacks the expected values as they were written, and has them as keys.
     let as_keys = parts.iter().filter_map(|part| match part {

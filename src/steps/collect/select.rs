@@ -1,14 +1,13 @@
 //! What each option takes from a message, in the engine's terms.
 
-use chrono::DateTime;
 use gatherer_actors::{Code, Rank, Refusal};
 
-use super::{SUM_DECIMALS, Settings};
+use super::Settings;
 use crate::expression::{Expression, Scope, key_of, key_of_text};
-use crate::message::{Json, Kind};
+use crate::message::{Json, Kind, rfc3339};
 use crate::steps::Arrival;
 use crate::steps::merge::Item;
-use crate::steps::number::Number;
+use crate::steps::number;
 use crate::steps::refusal::{impossible, keyless};
 
 pub(super) fn key(settings: &Settings, arrival: &Arrival) -> Result<String, Refusal> {
@@ -95,9 +94,9 @@ pub(super) fn bytes(settings: &Settings, arrival: &Arrival) -> Result<usize, Ref
     Ok(Item { arrival, content }.content()?.to_text().len())
 }
 
-pub(super) fn amount(of: &Expression, scope: Scope<'_>) -> Result<Option<i128>, Refusal> {
-    let units = |amount| Ok(Number::of(of, &amount)?.in_units(SUM_DECIMALS));
-    of.optional(scope)?.map(units).transpose()
+pub(super) fn amount(of: &Expression, scope: Scope<'_>) -> Result<Option<String>, Refusal> {
+    let amount = |value| Ok(number::amount(&number::of(of, &value)?));
+    of.optional(scope)?.map(amount).transpose()
 }
 
 pub(super) fn holds(condition: &Expression, scope: Scope<'_>) -> Result<bool, Refusal> {
@@ -133,10 +132,6 @@ fn rank_of(value: &Json) -> Option<Rank> {
         return members.map(Rank::from);
     }
     let text = (!value.is_null()).then(|| value.to_text())?;
-    let whole = text.parse::<i128>().ok().map(Rank::from);
-    let fraction = || text.parse().ok().filter(|number: &f64| number.is_finite());
-    let time = || DateTime::parse_from_rfc3339(&text).ok();
-    (whole.or_else(|| fraction().map(Rank::from)))
-        .or_else(|| time().map(|time| time.to_utc().into()))
+    (number::rank(&text).or_else(|| rfc3339(&text).map(Rank::from)))
         .or_else(|| Some(text.into_owned().into()))
 }

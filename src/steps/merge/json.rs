@@ -17,7 +17,9 @@ impl Splice for JsonPath {
     type Share = Vec<Json>;
 
     fn cut(&self, content: Json) -> Result<(ListEnd, Vec<Json>), String> {
-        let lists = self.outermost(&content);
+        let lists = self
+            .outermost(&content)
+            .map_err(|cause| cause.to_string())?;
         if let Some(other) = lists.iter().find(|list| list.kind() != Kind::Array) {
             return Err(format!("`{self}` is {}, not a list", other.kind()));
         }

@@ -17,7 +17,7 @@ use gatherer_actors::{Data, Position, Refusal};
 use super::collect::Options;
 use super::options::Setting;
 use super::{Arrival, Step};
-use crate::expression::Expression;
+use crate::expression::{Expression, Folds};
 use crate::message::Json;
 
 /// Reads the value of one kind of `merge`, and makes the step that uses it.
@@ -74,9 +74,12 @@ pub(super) trait Merge: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// An object of the folds so far, at least of those that `condition` reads.
-    fn fields(&self, _state: &Self::State, _condition: &Expression) -> Json {
-        Json::EMPTY_OBJECT
+    /// Those folds so far.
+    fn folds<'a>(&'a self, _state: &'a Self::State) -> impl Folds {}
+
+    /// The `skipped` member of a release's `aggregation`, if it has one.
+    fn skipped(&self, _state: &Self::State) -> Option<Json> {
+        None
     }
 }
 

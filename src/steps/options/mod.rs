@@ -20,6 +20,7 @@ pub(crate) use setting::Setting;
 pub(crate) use source::Source;
 pub(crate) use table::Table;
 
+use crate::expression::{PathUsage, Years};
 use crate::xml::Namespaces;
 
 /// Something wrong with a flow file, or doubtful.
@@ -72,6 +73,10 @@ pub(crate) struct Reading {
     /// The stores that `dedupe` steps name, and whether each is durable.
     pub id_stores: RefCell<HashMap<String, bool>>,
     pub secrets: secrets::WrittenSecrets,
+    /// Set by `first_year` in `[input]`.
+    pub years: RefCell<Option<Arc<Years>>>,
+    /// The paths in the expressions that have been read since these were last taken.
+    pub paths: RefCell<Vec<Arc<PathUsage>>>,
     pub problems: RefCell<Vec<Problem>>,
 }
 

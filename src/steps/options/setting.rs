@@ -172,7 +172,9 @@ impl<'a> Setting<'a> {
         };
         let refuse =
             |error: CheckError| self.error(format!("`{}`: {error}", self.name()), error.help);
-        parse(source).map_or_else(refuse, Some)
+        let expression = parse(source).map_or_else(refuse, Some)?;
+        (self.reading.paths.borrow_mut()).extend_from_slice(expression.paths());
+        Some(expression.with_years(self.reading.years.borrow().clone()))
     }
 
     pub fn table(self) -> Option<Table<'a>> {

@@ -5,9 +5,9 @@ mod parse;
 use std::fmt::Write;
 
 use chrono::{DateTime, Datelike, Days, NaiveDate, Offset, Timelike, Utc};
-use chrono_tz::Tz;
 
 use super::quoted;
+use crate::zone::Zone;
 
 const MONTHS: [&str; 12] = [
     "January",
@@ -37,7 +37,7 @@ const DAYS: [&str; 7] = [
 pub(crate) struct DateFormat {
     source: String,
     parts: Vec<Part>,
-    zone: Tz,
+    zone: Zone,
     /// A two-digit year falls in the century that starts here, 80 years before the node loaded.
     century: i64,
 }
@@ -50,7 +50,7 @@ enum Part {
 }
 
 impl DateFormat {
-    pub fn new(source: &str, zone: Tz) -> Result<Self, String> {
+    pub fn new(source: &str, zone: Zone) -> Result<Self, String> {
         let wrong = |why: &str| Err(format!("{} is not a time pattern: {why}", quoted(source)));
         let mut parts = Vec::new();
         let mut in_quotes = false;
@@ -98,7 +98,7 @@ impl DateFormat {
 
 fn write_field(
     out: &mut String,
-    time: &DateTime<Tz>,
+    time: &DateTime<Zone>,
     letter: char,
     width: usize,
 ) -> std::fmt::Result {

@@ -1,10 +1,10 @@
 //! Lenient reading of a time: fields roll over, and text after the last one is left alone.
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Offset, TimeZone};
-use chrono_tz::Tz;
 
 use super::{DAYS, DateFormat, MONTHS, Part, quoted};
 use crate::message::ZONES;
+use crate::zone::Zone;
 
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -118,7 +118,7 @@ impl Fields {
         Some(())
     }
 
-    fn resolve(&self, zone: Tz) -> Option<i64> {
+    fn resolve(&self, zone: Zone) -> Option<i64> {
         let year = self.year.unwrap_or(1970);
         let year = if self.before_christ { 1 - year } else { year };
         let month0 = if matches!(self.day, Some(('D' | 'w', _))) {

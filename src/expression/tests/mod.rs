@@ -1,3 +1,9 @@
+mod builtins;
+mod limits;
+mod missing;
+mod numbers;
+mod time;
+
 use super::*;
 use crate::Time;
 use crate::message::Message;
@@ -20,6 +26,15 @@ fn assert_values(body: &str, cases: &[(&str, &str)]) {
     for (source, wanted) in cases {
         let value = over(body, source, Expression::value);
         assert_eq!(value.as_ref().map(Json::as_str), Ok(*wanted), "{source}");
+    }
+}
+
+fn assert_errors(body: &str, cases: &[(&str, &str)]) {
+    for (source, wanted) in cases {
+        let error = over(body, source, Expression::value)
+            .map(drop)
+            .expect_err(source);
+        assert!(error.cause.contains(wanted), "{source}: {}", error.cause);
     }
 }
 
@@ -141,6 +156,17 @@ fn mistakes_are_refused_when_checked() {
         ("1 + jsonpath('lines')", "not a JSONPath"),
         ("xpath('//nope:a')", "nope"),
         ("parse_time(body, '%Q')", "not a strftime format"),
+        (
+            "parse_time(body, '%F', 'Mars/Olympus')",
+            "unknown time zone",
+        ),
+        ("body | round(digits=2)", "unexpected argument `digits`"),
+        ("body | upper(1)", "`upper` takes none"),
+        ("body | map('uper')", "did you mean `upper`?"),
+        ("body | selectattr('a', 'eqq', 1)", "unknown test `eqq`"),
+        ("1e401", "exponent past ±400"),
+        ("1 / 0", "division by zero"),
+        ("body }} a", "not an expression"),
         ("body.", "not an expression"),
         ("'é", "not an expression"),
         ("[body", "never closed"),
@@ -162,7 +188,6 @@ fn errors_name_the_expression_and_the_cause() {
             "`body.n`: a condition must be true or false, not a number",
         ),
         ("body.s > 1", "have no order"),
-        ("body.s * 99999999 == ''", "too"),
         ("xpath('/a') == 1", "XML text"),
         ("parse_time(body.s, '%F') > 0", "`a1` is not a time"),
     ] {
@@ -170,28 +195,6 @@ fn errors_name_the_expression_and_the_cause() {
         assert!(error.to_string().contains(wanted), "{source}: {error}");
     }
     assert_eq!(over(BODY, "body.q", Expression::holds), Ok(false));
-}
-
-#[test]
-fn a_value_that_would_fill_memory_is_refused() {
-    let body = format!(r#"{{"text":"{}","n":9000}}"#, "x".repeat(100_000));
-    let huge = "([[body.text] * body.n] * body.n)";
-    for source in [
-        "body.text * body.n".to_owned(),
-        "[body] * body.n".into(),
-        "[[[body.n] * body.n] * body.n] * body.n".into(),
-        "([body.text] * body.n) | join".into(),
-        "body.text | replace('x', body.text)".into(),
-        format!("{huge} | tojson"),
-        format!("{{{huge}: 1}}"),
-        format!("sha256({huge})"),
-        format!("capture({huge}, 'y')"),
-    ] {
-        let cause = over(&body, &source, Expression::value).map(drop);
-        let cause = cause.expect_err(&source).cause;
-        let is_limit = cause.contains("too ") || cause.contains("over 64 MiB");
-        assert!(is_limit, "{source}: {cause}");
-    }
 }
 
 #[test]
@@ -205,13 +208,51 @@ fn keys() {
     assert_eq!(key("[1,[null]]"), None);
 }
 
+/// A total of 10, and a list that can only be counted and looked into.
+struct Open;
+
+impl Folds for Open {
+    fn names(&self) -> Vec<&str> {
+        vec!["total"]
+    }
+
+    fn value(&self, name: &str) -> Json {
+        assert_eq!(name, "total", "the list is written out");
+        10.into()
+    }
+
+    fn length(&self, name: &str) -> Option<usize> {
+        (name == "seen").then_some(9000)
+    }
+
+    fn contains(&self, _: &str, value: &Json) -> Option<bool> {
+        Some(value.as_str() == r#""end""#)
+    }
+}
+
 #[test]
 fn folds_have_names_of_their_own() {
-    let parse = |source| Expression::parse_over_folds(source, &["total"]);
-    let fields = r#"{"total":10}"#.parse().unwrap();
-    let full = parse("count > 1 and fields.total >= 10").unwrap();
-    assert_eq!(full.holds(Scope::of_folds(2, &fields)), Ok(true));
-    assert_eq!(full.holds(Scope::of_folds(1, &fields)), Ok(false));
+    let parse = |source| Expression::parse_over_folds(source, &["total", "seen"]);
+    let holds = |source, count| parse(source).unwrap().holds(Scope::of_folds(count, &Open));
+    assert_eq!(holds("count > 1 and fields.total >= 10", 2), Ok(true));
+    assert_eq!(holds("count > 1 and fields.total >= 10", 1), Ok(false));
+    assert_eq!(holds("fields == {'total': 10}", 1), Ok(true));
     assert!(parse("fields.totl > 1").is_err());
     assert!(parse("body > 1").is_err());
+    assert_eq!(holds("fields.seen | length >= 9000", 1), Ok(true));
+    assert_eq!(
+        holds("'end' in fields['seen'] and 'x' not in fields.seen", 1),
+        Ok(true)
+    );
+}
+
+#[test]
+fn spaces_and_quotes_do_not_change_the_normal_form() {
+    let form = |source| {
+        Expression::parse(source, &namespaces())
+            .unwrap()
+            .normal_form()
+    };
+    assert_eq!(form(r#"body["a"]*2"#), form(" body['a'] * 2"));
+    assert_eq!(form("body['a b']*2.50"), "body [ 3'a b ] * 2.50");
 }

@@ -1,0 +1,143 @@
+//! Filters on text.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use minijinja::Environment;
+
+use super::{Builtin, Call, Outcome, printf};
+use crate::expression::syntax;
+use crate::expression::value::Value;
+
+pub(super) const FILTERS: &[Builtin] = &[
+    Builtin::new("string", &["value"], |call| call.new_text(&call.text(0))),
+    Builtin::new("safe", &["value"], |call| call.new_text(&call.text(0))),
+    Builtin::new("lower", &["value"], |call| {
+        call.new_text(&call.text(0).to_lowercase())
+    }),
+    Builtin::new("upper", &["value"], |call| {
+        call.new_text(&call.text(0).to_uppercase())
+    }),
+    Builtin::new("title", &["value"], |call| by_minijinja(call, &[])),
+    Builtin::new("capitalize", &["value"], |call| by_minijinja(call, &[])),
+    Builtin::new("escape", &["value"], |call| by_minijinja(call, &[])),
+    Builtin::new("e", &["value"], |call| by_minijinja(call, &[])),
+    Builtin::new("indent", &["value", "width", "first", "blank"], indent)
+        .required(1)
+        .strict(1),
+    Builtin::new("trim", &["value", "chars"], trim)
+        .required(1)
+        .strict(1),
+    Builtin::new("replace", &["value", "old", "new", "count"], replace)
+        .required(3)
+        .strict(3),
+    Builtin::new("split", &["value", "separator", "maxsplits"], split)
+        .required(1)
+        .strict(1),
+    Builtin::new("lines", &["value"], |call| {
+        pieces(call, call.text(0).lines())
+    }),
+    Builtin::new("join", &["value", "d", "attribute"], join)
+        .required(1)
+        .strict(1),
+    Builtin::new("format", &["value"], printf::format).variadic(),
+    Builtin::new("tojson", &["value"], tojson).strict(0),
+    Builtin::new("pprint", &["value"], tojson).strict(0),
+];
+
+/// MiniJinja's filter of the same name, for those that take text and give text.
+fn by_minijinja(call: &Call<'_>, options: &[minijinja::Value]) -> Outcome {
+    static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(Environment::new);
+    let text = call.text(0);
+    call.budget().spend(text.len())?;
+    let arguments = [&[minijinja::Value::from(&*text)], options].concat();
+    let result = ENVIRONMENT
+        .empty_state()
+        .apply_filter(call.builtin.name, &arguments);
+    let result = result.map_err(|error| syntax::cause(&error))?;
+    call.new_text(result.as_str().unwrap_or_default())
+}
+
+fn indent(call: &Call<'_>) -> Outcome {
+    let width =
+        usize::try_from(call.whole(1)?.unwrap_or(4)).map_err(|_| "a width cannot be negative")?;
+    call.budget()
+        .spend(call.text(0).split('\n').count().saturating_mul(width))?;
+    by_minijinja(
+        call,
+        &[
+            width.into(),
+            call.get(2).is_true().into(),
+            call.get(3).is_true().into(),
+        ],
+    )
+}
+
+fn trim(call: &Call<'_>) -> Outcome {
+    let text = call.text(0);
+    call.new_text(match call.optional(1) {
+        Some(chars) => {
+            let chars: HashSet<_> = chars.to_text().chars().collect();
+            text.trim_matches(|next| chars.contains(&next))
+        }
+        None => text.trim(),
+    })
+}
+
+/// A negative limit is no limit.
+fn limit(given: Option<i64>) -> usize {
+    given
+        .and_then(|it| it.try_into().ok())
+        .unwrap_or(usize::MAX)
+}
+
+fn replace(call: &Call<'_>) -> Outcome {
+    let (text, old, new) = (call.text(0), call.text(1), call.text(2));
+    let count = text.matches(&*old).take(limit(call.whole(3)?)).count();
+    call.budget()
+        .spend(count.saturating_mul(new.len()).saturating_add(text.len()))?;
+    Ok(Value::Text(text.replacen(&*old, &new, count).into()))
+}
+
+fn split(call: &Call<'_>) -> Outcome {
+    let (text, splits) = (call.text(0), limit(call.whole(2)?));
+    if let Some(separator) = call.optional(1) {
+        return pieces(
+            call,
+            text.splitn(splits.saturating_add(1), &*separator.to_text()),
+        );
+    }
+    let mut rest = text.trim_start();
+    let words = (0..=splits).map_while(|index| {
+        let cut = rest
+            .split_once(char::is_whitespace)
+            .filter(|_| index < splits);
+        let (word, after) = cut.unwrap_or((rest, ""));
+        rest = after.trim_start();
+        (!word.is_empty()).then_some(word)
+    });
+    pieces(call, words)
+}
+
+fn pieces<'a>(call: &Call<'_>, pieces: impl Iterator<Item = &'a str>) -> Outcome {
+    Value::list(pieces.map(|piece| call.new_text(piece)), call.budget())
+}
+
+/// Like `~`, it gives none if a piece is none.
+fn join(call: &Call<'_>) -> Outcome {
+    let separator = call.optional(1).map(Value::to_text).unwrap_or_default();
+    let mut joined = String::new();
+    for (index, item) in call.get(0).items()?.enumerate() {
+        let piece = call.attribute(&item, call.optional(2))?;
+        if piece.is_none() {
+            return Ok(Value::NULL);
+        }
+        call.budget().spend(separator.len() + piece.size())?;
+        joined.extend([if index > 0 { &*separator } else { "" }, &piece.to_text()]);
+    }
+    Ok(Value::Text(joined.into()))
+}
+
+fn tojson(call: &Call<'_>) -> Outcome {
+    call.new_text(call.get(0).clone().into_json().as_str())
+}

@@ -1,0 +1,148 @@
+//! Plain paths such as `body.lines[0].price`, and whether any message has had them.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::scope::{Name, Scope};
+use super::value::Value;
+use crate::message::Json;
+
+/// A path that keeps missing looks for a near member in this many messages, and then in one of so many.
+const SAMPLE: u64 = 1000;
+/// It looks at this many members of an object, and at no name that is longer than this.
+const MOST_MEMBERS: usize = 200;
+const LONGEST_NAME: usize = 100;
+
+pub(super) struct Path {
+    root: Name,
+    hops: Vec<Hop>,
+    pub usage: Arc<PathUsage>,
+}
+
+pub(super) enum Hop {
+    Member(String),
+    Element(i64),
+}
+
+impl Path {
+    pub fn new(root: Name, hops: Vec<Hop>) -> Self {
+        let usage = Arc::new(PathUsage::new(spell(root, &hops)));
+        Self { root, hops, usage }
+    }
+
+    pub fn value(&self, scope: Scope<'_>) -> Value {
+        let mut value = scope.get(self.root);
+        for (depth, hop) in self.hops.iter().enumerate() {
+            let inner = match hop {
+                Hop::Member(name) => value.member(name),
+                Hop::Element(index) => value.element(*index),
+            };
+            if matches!(inner, Value::Missing) {
+                self.missed(depth, &value);
+                return inner;
+            }
+            value = inner;
+        }
+        self.usage.note(true);
+        value
+    }
+
+    fn missed(&self, depth: usize, parent: &Value) {
+        let is_sampled = |misses| misses < SAMPLE || misses % SAMPLE == 0;
+        let (true, Hop::Member(wanted), Value::Json(parent)) = (
+            self.usage.note(false).is_some_and(is_sampled),
+            &self.hops[depth],
+            parent,
+        ) else {
+            return;
+        };
+        let wanted = wanted.to_lowercase();
+        let names = parent.members().take(MOST_MEMBERS).map(|(name, _)| name);
+        let nearest = (names.filter(|name| name.len() <= LONGEST_NAME))
+            .map(|name| (strsim::osa_distance(&wanted, &name.to_lowercase()), name))
+            .min();
+        if let Some((distance, name)) = nearest {
+            let mut path = spell(self.root, &self.hops[..depth]);
+            spell_member(&mut path, &name);
+            self.usage.offer((self.hops.len() - depth, distance, path));
+        }
+    }
+}
+
+fn spell(root: Name, hops: &[Hop]) -> String {
+    let mut path = root.as_str().to_owned();
+    for hop in hops {
+        match hop {
+            Hop::Member(name) => spell_member(&mut path, name),
+            Hop::Element(index) => _ = write!(path, "[{index}]"),
+        }
+    }
+    path
+}
+
+fn spell_member(path: &mut String, name: &str) {
+    let is_word = name
+        .chars()
+        .all(|it| it.is_ascii_alphanumeric() || it == '_');
+    _ = match name.chars().next() {
+        Some(first) if is_word && !first.is_ascii_digit() => write!(path, ".{name}"),
+        _ => write!(path, "[{}]", Json::string(name)),
+    };
+}
+
+/// The hops that are still to go, the edit distance, and the path of a member. Less is nearer.
+type Candidate = (usize, usize, String);
+
+/// What has become of the reads of one path. Once a message has had the path, nothing is written.
+#[derive(Debug, Default)]
+pub struct PathUsage {
+    path: String,
+    is_found: AtomicBool,
+    misses: AtomicU64,
+    nearest: Mutex<Option<Candidate>>,
+}
+
+impl PathUsage {
+    pub(super) fn new(path: String) -> Self {
+        Self {
+            path,
+            ..Self::default()
+        }
+    }
+
+    /// Notes one read. If the path has yet to be found, gives the number of misses before this one.
+    pub(super) fn note(&self, is_found: bool) -> Option<u64> {
+        if self.is_found() {
+            return None;
+        }
+        self.is_found.fetch_or(is_found, Relaxed);
+        (!is_found).then(|| self.misses.fetch_add(1, Relaxed))
+    }
+
+    fn offer(&self, candidate: Candidate) {
+        let mut nearest = self.nearest.lock().unwrap_or_else(PoisonError::into_inner);
+        *nearest = nearest.take().into_iter().chain([candidate]).min();
+    }
+
+    /// The path, as an expression.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// Whether any message has had it, even as `null`.
+    pub fn is_found(&self) -> bool {
+        self.is_found.load(Relaxed)
+    }
+
+    /// Whether it has been looked for, and never found.
+    pub fn is_absent(&self) -> bool {
+        !self.is_found() && self.misses.load(Relaxed) > 0
+    }
+
+    /// The path of the most similar member that messages had where this one broke off.
+    pub fn nearest(&self) -> Option<String> {
+        let nearest = self.nearest.lock().unwrap_or_else(PoisonError::into_inner);
+        nearest.as_ref().map(|(.., path)| path.clone())
+    }
+}
