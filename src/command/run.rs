@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gatherer::connectors::Source;
 use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::{Engine, Handle, operator};
+use gatherer::{Engine, Handle, Stats, operator};
 
 use super::arguments::Run;
 use super::ending::Ending;
@@ -14,6 +14,7 @@ use super::intake::IN_FLIGHT;
 use super::outputs::Outputs;
 use super::signals::Signals;
 use super::summary::{self, DeadLetters};
+use super::terminal::counted;
 use super::{Failure, Terminal};
 
 /// The state belongs to the directory, whatever the flow file is called.
@@ -136,9 +137,14 @@ async fn work(
     let worked = tokio::select! {
         worked = steps => worked,
         () = outputs.failure() => outputs.check(),
-        () = signals.first_and(arguments.grace()), if is_remote && durable => {
-            tracing::warn!("--grace is over; what is not delivered waits for the next run");
-            Ok(())
+        () = signals.first_and(drain_time(arguments)), if is_remote => {
+            let left = left_over(&running.stats().await?, durable);
+            if durable {
+                tracing::warn!("--grace is over; this waits for the next run: {left}");
+                Ok(())
+            } else {
+                Err(Failure::Running(format!("--grace is over; without --state, this is lost: {left}")))
+            }
         }
     };
     let stats = async {
@@ -167,4 +173,32 @@ async fn work(
         durable.then_some(flow),
     ));
     summary::fail_on(&arguments.fail_on, tally)
+}
+
+/// The end of `--grace` is kept for the engine's shutdown.
+fn drain_time(arguments: &Run) -> Duration {
+    let grace = arguments.grace();
+    grace.saturating_sub(GRACE_AFTER_DRAINING).max(grace / 2)
+}
+
+/// What the outputs and calls have not finished, and the groups that end with the process.
+fn left_over(stats: &Stats, durable: bool) -> String {
+    let records = (stats.listeners.iter().filter(|it| it.backlog > 0))
+        .map(|it| format!("{} for `{}`", counted(it.backlog as u64, "record"), it.name));
+    let messages = (stats
+        .steps
+        .iter()
+        .filter(|it| !durable && it.open_items + it.queued > 0))
+    .map(|it| {
+        format!(
+            "{} in `{}`",
+            counted(it.open_items + it.queued, "message"),
+            it.name
+        )
+    });
+    let left = Vec::from_iter(records.chain(messages));
+    if left.is_empty() {
+        return "no record".into();
+    }
+    left.join(", ")
 }

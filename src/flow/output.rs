@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::connectors;
 use crate::message::Record;
-use crate::remote::{ConnectorError, Outgoing, OutputConnector};
+use crate::remote::{ConnectorError, Outgoing, OutputConnector, Persistence};
 use crate::steps::options::{Sending, Setting};
 
 const KINDS: [&str; 4] = ["file", "http", "rabbitmq", "nats"];
-const DEFAULT_ATTEMPTS: u32 = 10;
 
 /// The default output, or an `[output.name]` table.
 #[derive(Clone, Debug)]
@@ -52,7 +51,7 @@ impl Output {
                     }
                     Some(kind) => {
                         let connector = connectors::read_output(&mut table, kind);
-                        remote = connector.zip(Some(table.sending(true, DEFAULT_ATTEMPTS)));
+                        remote = connector.zip(Some(table.sending(true)));
                     }
                     None => {
                         table.error("an output needs `file`, `http`, `rabbitmq` or `nats`", None)
@@ -101,12 +100,15 @@ impl Output {
         let write = if sending.is_record {
             |it: &Addressed| Outgoing::record(&it.record)
         } else {
-            |it: &Addressed| Outgoing::body(it.record.message.clone())
+            |it: &Addressed| Outgoing::body_of(&it.record)
+        };
+        let persistence = Persistence {
+            attempts: sending.attempts,
+            concurrency: sending.concurrency,
         };
         let listener = connector
-            .listener(self.listener_name(), write)?
-            .retry(sending.retry);
-        let listener = (sending.concurrency.into_iter()).fold(listener, Listener::concurrency);
+            .persistent_listener(self.listener_name(), write, persistence)?
+            .retry(sending.retry(u32::MAX));
         Ok(Some(
             (sending.backlog.or(backlog).into_iter()).fold(listener, Listener::backlog),
         ))

@@ -19,7 +19,9 @@ mod incoming;
 mod input;
 #[cfg(feature = "nats")]
 mod nats;
+mod outgoing;
 mod output;
+mod patience;
 #[cfg(any(feature = "nats", feature = "rabbitmq"))]
 mod publish;
 #[cfg(feature = "rabbitmq")]
@@ -40,7 +42,9 @@ pub use input::{InputConnector, Readiness, Receiver};
 pub use nats::{NatsConsumer, NatsServer, NatsSubject};
 #[cfg(feature = "cluster")]
 pub(crate) use nats::{Stored, incoming as incoming_from_nats};
-pub use output::{Outgoing, OutputConnector};
+pub use outgoing::Outgoing;
+pub use output::OutputConnector;
+pub(crate) use output::Persistence;
 #[cfg(feature = "rabbitmq")]
 pub use rabbitmq::{RabbitMqExchange, RabbitMqQueue, RabbitMqServer};
 pub use secret::Secret;

@@ -1,16 +1,21 @@
 //! Sends a chain's results over the network.
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gatherer_actors::{Data, Delivery, Digest, Listener, Nack};
+use gatherer_actors::{Data, Delivery, Listener, Nack};
+use tokio::sync::Semaphore;
 
-use super::ConnectorError;
-use crate::message::{Message, Record};
+use super::patience::{Blame, Failed, Patience};
+use super::{ConnectorError, Outgoing, Template};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// AMQP has room for no longer id.
-const LONGEST_ID: usize = 255;
+/// For a record that fails while the far side takes others.
+const ATTEMPTS: u32 = 10;
+/// How many records may be under way or between attempts. It is more than may be under way, since
+/// only the success of a later record shows that those that fail are to blame.
+const WINDOW: usize = 256;
 /// Every delivery under way fails at once, and for the same cause.
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
@@ -45,70 +50,15 @@ pub enum OutputConnector {
     Nats(super::NatsSubject),
 }
 
-/// What to send, and the message that its ids and [`Template`](super::Template)s are taken from.
-#[derive(Clone, Debug)]
-pub struct Outgoing {
-    pub(super) id: Arc<str>,
-    pub(super) message: Message,
-    pub(super) payload: Vec<u8>,
-    pub(super) content_type: &'static str,
+/// How hard an output tries.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Persistence {
+    /// If set, every failure counts. Otherwise only those that are the record's own do.
+    pub attempts: Option<u32>,
+    pub concurrency: Option<usize>,
 }
 
-impl Outgoing {
-    /// The body alone: a string as its text, and anything else as JSON.
-    pub fn body(message: Message) -> Self {
-        let content_type = match message.body.text() {
-            Some(text) if text.trim_start().starts_with('<') => "text/xml; charset=utf-8",
-            Some(_) => "text/plain; charset=utf-8",
-            None => "application/json",
-        };
-        Self {
-            id: message.id.clone(),
-            payload: message.body.to_text().into_owned().into(),
-            content_type,
-            message,
-        }
-    }
-
-    /// Sends this id in place of the message's.
-    #[must_use]
-    pub fn with_id(self, id: impl Into<Arc<str>>) -> Self {
-        let id = id.into();
-        Self { id, ..self }
-    }
-
-    /// The whole record, as a file would get it.
-    pub fn record(record: &Record) -> Self {
-        let mut payload = Vec::new();
-        record.write_line(&mut payload);
-        payload.pop();
-        Self {
-            id: record.message.id.clone(),
-            message: record.message.clone(),
-            payload,
-            content_type: "application/json",
-        }
-    }
-}
-
-/// An id, or its SHA-256 if it is too long for a header.
-pub(super) fn short_id(id: &str) -> String {
-    if id.len() <= LONGEST_ID {
-        id.to_owned()
-    } else {
-        Digest::Sha256.hex(id)
-    }
-}
-
-/// The id of a message that came with this idempotency key. It is the key, unless that was made
-/// from the id in another header, as ours are.
-pub(super) fn id_behind(key: String, id: Option<String>) -> String {
-    id.filter(|id| {
-        key.strip_prefix(id)
-            .is_some_and(|rest| rest.starts_with(':'))
-    })
-    .unwrap_or(key)
-}
+type Sending = Pin<Box<dyn Future<Output = Result<(), Failed>>>>;
 
 impl OutputConnector {
     /// A listener that sends what `write` makes of each result. It connects when it first has one.
@@ -120,47 +70,147 @@ impl OutputConnector {
         name: impl Into<String>,
         write: impl Fn(&T) -> Outgoing + Send + 'static,
     ) -> Result<Listener<T>, ConnectorError> {
-        let name = name.into();
+        let listener = self.listener_with(name.into(), write, None, usize::MAX)?;
+        Ok(listener.concurrency(self.concurrency()))
+    }
+
+    /// The caller sets its [`Retry`](gatherer_actors::Retry), with no limit unless `attempts` is one.
+    pub(crate) fn persistent_listener<T: Data>(
+        &self,
+        name: String,
+        write: impl Fn(&T) -> Outgoing + Send + 'static,
+        persistence: Persistence,
+    ) -> Result<Listener<T>, ConnectorError> {
+        let patience = match persistence.attempts {
+            None => Some(Patience::new(ATTEMPTS)),
+            Some(u32::MAX) => Some(Patience::new(u32::MAX)),
+            Some(_) => None,
+        };
+        let concurrency = persistence.concurrency.unwrap_or(self.concurrency());
+        let listener = self.listener_with(name, write, patience, concurrency)?;
+        Ok(listener.concurrency(match concurrency {
+            1 => 1,
+            _ => concurrency.max(WINDOW),
+        }))
+    }
+
+    fn concurrency(&self) -> usize {
+        match *self {
+            #[cfg(feature = "http")]
+            Self::Http(_) => 8,
+            #[cfg(feature = "rabbitmq")]
+            Self::RabbitMq(_) => 256,
+            #[cfg(feature = "nats")]
+            Self::Nats(_) => 256,
+        }
+    }
+
+    fn templates(&self) -> Vec<Template> {
+        let all = |address: &Template, headers: &[(String, Template)]| {
+            let headers = headers.iter().map(|(_, value)| value);
+            headers.chain([address]).cloned().collect()
+        };
+        match *self {
+            #[cfg(feature = "http")]
+            Self::Http(ref endpoint) => endpoint.templates().cloned().collect(),
+            #[cfg(feature = "rabbitmq")]
+            Self::RabbitMq(ref exchange) => all(&exchange.routing_key, &exchange.headers),
+            #[cfg(feature = "nats")]
+            Self::Nats(ref subject) => all(&subject.subject, &subject.headers),
+        }
+    }
+
+    /// A function that makes one attempt. Its flag says that there may have been an earlier one.
+    fn sender(&self) -> Result<Arc<Sender>, ConnectorError> {
         Ok(match *self {
             #[cfg(feature = "http")]
             Self::Http(ref endpoint) => {
                 let client = endpoint.client()?;
-                let send = move |result: &T| {
-                    let (client, outgoing) = (client.clone(), write(result));
-                    async move { client.deliver(outgoing).await }
-                };
-                sending(name, send).concurrency(8)
+                Arc::new(move |outgoing: Outgoing, is_repeat| {
+                    let client = client.clone();
+                    Box::pin(
+                        async move { Ok(client.deliver(outgoing.as_repeat(is_repeat)).await?) },
+                    )
+                })
             }
             #[cfg(feature = "rabbitmq")]
             Self::RabbitMq(ref exchange) => {
                 let publish = super::publish::in_waves(exchange.publisher()?, exchange.timeout);
-                sending(name, move |result| publish(write(result))).concurrency(256)
+                Arc::new(move |outgoing, _| publish(outgoing))
             }
             #[cfg(feature = "nats")]
             Self::Nats(ref subject) => {
-                let publish = super::publish::in_waves(subject.publisher()?, subject.timeout);
-                sending(name, move |result| publish(write(result))).concurrency(256)
+                // Each publication has its own timeout, which must come first.
+                let limit = subject.timeout.saturating_mul(2);
+                let publish = super::publish::in_waves(subject.publisher()?, limit);
+                Arc::new(move |outgoing, _| publish(outgoing))
             }
         })
     }
+
+    fn listener_with<T: Data>(
+        &self,
+        name: String,
+        write: impl Fn(&T) -> Outgoing + Send + 'static,
+        patience: Option<Patience>,
+        concurrency: usize,
+    ) -> Result<Listener<T>, ConnectorError> {
+        let output = Arc::new(Output {
+            name: name.clone(),
+            templates: self.templates(),
+            send: self.sender()?,
+            under_way: Semaphore::new(concurrency.min(Semaphore::MAX_PERMITS)),
+            patience: patience.map(Mutex::new),
+            last_warning: Mutex::default(),
+        });
+        Ok(Listener::from_fn(name, move |result: Delivery<T>| {
+            (output.clone()).deliver(write(&result), result.attempt() > 1)
+        }))
+    }
 }
 
-fn sending<T: Data, Sending: Future<Output = Result<(), Nack>> + 'static>(
+type Sender = dyn Fn(Outgoing, bool) -> Sending + Send + Sync;
+
+struct Output {
     name: String,
-    send: impl Fn(&T) -> Sending + Send + 'static,
-) -> Listener<T> {
-    let warnings = Arc::new((name.clone(), Mutex::new(None::<Instant>)));
-    Listener::from_fn(name, move |result: Delivery<T>| {
-        let (sending, warnings) = (send(&result), warnings.clone());
-        async move {
-            sending.await.inspect_err(|cause| {
-                if let (name, Ok(mut last)) = (&warnings.0, warnings.1.lock())
-                    && last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS)
-                {
-                    *last = Some(Instant::now());
-                    tracing::warn!(%cause, "cannot deliver to {name}");
-                }
-            })
+    templates: Vec<Template>,
+    send: Arc<Sender>,
+    under_way: Semaphore,
+    patience: Option<Mutex<Patience>>,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl Output {
+    async fn deliver(self: Arc<Self>, outgoing: Outgoing, is_repeat: bool) -> Result<(), Nack> {
+        let outgoing = outgoing.sealed(&self.name, self.templates.iter());
+        let key = outgoing.key.clone();
+        let patience = || self.patience.as_ref().and_then(|it| it.lock().ok());
+        let _permit = self.under_way.acquire().await;
+        let ticket = patience().map_or(0, |mut it| it.issue());
+        let Err(Failed { blame, cause }) = (self.send)(outgoing, is_repeat).await else {
+            patience()
+                .into_iter()
+                .for_each(|mut it| it.taken(&key, ticket));
+            return Ok(());
+        };
+        self.warn(&cause);
+        let goes_on = match patience() {
+            Some(mut patience) => patience.failed(&key, ticket, blame),
+            None => !matches!(blame, Blame::Record | Blame::Refusal),
+        };
+        Err(if goes_on {
+            Nack::retry(cause)
+        } else {
+            Nack::reject(cause)
+        })
+    }
+
+    fn warn(&self, cause: &str) {
+        if let Ok(mut last) = self.last_warning.lock()
+            && last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS)
+        {
+            *last = Some(Instant::now());
+            tracing::warn!(%cause, "cannot deliver to {}", self.name);
         }
-    })
+    }
 }

@@ -7,7 +7,7 @@ use gatherer_actors::Time;
 
 use super::{ConnectorError, Secret};
 use crate::expression::{CheckError, Expression, Scope};
-use crate::message::Message;
+use crate::message::{Json, Message};
 use crate::xml::Namespaces;
 
 /// A subject, routing key, path or header, such as `orders.{{ body.region }}`.
@@ -56,6 +56,29 @@ impl Template {
             Part::Value(_) | Part::Secret(_) => "x",
         });
         parts.collect()
+    }
+
+    /// What it has besides its values.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(&**text),
+            Part::Value(_) | Part::Secret(_) => None,
+        })
+    }
+
+    pub(super) fn has_values(&self) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Value(_)))
+    }
+
+    /// Those of its values that are the same at every attempt to send `message`.
+    pub(super) fn steady_values(&self, message: &Message) -> impl Iterator<Item = Json> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Value(of) if !of.reads_the_clock() => {
+                let value = of.optional(Scope::of(message, Time::EPOCH));
+                Some(value.ok().flatten().unwrap_or_default())
+            }
+            _ => None,
+        })
     }
 
     /// This with its secret read, which is done once, as a connector starts.

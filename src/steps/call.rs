@@ -10,7 +10,7 @@ use super::options::{Sending, Setting, Table, suggest};
 use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
 use crate::expression::Expression;
 use crate::message::{Message, Record};
-use crate::remote::{ConnectorError, HttpClient, HttpEndpoint, Outgoing};
+use crate::remote::{ConnectorError, HttpClient, HttpEndpoint, Outgoing, bytes_as_json};
 
 const DEFAULT_ATTEMPTS: u32 = 3;
 const DEFAULT_CONCURRENCY: usize = 8;
@@ -51,7 +51,7 @@ pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
     Box::new(Arc::new(Calling {
         endpoints,
         choice,
-        sending: table.sending(false, DEFAULT_ATTEMPTS),
+        sending: table.sending(false),
         max_reply_bytes: (table.read("max_reply_bytes", Setting::limit))
             .unwrap_or(DEFAULT_REPLY_BYTES),
     }))
@@ -147,22 +147,28 @@ impl Calling {
         } else {
             Outgoing::body(message)
         };
-        match client
-            .call(outgoing.with_id(id), self.max_reply_bytes)
-            .await
-        {
-            Ok(body) => Ok(Leaving(
-                Outlet::DONE,
-                Message {
-                    body,
-                    ..request.message.clone()
-                },
-            )),
-            Err(error) if error.is_transient && request.attempt() < self.sending.attempts => {
-                Err(error.into())
+        let outgoing = outgoing.with_id(id).as_repeat(request.attempt() > 1);
+        let attempts = self.sending.attempts;
+        let error = loop {
+            match client.call(outgoing.clone(), self.max_reply_bytes).await {
+                Ok(body) => {
+                    let message = request.message.clone();
+                    return Ok(Leaving(Outlet::DONE, Message { body, ..message }));
+                }
+                // The client waits as it was asked to, and that is no failed attempt.
+                Err(error)
+                    if attempts.is_none() && error.retry_after.is_some_and(|it| !it.is_zero()) => {}
+                Err(error) => break error,
             }
-            Err(error) => failure(CALL_FAILED, error.cause),
+        };
+        if error.is_transient && request.attempt() < attempts.unwrap_or(DEFAULT_ATTEMPTS) {
+            return Err(error.into());
         }
+        let mut message = request.message.clone().failed(CALL_FAILED, error.cause);
+        if let Some(reply) = error.unreadable {
+            message.headers = message.headers.with_member("reply", bytes_as_json(&reply));
+        }
+        Ok(Leaving(Outlet::FAILURE, message))
     }
 }
 
@@ -187,7 +193,7 @@ impl Step for Arc<Calling> {
             let (caller, name) = (caller.clone(), name.clone());
             async move { caller.call(name, request).await }
         })
-        .retry(self.sending.retry)
+        .retry(self.sending.retry(DEFAULT_ATTEMPTS))
         .concurrency(self.sending.concurrency.unwrap_or(DEFAULT_CONCURRENCY))
         .backlog(self.sending.backlog.unwrap_or(DEFAULT_BACKLOG));
         chain

@@ -171,6 +171,35 @@ pub fn sending(output: &str) -> Folder {
     Folder::with(&format!("{step}\n[output.far]\n{output}"))
 }
 
+pub fn different_copies_of_a_message_have_different_keys(broker: &impl Broker) {
+    broker.declare("copies");
+    let folder = Folder::with(&format!(
+        "{PASS}route = {{ done = ['far', 'other'] }}\n\
+         [[step]]\nname = 'other'\ntype = 'set'\nbody = 2\nroute = {{ done = 'far' }}\n\
+         [output.far]\n{}\nformat = 'body'",
+        broker.output("copies")
+    ));
+    run_over(&folder, "1\n2").expect(0, "");
+    let letters = broker.take_all("copies");
+    let ids: BTreeSet<_> = letters.iter().flat_map(|it| &it.id).collect();
+    let keys: BTreeSet<_> = letters.iter().flat_map(|it| &it.key).collect();
+    assert_eq!([ids.len(), keys.len()], [2, 4]);
+}
+
+/// `output` sends to `shops.{{ body.shop }}`, which `queue` stores, and may not use `shops.us`.
+pub fn a_forbidden_address_costs_only_its_own_records(
+    broker: &impl Broker,
+    queue: &str,
+    output: &str,
+    words: &str,
+) {
+    let shop = |number| if number % 100 == 8 { "us" } else { "eu" };
+    let line = |number| format!("{}\n", json!({"shop": shop(number), "number": number}));
+    let ended = run_over(&sending(output), &String::from_iter((0..300).map(line)));
+    ended.expect(1, "3 dead letters").expect(1, words);
+    assert_eq!(broker.take_all(queue).len(), 297);
+}
+
 /// The broker must take no message of 64 KiB.
 pub fn an_oversized_release_is_a_dead_letter_and_holds_up_no_other(broker: &impl Broker) {
     broker.declare("small");

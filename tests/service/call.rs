@@ -1,11 +1,12 @@
 //! The `call` step.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::json;
 
 use crate::command::{Folder, numbers};
-use crate::support::http::{Endpoint, Gate};
+use crate::support::http::{Endpoint, Gate, gzip};
 use crate::support::running::{Running, records, run_over};
 
 const CALL: &str = "[[step]]\nname = 'ask'\ntype = 'call'\nbackoff = '1ms'\n";
@@ -31,9 +32,9 @@ fn a_reply_goes_on_and_a_failure_leaves_as_it_came() {
     let outcomes: BTreeMap<_, _> = (records(&ended.expect(0, "").stdout).iter())
         .map(|it| {
             let id = it["id"].as_str().unwrap();
-            let key = format!("{id}:ask");
+            let key = format!("{id}:ask:");
             let mut requests = far.requests();
-            requests.retain(|it| it.headers["idempotency-key"] == key);
+            requests.retain(|it| it.headers["idempotency-key"].starts_with(&key));
             (
                 id.to_owned(),
                 json!([it["body"], it["error"]["code"], requests.len()]),
@@ -156,4 +157,40 @@ fn an_imported_synapse_proxy_splits_calls_and_aggregates() {
             "{request:?}"
         );
     }
+}
+
+#[test]
+fn a_wait_that_the_endpoint_asks_for_is_no_failed_attempt() {
+    let count = AtomicUsize::new(0);
+    let far = Endpoint::with_headers(move |request| match count.fetch_add(1, Ordering::Relaxed) {
+        0..4 => (429, "retry-after: 1\r\n".into(), Vec::new()),
+        _ => (200, String::new(), request.body.clone().into()),
+    });
+    let ended = run_over(&flow(&far, "concurrency = 1"), &numbers(3));
+    assert_eq!((&*ended.bodies(), &*ended.at("/error")), ("0 1 2", ""));
+    assert_eq!(far.requests().len(), 7);
+}
+
+#[test]
+fn a_reply_is_read_as_its_sender_says() {
+    let far = Endpoint::with_headers(|request| {
+        let xml = b"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>";
+        let (header, body) = match &*request.body {
+            "0" => ("content-type: text/xml", xml.to_vec()),
+            "1" => ("content-encoding: gzip", gzip(b"[1]")),
+            "2" => ("content-encoding: gzip", gzip(&[b' '; 101])),
+            _ => ("content-type: image/png", b"\x89PNG".to_vec()),
+        };
+        (200, format!("{header}\r\n"), body)
+    });
+    let ended = run_over(
+        &flow(&far, "concurrency = 1\nmax_reply_bytes = 100"),
+        &numbers(4),
+    );
+    assert_eq!(
+        ended.bodies(),
+        r#""<?xml version='1.0' encoding='UTF-8'?><a>é</a>" [1] 2 3"#
+    );
+    assert!(ended.at("/error/message").contains("limit of 100 bytes"));
+    assert!(ended.at("/headers/reply/base64").ends_with(r#""iVBORw==""#));
 }

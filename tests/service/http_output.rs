@@ -1,13 +1,15 @@
 //! `[output.NAME] http`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
-use crate::command::{Folder, members};
+use crate::command::{Folder, members, numbers};
 use crate::support::certificates::Certificates;
 use crate::support::http::{Endpoint, Gate};
 use crate::support::running::{PASS, Running, SECRET, run_over};
-use crate::support::signal;
+use crate::support::{free_port, signal};
 
 fn flow(url: &str, settings: &str) -> Folder {
     let output = format!("[output.far]\nhttp = '{url}'\nbackoff = '1ms'\n{settings}");
@@ -28,8 +30,9 @@ fn a_record_is_retried_under_its_id() {
             ("POST /", &requests[0].body)
         );
         assert!(request.body.contains(r#""body":1.50"#));
-        let key = &request.headers["idempotency-key"];
-        assert_eq!(members(&request.body, "/id"), format!("{key:?}"));
+        let [id, key] = ["message-id", "idempotency-key"].map(|name| &request.headers[name]);
+        assert_eq!(members(&request.body, "/id"), format!("{id:?}"));
+        assert!(key.starts_with(id) && *key == requests[0].headers["idempotency-key"]);
     }
 }
 
@@ -76,7 +79,7 @@ fn users_text_stays_data() {
 
 #[test]
 fn secrets_reach_the_endpoint_and_no_log_or_dead_letter() {
-    let far = Endpoint::start(|_| (500, String::new()));
+    let far = Endpoint::start(|request| (500, format!("{request:?}")));
     let settings = "attempts = 2\ntoken = { env = 'SECRET' }\n\
                     query = { key = { env = 'SECRET' } }\nheaders = { x-key = { env = 'SECRET' } }";
     let folder = flow(&far.url, settings);
@@ -101,7 +104,7 @@ fn a_signal_waits_for_deliveries_until_the_grace_is_over() {
     folder.write("in", "1\n");
     let impatient = Running::start(&folder, "in --follow --grace 10ms");
     far.gets(1);
-    impatient.stop().expect(0, "--grace is over");
+    (impatient.stop()).expect(0, "waits for the next run: 1 record for `output.far`");
 
     let mut patient = Running::start(&folder, "in --follow --grace 1h");
     let requests = far.gets(2);
@@ -126,4 +129,139 @@ fn an_endpoint_is_trusted_only_with_its_authority() {
     assert_eq!(far.requests().len(), 1);
     let plain = far.url.replace("https", "http");
     run_over(&flow(&plain, &certificates.setting()), "1").expect(2, "https://");
+}
+
+#[test]
+fn different_copies_of_a_message_have_different_keys() {
+    let far = Endpoint::start(|_| (204, String::new()));
+    let copy = |name: &str, change: &str, to: &str| {
+        format!("[[step]]\nname = '{name}'\ntype = 'set'\n{change}\nroute = {{ done = {to} }}\n")
+    };
+    let output = |name| format!("[output.{name}]\nhttp = '{}'\nformat = 'body'\n", far.url);
+    let folder = Folder::with(
+        &[
+            format!("{PASS}route = {{ done = ['a', 'b', 'c'] }}\n"),
+            copy("a", "body = 1", "['far', 'near']"),
+            copy("b", "body = 2", "'far'"),
+            copy("c", "body = 2", "'far'"),
+            output("far"),
+            output("near"),
+        ]
+        .concat(),
+    );
+    run_over(&folder, "0").expect(0, "");
+    let distinct =
+        |name| BTreeSet::from_iter(far.requests().iter().map(|it| it.headers[name].clone())).len();
+    assert_eq!(
+        [distinct("message-id"), distinct("idempotency-key")],
+        [1, 4]
+    );
+}
+
+#[test]
+fn a_record_keeps_its_id_from_one_flow_to_the_next() {
+    let next = Folder::with(&format!("[input]\nhttp = '127.0.0.1:0'\n{PASS}"));
+    let mut run = Running::start(&next, "");
+    let first = flow(
+        &format!("http://{}", run.address()),
+        "format = 'body'\n[input]\nid = 'body'",
+    );
+    run_over(&first, "7").expect(0, "");
+    assert_eq!(run.stop().at("/id"), r#""7""#);
+}
+
+#[test]
+fn retry_after_is_waited_for() {
+    for as_date in [false, true] {
+        let first = std::sync::OnceLock::new();
+        let far = Endpoint::with_headers(move |_| {
+            // This server's clock is decades slow.
+            let [now, then] = [0, 1].map(|it| SystemTime::UNIX_EPOCH + Duration::from_secs(it));
+            let [now, then] = [now, then].map(httpdate::fmt_http_date);
+            let wait = if as_date { then } else { "1".into() };
+            let is_over = first.get_or_init(Instant::now).elapsed() >= Duration::from_secs(1);
+            let status = if is_over { 204 } else { 429 };
+            (
+                status,
+                format!("date: {now}\r\nretry-after: {wait}\r\n"),
+                Vec::new(),
+            )
+        });
+        run_over(&flow(&far.url, "attempts = 2"), &numbers(50)).expect(0, "429");
+        assert!(far.requests().len() <= 50 + 8);
+    }
+}
+
+#[test]
+fn a_conflict_is_final_unless_it_may_be_with_our_own_attempt() {
+    let attempts = AtomicU16::new(0);
+    let statuses =
+        move || [504, 409, 409, 204][usize::from(attempts.fetch_add(1, Ordering::Relaxed))];
+    let far = Endpoint::start(move |_| (statuses(), String::new()));
+    run_over(&flow(&far.url, ""), "1").expect(0, "");
+
+    let far = Endpoint::start(|_| (409, "{\n  \"error\": \"order 7 is closed\"\n}".into()));
+    let folder = flow(&far.url, "");
+    run_over(&folder, "1").expect(1, r#"409 Conflict: { "error": "order 7 is closed" }"#);
+    assert_eq!(far.requests().len(), 1);
+    assert!(
+        folder
+            .ask("dead-letters list state --json")
+            .contains("order 7 is closed")
+    );
+}
+
+#[test]
+fn an_endpoint_that_refuses_everything_is_waited_out() {
+    for refusal in [401, 403, 404, 500, 502, 503] {
+        let (is_back, taken) = (Arc::new(AtomicBool::new(false)), AtomicU16::new(0));
+        let works = is_back.clone();
+        let far = Endpoint::start(move |_| {
+            let works = works.load(Ordering::Relaxed) || taken.fetch_add(1, Ordering::Relaxed) < 1;
+            (if works { 204 } else { refusal }, String::new())
+        });
+        let folder = flow(&far.url, "max_backoff = '5ms'");
+        folder.write("in", "0\n");
+        let run = Running::start(&folder, "in --follow");
+        far.gets(1);
+        folder.append("in", &numbers(10));
+        far.gets(300);
+        is_back.store(true, Ordering::Relaxed);
+        let ended = run.stop();
+        assert!(
+            !ended.expect(0, "").stderr.contains("dead letter"),
+            "{}",
+            ended.stderr
+        );
+        assert!(ended.stderr.lines().count() < 20, "{}", ended.stderr);
+    }
+}
+
+#[test]
+fn records_that_fail_while_others_are_taken_become_dead_letters() {
+    for (refusal, most) in [(500, 10), (403, 3)] {
+        let far = Endpoint::start(move |request| {
+            let number: usize = request.body.parse().unwrap();
+            (if number < 20 { refusal } else { 204 }, String::new())
+        });
+        let folder = flow(&far.url, "format = 'body'\nmax_backoff = '5ms'");
+        run_over(&folder, &numbers(60)).expect(1, "20 dead letters");
+        assert!(far.requests().len() >= 40 + 20 * most);
+    }
+}
+
+#[test]
+fn a_signal_ends_a_run_whose_output_is_away_and_it_says_what_is_left() {
+    let folder = flow(&format!("http://127.0.0.1:{}", free_port()), "backlog = 10");
+    folder.write("in", numbers(3));
+    let mut run = Running::in_memory(&folder, "in --grace 100ms");
+    run.says("cannot deliver");
+    run.stop()
+        .expect(1, "this is lost: 3 records for `output.far`");
+
+    // The input is held back by the full backlog.
+    folder.write("in", numbers(300_000));
+    let mut run = Running::start(&folder, "in --grace 100ms");
+    run.says("cannot deliver");
+    run.stop().expect(0, "records for `output.far`");
 }

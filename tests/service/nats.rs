@@ -35,6 +35,7 @@ fn a_redelivery_counts_once_by_its_place_in_the_stream() {
 fn messages_come_and_go_within_the_server_s_limits() {
     let nats = Nats::start("max_payload: 32768");
     brokers::ids_become_ours(&nats);
+    brokers::different_copies_of_a_message_have_different_keys(&nats);
     brokers::a_body_is_read_as_its_sender_says(&nats);
     brokers::a_group_larger_than_the_prefetch_completes(&nats);
     brokers::an_oversized_release_is_a_dead_letter_and_holds_up_no_other(&nats);
@@ -190,4 +191,21 @@ fn a_consumer_that_exists_is_used_only_if_it_loses_nothing() {
     if has_consumer_with(&nats, "ranked", groups) {
         (Running::start(&flow("ranked", ""), "").finish()).expect(1, "priority groups");
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_forbidden_subject_costs_only_its_own_records() {
+    let nats = Nats::start(
+        "no_auth_user: shop\nauthorization { users = [\
+         { user: shop, password: x, permissions: { publish: { deny: shops.us } } }] }",
+    );
+    nats.declare("shops");
+    let output = nats.output("shops").replace(".all", ".{{ body.shop }}");
+    brokers::a_forbidden_address_costs_only_its_own_records(
+        &nats,
+        "shops",
+        &output,
+        "Permissions Violation",
+    );
 }

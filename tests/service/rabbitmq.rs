@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::brokers;
-use crate::command::Folder;
+use crate::command::{self, Folder};
 use crate::support::amqp::{CORRELATION_ID, HEADERS, Publisher, long, short};
 use crate::support::broker::{Broker, Letter};
 use crate::support::certificates::Certificates;
@@ -27,6 +27,7 @@ fn nothing_is_lost_or_counted_twice_when_either_is_killed() {
 fn messages_come_and_go_within_the_server_s_limits() {
     let rabbitmq = RabbitMq::start("max_message_size = 32768");
     brokers::ids_become_ours(&rabbitmq);
+    brokers::different_copies_of_a_message_have_different_keys(&rabbitmq);
     brokers::a_body_is_read_as_its_sender_says(&rabbitmq);
     brokers::a_group_larger_than_the_prefetch_completes(&rabbitmq);
     assert!(
@@ -175,6 +176,47 @@ fn a_stream_is_read_from_where_the_last_run_stopped(rabbitmq: &RabbitMq) {
     run.writes(410);
     let expected = Vec::from_iter((0..410).map(|it| it.to_string()));
     assert_eq!(run.stop().bodies(), expected.join(" "));
+}
+
+#[test]
+#[ignore = "needs rabbitmq-server"]
+fn a_broker_s_refusals_repeat_no_record() {
+    let rabbitmq = RabbitMq::start("heartbeat = 2");
+    an_alarm_is_waited_out_on_one_connection(&rabbitmq);
+
+    rabbitmq.declare("shops");
+    rabbitmq.with_channel(async |channel| {
+        let (options, arguments) = Default::default();
+        (channel.queue_bind(
+            "shops".into(),
+            "amq.topic".into(),
+            "#".into(),
+            options,
+            arguments,
+        ))
+        .await
+    });
+    rabbitmq.control("set_topic_permissions guest amq.topic eu$ .*");
+    let output = rabbitmq.output("shops.{{ body.shop }}") + "\nexchange = 'amq.topic'";
+    let words = "access to topic 'shops.us'";
+    brokers::a_forbidden_address_costs_only_its_own_records(&rabbitmq, "shops", &output, words);
+}
+
+fn an_alarm_is_waited_out_on_one_connection(rabbitmq: &RabbitMq) {
+    rabbitmq.declare("alarm");
+    let settings = "format = 'body'\ntimeout = '500ms'\nmax_backoff = '100ms'";
+    let folder = brokers::sending(&format!("{}\n{settings}", rabbitmq.output("alarm")));
+    folder.write("in", command::numbers(3));
+    rabbitmq.control("set_vm_memory_high_watermark 0.0000001");
+    let mut run = Running::start(&folder, "in");
+    run.says("low on memory");
+    // That is many timeouts, and several heartbeats.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    let connections = rabbitmq.control("list_connections --silent state");
+    assert_eq!(connections.matches("block").count(), 1, "{connections}");
+    rabbitmq.control("set_vm_memory_high_watermark 0.9");
+    run.finish().expect(0, "");
+    assert_eq!(rabbitmq.take_all("alarm").len(), 3);
 }
 
 #[test]

@@ -1,19 +1,26 @@
 //! Sends requests to one endpoint, and to nowhere else.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use gatherer_actors::Nack;
-use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Response, StatusCode, Url};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{RequestBuilder, Url};
+use tokio::time::{Instant, sleep_until};
 
-use super::{CORRELATION_ID, KEY};
-use crate::message::{Json, JsonError};
+use super::reply::{Reply, ReplyError};
+use super::{CORRELATION_ID, ID, KEY};
+use crate::message::Json;
 use crate::remote::error::with_causes;
-use crate::remote::output::{DEFAULT_TIMEOUT, short_id};
+use crate::remote::outgoing::short_id;
+use crate::remote::output::DEFAULT_TIMEOUT;
+use crate::remote::patience::Blame;
 use crate::remote::template::{escape, fill_all, reveal_all};
 use crate::remote::{ConnectorError, Outgoing, Secret, Template, Tls};
 
+/// A shorter piece of a URL or a header is taken for an ordinary word, and not for a secret.
+const SHORTEST_SECRET: usize = 8;
 /// An output reads this much of an answer, so that the connection can be used again.
 const IGNORED_BYTES: usize = 64 << 10;
 
@@ -65,36 +72,8 @@ struct Ready {
     endpoint: HttpEndpoint,
     login: Option<(String, String)>,
     token: Option<String>,
-}
-
-/// Why a request got no usable reply. The text names the host, but not the rest of the URL.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
-#[non_exhaustive]
-pub struct ReplyError {
-    /// What went wrong.
-    pub cause: String,
-    /// Whether another attempt may work: after a timeout, a lost connection, 408, 429 or 5xx.
-    pub is_transient: bool,
-}
-
-impl ReplyError {
-    fn lasting(cause: impl ToString) -> Self {
-        Self {
-            cause: cause.to_string(),
-            is_transient: false,
-        }
-    }
-}
-
-impl From<ReplyError> for Nack {
-    fn from(error: ReplyError) -> Self {
-        if error.is_transient {
-            Self::retry(error)
-        } else {
-            Self::reject(error)
-        }
-    }
+    /// Until then the endpoint has asked for no requests.
+    not_before: Mutex<Instant>,
 }
 
 impl HttpEndpoint {
@@ -117,6 +96,11 @@ impl HttpEndpoint {
         let parsed = Url::parse(&url.reveal()?).ok();
         (parsed.filter(|parsed| matches!(parsed.scheme(), "http" | "https")))
             .ok_or_else(|| url.is_not("an http:// or https:// URL"))
+    }
+
+    pub(in crate::remote) fn templates(&self) -> impl Iterator<Item = &Template> {
+        let named = self.query.iter().chain(&self.headers);
+        self.path.iter().chain(named.map(|(_, value)| value))
     }
 
     /// Reads its secrets and certificates.
@@ -142,6 +126,7 @@ impl HttpEndpoint {
             url,
             login: self.login.as_ref().map(login).transpose()?,
             token: self.token.as_ref().map(Secret::reveal_line).transpose()?,
+            not_before: Mutex::new(Instant::now()),
             endpoint: Self {
                 query: reveal_all(&self.query)?,
                 headers: reveal_all(&self.headers)?,
@@ -155,50 +140,25 @@ impl HttpClient {
     /// Makes one request, and gives the body of a 2xx reply of at most `max_size` bytes: null if it
     /// is empty, a string if its type is text or XML, and else its JSON value if it has one.
     pub async fn call(&self, outgoing: Outgoing, max_size: usize) -> Result<Json, ReplyError> {
-        let reply = self.0.send(outgoing).await?;
-        let kind = reply.headers().get(header::CONTENT_TYPE);
-        let kind = kind
-            .and_then(|kind| kind.to_str().ok())
-            .unwrap_or_default()
-            .to_lowercase();
-        let body = self.0.read(reply, max_size).await?;
-        let unreadable = |cause| ReplyError::lasting(format!("{}: {cause}", self.0.place()));
-        value_of(&body, &kind).map_err(unreadable)
+        let outgoing = outgoing.sealed("", self.0.endpoint.templates());
+        let reply = self.0.send(outgoing, Some(max_size)).await?;
+        reply.value(max_size).map_err(|cause| {
+            let cause = format!("{}: the reply cannot be read: {cause}", self.0.place());
+            ReplyError {
+                unreadable: Some(reply.body),
+                ..ReplyError::lasting(cause)
+            }
+        })
     }
 
-    pub(in crate::remote) async fn deliver(&self, outgoing: Outgoing) -> Result<(), Nack> {
-        let reply = self.0.send(outgoing).await?;
-        let _ = self.0.read(reply, IGNORED_BYTES).await;
-        Ok(())
+    pub(in crate::remote) async fn deliver(&self, outgoing: Outgoing) -> Result<(), ReplyError> {
+        self.0.send(outgoing, None).await.map(drop)
     }
 }
 
 impl std::fmt::Debug for HttpClient {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("HttpClient").field(&self.0.place()).finish()
-    }
-}
-
-fn value_of(body: &[u8], kind: &str) -> Result<Json, String> {
-    let charset = kind
-        .split(';')
-        .find_map(|part| part.trim().strip_prefix("charset="));
-    let encoding =
-        charset.and_then(|it| encoding_rs::Encoding::for_label(it.trim_matches('"').as_bytes()));
-    let (text, encoding, is_malformed) = encoding.unwrap_or(encoding_rs::UTF_8).decode(body);
-    if is_malformed {
-        return Err(format!("the reply is not {} text", encoding.name()));
-    }
-    if text.is_empty() {
-        return Ok(Json::NULL);
-    }
-    let is_json = kind.contains("json");
-    if !is_json && (kind.starts_with("text/") || kind.contains("xml")) {
-        return Ok(Json::string(&text));
-    }
-    match Json::parse(&text) {
-        Err(JsonError::Syntax { .. }) if !is_json => Ok(Json::string(&text)),
-        parsed => parsed.map_err(|cause| format!("the reply cannot be read: {cause}")),
     }
 }
 
@@ -216,7 +176,50 @@ impl Ready {
         self.url.origin().ascii_serialization()
     }
 
-    async fn send(&self, outgoing: Outgoing) -> Result<Response, ReplyError> {
+    /// Gives a 2xx reply. Its body is whole if there is a `max_size`.
+    async fn send(&self, outgoing: Outgoing, max_size: Option<usize>) -> Result<Reply, ReplyError> {
+        let is_repeat = outgoing.is_repeat;
+        let request = self.request(outgoing).map_err(ReplyError::lasting)?;
+        while let Some(time) = self.held_until() {
+            sleep_until(time).await;
+        }
+        let mut response = request.send().await.map_err(|cause| self.failure(cause))?;
+        let mut reply = Reply {
+            status: response.status(),
+            headers: std::mem::take(response.headers_mut()),
+            body: Vec::new(),
+        };
+        let needed = max_size.filter(|_| reply.status.is_success());
+        let limit = needed.unwrap_or(IGNORED_BYTES);
+        let read = async {
+            while let Some(chunk) = response.chunk().await.map_err(|it| self.failure(it))? {
+                reply.body.extend_from_slice(&chunk);
+                if reply.body.len() > limit {
+                    let cause = format!("the reply passes the limit of {limit} bytes");
+                    return Err(ReplyError::lasting(format!("{}: {cause}", self.place())));
+                }
+            }
+            Ok(())
+        };
+        let read = read.await;
+        match needed {
+            Some(_) => read.map(|()| reply),
+            None if reply.status.is_success() => Ok(reply),
+            None => Err(self.refusal(&reply, is_repeat)),
+        }
+    }
+
+    fn held_until(&self) -> Option<Instant> {
+        Some(*self.not_before()).filter(|time| *time > Instant::now())
+    }
+
+    fn not_before(&self) -> MutexGuard<'_, Instant> {
+        self.not_before
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn request(&self, outgoing: Outgoing) -> Result<RequestBuilder, String> {
         let method = match self.endpoint.method {
             Method::Get => reqwest::Method::GET,
             Method::Post => reqwest::Method::POST,
@@ -224,7 +227,7 @@ impl Ready {
             Method::Patch => reqwest::Method::PATCH,
             Method::Delete => reqwest::Method::DELETE,
         };
-        let url = self.url_for(&outgoing).map_err(ReplyError::lasting)?;
+        let url = self.url_for(&outgoing)?;
         let mut request = self.client.request(method, url);
         if let Some((user, password)) = &self.login {
             request = request.basic_auth(user, Some(password));
@@ -232,57 +235,67 @@ impl Ready {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
-        request = request.headers(self.headers_for(&outgoing).map_err(ReplyError::lasting)?);
+        request = request.headers(self.headers_for(&outgoing)?);
         if self.endpoint.method != Method::Get {
             request = request.body(outgoing.payload);
         }
-        let reply = request.send().await.map_err(|cause| self.failure(cause))?;
-        let status = reply.status();
-        if status.is_success() {
-            return Ok(reply);
-        }
-        let remark = if status.is_redirection() {
-            ", and redirects are not followed"
-        } else {
-            ""
-        };
-        Err(ReplyError {
-            cause: format!("{} answered {status}{remark}", self.place()),
-            is_transient: status.is_server_error()
-                || matches!(
-                    status,
-                    StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS
-                ),
-        })
+        Ok(request)
     }
 
-    async fn read(&self, mut reply: Response, max_size: usize) -> Result<Vec<u8>, ReplyError> {
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(|cause| self.failure(cause))? {
-            if body.len() + chunk.len() > max_size {
-                let cause = format!(
-                    "{}: the reply passes the limit of {max_size} bytes",
-                    self.place()
-                );
-                return Err(ReplyError::lasting(cause));
-            }
-            body.extend_from_slice(&chunk);
+    fn refusal(&self, reply: &Reply, is_repeat: bool) -> ReplyError {
+        let mut cause = format!("{} answered {}", self.place(), reply.status);
+        if reply.status.is_redirection() {
+            cause += ", and redirects are not followed";
         }
-        Ok(body)
+        let quote = reply.quote(&self.secrets());
+        if !quote.is_empty() {
+            cause = format!("{cause}: {quote}");
+        }
+        let query = self.endpoint.query.iter().map(|(_, value)| value);
+        let has_own_url = (self.endpoint.path.iter().chain(query)).any(Template::has_values);
+        let mut error = ReplyError::new(reply.blame(is_repeat, has_own_url), cause);
+        // An output waits for new credentials, but a caller is told at once.
+        error.is_transient &= !matches!(reply.status.as_u16(), 401 | 407);
+        error.retry_after = reply.retry_after().filter(|_| error.is_transient);
+        if let Some(pause) = error.retry_after {
+            let mut not_before = self.not_before();
+            *not_before = (Instant::now() + pause).max(*not_before);
+        }
+        error
+    }
+
+    /// Whatever in a request may be one, in each form that it is sent in. The longest are first.
+    fn secrets(&self) -> Vec<String> {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let in_url = (decode(self.url.username()), self.url.password().map(decode));
+        let login = (self.login.clone()).unwrap_or((in_url.0, in_url.1.unwrap_or_default()));
+        let basic = BASE64_STANDARD.encode(format!("{}:{}", login.0, login.1));
+        let parameters: Vec<_> = self.url.query_pairs().map(|(_, value)| value).collect();
+        let texts = (self.endpoint.templates().flat_map(Template::texts))
+            .chain([self.url.path(), &basic])
+            .chain(parameters.iter().map(|value| &**value));
+        let pieces = texts.flat_map(|text| text.split([' ', '/']).chain([text]));
+        let pieces = pieces.filter(|piece| piece.len() >= SHORTEST_SECRET);
+        let mut secrets: Vec<_> = (pieces.chain(self.token.as_deref()).chain([&*login.1]))
+            .filter(|secret| !secret.is_empty())
+            .flat_map(|secret| [secret.into(), escape(secret, is_special_in_path)])
+            .collect();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets
     }
 
     fn failure(&self, error: reqwest::Error) -> ReplyError {
-        let is_transient = !error.is_builder();
+        let blame = match &error {
+            error if error.is_builder() => Blame::Record,
+            error if error.is_connect() => Blame::FarSide,
+            _ => Blame::Fault,
+        };
         let cause = if error.is_timeout() {
             format!("no reply within {:?}", self.endpoint.timeout)
         } else {
             with_causes(&error.without_url())
         };
-        let cause = format!("{}: {cause}", self.place());
-        ReplyError {
-            cause,
-            is_transient,
-        }
+        ReplyError::new(blame, format!("{}: {cause}", self.place()))
     }
 
     fn url_for(&self, Outgoing { message, .. }: &Outgoing) -> Result<Url, String> {
@@ -308,7 +321,8 @@ impl Ready {
         let message = &outgoing.message;
         let own = [
             ("content-type".to_owned(), outgoing.content_type.to_owned()),
-            (KEY.to_owned(), id(&outgoing.id)),
+            (KEY.to_owned(), id(&outgoing.key)),
+            (ID.to_owned(), id(&outgoing.id)),
             (CORRELATION_ID.to_owned(), id(&message.correlation_id)),
         ];
         let given = fill_all(&self.endpoint.headers, message, Some(is_special_in_header))?;

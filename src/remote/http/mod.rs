@@ -2,10 +2,12 @@
 
 mod acceptor;
 mod client;
+mod reply;
 mod server;
 
 pub(crate) use acceptor::{Acceptor, Share};
-pub use client::{HttpClient, HttpEndpoint, Method, ReplyError};
+pub use client::{HttpClient, HttpEndpoint, Method};
+pub use reply::ReplyError;
 pub use server::HttpInput;
 pub(super) use server::Server;
 

@@ -24,7 +24,7 @@ use crate::remote::content::{self, Compression, ContentError};
 use crate::remote::credentials::HeaderFilter;
 use crate::remote::incoming::DEFAULT_MAX_SIZE;
 use crate::remote::input::Taker;
-use crate::remote::output::id_behind;
+use crate::remote::outgoing::id_behind;
 use crate::remote::{ConnectorError, Incoming, Readiness, Secret, Tls};
 
 /// The requests under way may hold this much, or three of the largest if that is more.

@@ -4,17 +4,20 @@ use std::error::Error;
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::jetstream::context::{PublishAckFuture, PublishError, PublishErrorKind};
+use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::{self, Context, ErrorCode};
-use async_nats::{HeaderMap, HeaderName, HeaderValue};
-use gatherer_actors::Nack;
+use async_nats::{Event, HeaderMap, HeaderName, HeaderValue, ServerError};
+use futures_util::future::join_all;
+use tokio::sync::watch;
 
 use super::{CORRELATION_ID, ID, NatsServer};
 use crate::remote::error::with_causes;
-use crate::remote::output::{DEFAULT_TIMEOUT, short_id};
+use crate::remote::outgoing::short_id;
+use crate::remote::output::DEFAULT_TIMEOUT;
+use crate::remote::patience::{Blame, Failed};
 use crate::remote::publish::{Publisher, Verdict};
 use crate::remote::template::{escape, fill_all, reveal_all};
-use crate::remote::{ConnectorError, Incoming, Outgoing, Template};
+use crate::remote::{ConnectorError, Outgoing, Template};
 
 /// A server ends the connection at a line of 4 KiB, which the reply's subject must fit in too.
 const LONGEST_SUBJECT: usize = 2048;
@@ -57,14 +60,25 @@ impl NatsSubject {
             headers: reveal_all(&self.headers)?,
             ..self.clone()
         };
-        Ok(Publishing { to, stream: None })
+        Ok(Publishing {
+            to,
+            stream: None,
+            errors: Errors::default(),
+            has_confirmed: false,
+        })
     }
 
-    async fn connect(&self) -> Result<Context, ConnectorError> {
-        let client = self
+    async fn connect(&self, errors: Errors) -> Result<Context, ConnectorError> {
+        let options = self
             .server
-            .connect(self.server.for_one_connection()?)
-            .await?;
+            .for_one_connection()?
+            .event_callback(move |event| {
+                if let Event::ServerError(ServerError::Other(text)) = event {
+                    errors.send_modify(|errors| errors.push(text));
+                }
+                std::future::ready(())
+            });
+        let client = self.server.connect(options).await?;
         let mut stream = jetstream::new(client);
         stream.set_timeout(self.timeout);
         Ok(stream)
@@ -78,11 +92,8 @@ impl NatsSubject {
             return Err(format!("`{subject:.60}` is too long, or no subject"));
         }
         let id = |id: &str| escape(&short_id(id), char::is_control);
-        // A stream drops whatever repeats an id, even with other content or on another subject.
-        let address = [&subject, &*message.correlation_id];
-        let content = Incoming::fingerprint_of(&outgoing.id, &address, &outgoing.payload);
         let own = [
-            ("Nats-Msg-Id", format!("{}:{content:.16}", id(&outgoing.id))),
+            ("Nats-Msg-Id", id(&outgoing.key)),
             (ID, id(&outgoing.id)),
             (CORRELATION_ID, id(&message.correlation_id)),
             ("Content-Type", outgoing.content_type.into()),
@@ -101,14 +112,7 @@ impl NatsSubject {
         Ok((subject, headers))
     }
 
-    async fn send(&self, stream: &Context, outgoing: &Outgoing) -> Result<PublishAckFuture, Nack> {
-        let (subject, headers) = self.address(outgoing).map_err(Nack::reject)?;
-        let payload = outgoing.payload.clone().into();
-        let sent = stream.publish_with_headers(subject, headers, payload).await;
-        sent.map_err(|cause| self.verdict(&cause))
-    }
-
-    fn verdict(&self, error: &PublishError) -> Nack {
+    fn verdict(&self, error: &PublishError) -> Failed {
         let answer = error
             .source()
             .and_then(|it| it.downcast_ref::<jetstream::Error>());
@@ -120,43 +124,79 @@ impl NatsSubject {
         if error.kind() == PublishErrorKind::MaxPayloadExceeded
             || answer.is_some_and(|answer| too_large.contains(&answer.error_code()))
         {
-            Nack::reject(cause)
+            Blame::Record.because(cause)
+        } else if answer.is_some_and(|answer| answer.code() == 503) {
+            // The stream is full, or has no leader.
+            Blame::FarSide.because(cause)
         } else {
-            Nack::retry(cause)
+            Blame::Fault.because(cause)
         }
     }
 }
 
+/// What the server has complained of during this wave.
+type Errors = watch::Sender<Vec<String>>;
+
 struct Publishing {
     to: NatsSubject,
     stream: Option<Context>,
+    errors: Errors,
+    has_confirmed: bool,
+}
+
+impl Publishing {
+    /// A server leaves a publication to a forbidden subject unanswered, and complains apart from it.
+    async fn forbidden(&self, subject: &str) -> Failed {
+        let wanted = format!("for Publish to {subject:?}");
+        let names_it = |errors: &Vec<String>| errors.iter().any(|it| it.contains(&wanted));
+        let _ = self.errors.subscribe().wait_for(names_it).await;
+        let blame = if self.has_confirmed {
+            Blame::Record
+        } else {
+            Blame::Refusal
+        };
+        blame.because(format!(
+            "{}: Permissions Violation {wanted}",
+            self.to.server.place()
+        ))
+    }
 }
 
 impl Publisher for Publishing {
-    async fn publish(&mut self, wave: &[Outgoing]) -> Vec<Verdict> {
+    async fn publish(&mut self, wave: &[Outgoing]) -> Vec<Option<Verdict>> {
         let is_connected = |it: &Context| it.client().connection_state() == State::Connected;
         let stream = match self.stream.take().filter(is_connected) {
-            Some(stream) => self.stream.insert(stream),
-            None => match self.to.connect().await {
-                Ok(stream) => self.stream.insert(stream),
-                Err(cause) => return vec![Err(Nack::retry(cause)); wave.len()],
+            Some(stream) => stream,
+            None => match self.to.connect(self.errors.clone()).await {
+                Ok(stream) => stream,
+                Err(cause) => return vec![Some(Err(Blame::FarSide.because(cause))); wave.len()],
             },
         };
-        let mut verdicts = Vec::new();
+        self.errors.send_replace(Vec::new());
+        let (this, mut confirms) = (&*self, Vec::new());
         // The client has at most 5,000 unconfirmed, and would wait for ever for room.
-        for part in wave.chunks(4096) {
-            let mut sent = Vec::new();
-            for outgoing in part {
-                sent.push(self.to.send(stream, outgoing).await);
-            }
-            for confirm in sent {
-                verdicts.push(match confirm {
-                    Ok(confirm) => confirm.await.map(drop).map_err(|it| self.to.verdict(&it)),
-                    Err(verdict) => Err(verdict),
-                });
-            }
+        for outgoing in wave.iter().take(4096) {
+            let sent = async {
+                let address = this.to.address(outgoing);
+                let (subject, headers) = address.map_err(|it| Blame::Record.because(it))?;
+                let payload = outgoing.payload.clone().into();
+                let confirm = stream.publish_with_headers(subject.clone(), headers, payload);
+                Ok((confirm.await.map_err(|it| this.to.verdict(&it))?, subject))
+            };
+            let sent: Result<_, Failed> = sent.await;
+            confirms.push(async move {
+                let (confirm, subject) = sent?;
+                tokio::select! {
+                    biased;
+                    confirmed = confirm => confirmed.map(drop).map_err(|it| this.to.verdict(&it)),
+                    refusal = this.forbidden(&subject) => Err(refusal),
+                }
+            });
         }
-        verdicts
+        let verdicts = join_all(confirms).await;
+        self.has_confirmed |= verdicts.iter().any(Result::is_ok);
+        self.stream = Some(stream);
+        verdicts.into_iter().map(Some).collect()
     }
 
     fn disconnect(&mut self) {

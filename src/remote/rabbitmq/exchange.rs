@@ -1,18 +1,24 @@
 //! An exchange as an output.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use gatherer_actors::Nack;
+use futures_util::StreamExt;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{BasicProperties, Channel, Confirmation, Connection, ErrorKind};
+use lapin::{BasicProperties, Channel, Confirmation, Connection, Event};
 
-use super::{RabbitMqServer, failure, short};
-use crate::remote::output::{DEFAULT_TIMEOUT, short_id};
-use crate::remote::publish::{Publisher, Verdict};
+use super::{ID, RabbitMqServer, answer_in, failure, short};
+use crate::remote::outgoing::short_id;
+use crate::remote::output::DEFAULT_TIMEOUT;
+use crate::remote::patience::Blame;
+use crate::remote::publish::{Alarm, Publisher, Verdict};
 use crate::remote::template::{fill_all, reveal_all};
 use crate::remote::{ConnectorError, Outgoing, Template};
 
+/// So many routing keys are each tried with care, even if the broker has never forbidden one.
+const FIRST_KEYS: usize = 64;
+const REMEMBERED_KEYS: usize = 10_000;
 const PERSISTENT: u8 = 2;
 /// Properties must fit in one frame, of 128 KiB by default, or the broker ends the connection.
 const HEADER_BYTES: usize = 64 << 10;
@@ -54,7 +60,11 @@ impl RabbitMqExchange {
                 ..self.clone()
             },
             link: None,
+            alarm: Alarm::default(),
             max_size: usize::MAX,
+            allowed_keys: HashSet::new(),
+            forbids_keys: false,
+            suspects: 0,
         })
     }
 
@@ -63,6 +73,10 @@ impl RabbitMqExchange {
         let is_special = |it: char| it.is_control() || ".*#".contains(it);
         let key = short(&self.routing_key.fill_address(message, is_special)?)?;
         let (mut headers, mut bytes) = (FieldTable::default(), 0);
+        headers.insert(
+            ID.into(),
+            AMQPValue::LongString(short_id(&outgoing.id).into()),
+        );
         for (name, value) in fill_all(&self.headers, message, None)? {
             bytes += name.len() + value.len();
             headers.insert(short(&name)?, AMQPValue::LongString(value.into()));
@@ -75,135 +89,186 @@ impl RabbitMqExchange {
         let properties = BasicProperties::default()
             .with_delivery_mode(PERSISTENT)
             .with_content_type(short(outgoing.content_type)?)
-            .with_message_id(short(&short_id(&outgoing.id))?)
+            .with_message_id(short(&outgoing.key)?)
             .with_correlation_id(short(&short_id(&message.correlation_id))?)
             .with_headers(headers);
         Ok((key, properties))
     }
 }
 
+/// The broker refuses a message by closing the channel, without saying which message it was. Those
+/// before it are stored, yet may lose their confirms. So a message that may be refused goes only
+/// after those before it are confirmed, and after a refusal the unconfirmed go one at a time.
 struct Publishing {
     to: RabbitMqExchange,
     exchange: ShortString,
     link: Option<(Connection, Channel)>,
-    /// The broker tells its limit only by closing the channel on a message that passes it.
+    alarm: Alarm,
+    /// The broker tells its limit only by refusing a message that passes it.
     max_size: usize,
+    allowed_keys: HashSet<ShortString>,
+    forbids_keys: bool,
+    /// How many of the next messages go one at a time.
+    suspects: usize,
 }
 
 impl Publishing {
     async fn channel(&mut self) -> Result<Channel, ConnectorError> {
-        if let Some((_, channel)) = self.link.as_ref().filter(|(_, it)| it.status().connected()) {
-            return Ok(channel.clone());
-        }
-        self.link = None;
-        let (connection, channel) = self.to.server.connect().await?;
-        let confirms = channel
-            .confirm_select(ConfirmSelectOptions::default())
-            .await;
-        confirms.map_err(|cause| failure(&self.to.server.place(), &cause))?;
-        self.link = Some((connection, channel.clone()));
-        Ok(channel)
+        let place = || self.to.server.place();
+        let (connection, channel) = match self.link.take() {
+            Some((connection, channel)) if channel.status().connected() => {
+                return Ok(self.link.insert((connection, channel)).1.clone());
+            }
+            Some((connection, _)) if connection.status().connected() => {
+                let channel = connection.create_channel().await;
+                (connection, channel.map_err(|it| failure(&place(), &it))?)
+            }
+            _ => {
+                self.alarm.send_replace(None);
+                let link = self.to.server.connect().await?;
+                watch_for_alarms(&link.0, self.alarm.clone(), place());
+                link
+            }
+        };
+        let confirms = channel.confirm_select(ConfirmSelectOptions::default());
+        confirms.await.map_err(|cause| failure(&place(), &cause))?;
+        Ok(self.link.insert((connection, channel)).1.clone())
     }
 
-    /// Publishes those of the wave that are not yet confirmed.
-    async fn attempt(&mut self, wave: &[Outgoing], verdicts: &mut [Verdict]) {
-        let open = wave
-            .iter()
-            .zip(verdicts)
-            .filter(|(_, verdict)| verdict.is_err());
+    fn address(&self, outgoing: &Outgoing) -> Result<(ShortString, BasicProperties), String> {
+        let (size, max_size) = (outgoing.payload.len(), self.max_size);
+        if size > max_size {
+            let place = self.to.server.place();
+            return Err(format!(
+                "{place} takes {max_size} bytes at most, and this has {size}"
+            ));
+        }
+        self.to.address(outgoing)
+    }
+
+    fn may_be_forbidden(&self, key: &ShortString) -> bool {
+        // The default exchange has no permissions by routing key.
+        !self.to.exchange.is_empty()
+            && (self.forbids_keys || self.allowed_keys.len() < FIRST_KEYS)
+            && !self.allowed_keys.contains(key)
+    }
+
+    fn allow(&mut self, key: &ShortString) {
+        if self.allowed_keys.len() >= REMEMBERED_KEYS {
+            self.allowed_keys.clear();
+        }
+        self.allowed_keys.insert(key.clone());
+    }
+
+    fn blame(&mut self, error: &lapin::Error) -> Blame {
+        match answer_in(error) {
+            Some((403, text)) if text.contains("access to topic") => {
+                self.forbids_keys = true;
+                if self.allowed_keys.is_empty() {
+                    Blame::Refusal
+                } else {
+                    Blame::Record
+                }
+            }
+            Some((406, text)) => {
+                // As in "message size 2000 is larger than configured max size 1024".
+                let limit = text
+                    .rsplit_once("max size ")
+                    .and_then(|it| it.1.parse().ok());
+                self.max_size = limit.unwrap_or(self.max_size);
+                Blame::Record
+            }
+            _ => Blame::FarSide,
+        }
+    }
+}
+
+fn watch_for_alarms(connection: &Connection, alarm: Alarm, place: String) {
+    let mut events = Box::pin(connection.events_listener());
+    tokio::spawn(async move {
+        while let Some(event) = events.next().await {
+            alarm.send_replace(match event {
+                Event::ConnectionBlocked(reason) => {
+                    Some(format!("{place} takes nothing, since it is {reason}"))
+                }
+                Event::ConnectionUnblocked => None,
+                _ => continue,
+            });
+        }
+    });
+}
+
+impl Publisher for Publishing {
+    async fn publish(&mut self, wave: &[Outgoing]) -> Vec<Option<Verdict>> {
         let channel = match self.channel().await {
             Ok(channel) => channel,
-            Err(cause) => return open.for_each(|(_, it)| *it = Err(Nack::retry(&cause))),
+            Err(cause) => return vec![Some(Err(Blame::FarSide.because(cause))); wave.len()],
         };
-        let (place, max_size) = (self.to.server.place(), self.max_size);
         let options = BasicPublishOptions {
             mandatory: true,
             immediate: false,
         };
-        let mut sent = Vec::new();
-        for (outgoing, verdict) in open {
-            let size = outgoing.payload.len();
-            let address = match self.to.address(outgoing) {
-                Ok(_) if size > max_size => Err(format!(
-                    "{place} takes {max_size} bytes at most, and this has {size}"
-                )),
-                address => address,
-            };
-            match address {
+        let most = if self.suspects > 0 { 1 } else { wave.len() };
+        self.suspects = self.suspects.saturating_sub(1);
+        let (mut verdicts, mut sent) = (vec![None; most], Vec::new());
+        for (place, outgoing) in wave.iter().take(most).enumerate() {
+            match self.address(outgoing) {
+                Ok((key, _)) if !sent.is_empty() && self.may_be_forbidden(&key) => break,
                 Ok((key, properties)) => {
-                    let name = (key.clone(), properties.message_id().clone());
-                    let exchange = self.exchange.clone();
-                    let confirm = channel.basic_publish(
-                        exchange,
-                        key,
-                        options,
-                        &outgoing.payload,
-                        properties,
-                    );
-                    sent.push((confirm.await, name, verdict));
+                    let (exchange, payload) = (self.exchange.clone(), &outgoing.payload);
+                    let confirm =
+                        channel.basic_publish(exchange, key.clone(), options, payload, properties);
+                    sent.push((place, key, confirm.await));
                 }
-                Err(cause) => *verdict = Err(Nack::reject(cause)),
+                Err(cause) => verdicts[place] = Some(Err(Blame::Record.because(cause))),
             }
         }
-        let (mut confirmed, mut returned) = (Vec::new(), Vec::new());
-        for (confirm, name, verdict) in sent {
-            let confirmation = async { confirm?.await }.await;
-            *verdict = match &confirmation {
-                Ok(Confirmation::Ack(_)) => Ok(()),
-                Ok(_) => Err(Nack::retry(format!(
-                    "{place} did not store it; a queue may be full"
-                ))),
-                Err(cause) => {
-                    self.max_size = size_limit_in(cause).unwrap_or(self.max_size);
-                    Err(Nack::retry(failure(&place, cause)))
+        let (server, is_alone) = (self.to.server.place(), sent.len() == 1);
+        let (mut returned, mut unconfirmed, mut is_refused) = (Vec::new(), Vec::new(), false);
+        for (place, key, confirm) in sent {
+            verdicts[place] = Some(match async { confirm?.await }.await {
+                Ok(confirmation) => {
+                    self.allow(&key);
+                    let is_stored = confirmation.is_ack();
+                    returned.extend(Confirmation::take_message(confirmation));
+                    let full = || format!("{server} did not store it; a queue may be full");
+                    is_stored
+                        .then_some(())
+                        .ok_or_else(|| Blame::FarSide.because(full()))
                 }
-            };
-            let message = confirmation.ok().and_then(Confirmation::take_message);
-            returned.extend(
-                message.map(|it| (it.routing_key.clone(), it.properties.message_id().clone())),
-            );
-            confirmed.push((name, verdict));
+                Err(cause) => {
+                    let blame = self.blame(&cause);
+                    is_refused |= blame != Blame::FarSide;
+                    unconfirmed.push(place);
+                    Err(blame.because(failure(&server, &cause)))
+                }
+            });
+        }
+        if is_refused {
+            self.suspects = if is_alone { 0 } else { unconfirmed.len() };
+            unconfirmed[..self.suspects]
+                .iter()
+                .for_each(|place| verdicts[*place] = None);
         }
         // lapin gives a returned message to whichever confirm comes next, which may be another's.
-        for ((key, _), verdict) in confirmed
-            .into_iter()
-            .filter(|(name, _)| returned.contains(name))
-        {
-            *verdict = Err(Nack::retry(format!(
-                "{place}: no queue takes the routing key `{key}`"
-            )));
-        }
-    }
-}
-
-/// As in "message size 2000 is larger than configured max size 1024".
-fn size_limit_in(error: &lapin::Error) -> Option<usize> {
-    let ErrorKind::ProtocolError(answer) = error.kind() else {
-        return None;
-    };
-    answer
-        .get_message()
-        .as_str()
-        .rsplit_once("max size ")?
-        .1
-        .parse()
-        .ok()
-}
-
-impl Publisher for Publishing {
-    async fn publish(&mut self, wave: &[Outgoing]) -> Vec<Verdict> {
-        let mut verdicts = vec![Err(Nack::retry("it was not published")); wave.len()];
-        let max_size = self.max_size;
-        self.attempt(wave, &mut verdicts).await;
-        if self.max_size < max_size {
-            // The others are not to blame for the closed channel, so it costs them no attempt.
-            self.disconnect();
-            self.attempt(wave, &mut verdicts).await;
+        for message in returned {
+            let (key, text) = (&message.routing_key, &message.reply_text);
+            let cause = format!("{server}: no queue takes the routing key `{key}` ({text})");
+            let id = message.properties.message_id().as_ref();
+            for (outgoing, verdict) in wave.iter().zip(&mut verdicts) {
+                if verdict.is_some() && id.is_some_and(|id| id.as_str() == outgoing.key) {
+                    *verdict = Some(Err(Blame::Fault.because(&cause)));
+                }
+            }
         }
         verdicts
     }
 
     fn disconnect(&mut self) {
         self.link = None;
+    }
+
+    fn alarm(&self) -> Alarm {
+        self.alarm.clone()
     }
 }

@@ -9,7 +9,7 @@ use super::ID;
 use super::frames::{FLAW, as_text};
 use crate::message::Json;
 use crate::remote::Incoming;
-use crate::remote::output::id_behind;
+use crate::remote::outgoing::id_behind;
 
 pub(super) fn incoming(delivery: Delivery, place: &str) -> Incoming {
     let properties = &delivery.properties;

@@ -21,10 +21,20 @@ const FRAMING_HEADERS: [&str; 4] = ["host", "content-length", "transfer-encoding
 pub(crate) struct Sending {
     /// The whole record is sent, and not only its body.
     pub is_record: bool,
-    pub attempts: u32,
-    pub retry: Retry,
+    /// [`u32::MAX`] for ever.
+    pub attempts: Option<u32>,
+    /// The first pause between attempts, and the longest.
+    backoff: (Duration, Duration),
     pub concurrency: Option<usize>,
     pub backlog: Option<usize>,
+}
+
+impl Sending {
+    /// `attempts` is the default.
+    pub fn retry(&self, attempts: u32) -> Retry {
+        let (first, longest) = self.backoff;
+        Retry::attempts(self.attempts.unwrap_or(attempts)).backoff(first, longest)
+    }
 }
 
 impl Setting<'_> {
@@ -196,17 +206,17 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The arguments are the defaults.
-    pub fn sending(&mut self, is_record: bool, attempts: u32) -> Sending {
+    /// The argument is the default.
+    pub fn sending(&mut self, is_record: bool) -> Sending {
         let formats = [("record", true), ("body", false)];
-        let attempts = self.read("attempts", Setting::attempts).unwrap_or(attempts);
+        let attempts = self.read("attempts", Setting::attempts);
         let first = (self.read("backoff", Setting::duration)).unwrap_or(Duration::from_millis(100));
         let longest = self.read("max_backoff", Setting::duration);
         let longest = longest.unwrap_or(first.max(Duration::from_secs(30)));
         Sending {
             is_record: (self.read("format", |format| format.choice(&formats))).unwrap_or(is_record),
             attempts,
-            retry: Retry::attempts(attempts).backoff(first, longest),
+            backoff: (first, longest),
             concurrency: self.read("concurrency", Setting::limit),
             backlog: self.read("backlog", Setting::limit),
         }

@@ -4,6 +4,8 @@
 #[derive(Clone, Debug, Default)]
 pub struct Letter {
     pub id: Option<String>,
+    /// What it was found with, for dropping repeats.
+    pub key: Option<String>,
     pub correlation_id: Option<String>,
     /// The subject or routing key that it was found under.
     pub address: String,

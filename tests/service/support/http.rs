@@ -92,6 +92,8 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// A status and a body.
 pub type Answer = (u16, String);
+/// A status, lines of headers that each end in CRLF, and a body.
+pub type FullAnswer = (u16, String, Vec<u8>);
 
 /// A server on loopback that notes each request, and answers it on a thread of its own.
 pub struct Endpoint {
@@ -101,6 +103,13 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn start(answer: impl Fn(&Exchange) -> Answer + Send + Sync + 'static) -> Self {
+        Self::with_headers(move |request| {
+            let (status, body) = answer(request);
+            (status, String::new(), body.into())
+        })
+    }
+
+    pub fn with_headers(answer: impl Fn(&Exchange) -> FullAnswer + Send + Sync + 'static) -> Self {
         Self::serve(None, answer)
     }
 
@@ -113,12 +122,14 @@ impl Endpoint {
         let config = config.with_safe_default_protocol_versions().unwrap();
         let config = config.with_no_client_auth();
         let config = config.with_single_cert(vec![chain], key).unwrap();
-        Self::serve(Some(config.into()), |_| (200, "\"safe\"".into()))
+        Self::serve(Some(config.into()), |_| {
+            (200, String::new(), "\"safe\"".into())
+        })
     }
 
     fn serve(
         tls: Option<Arc<ServerConfig>>,
-        answer: impl Fn(&Exchange) -> Answer + Send + Sync + 'static,
+        answer: impl Fn(&Exchange) -> FullAnswer + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
@@ -155,13 +166,16 @@ impl Endpoint {
     }
 }
 
-fn respond(mut stream: impl Read + Write, answer: &dyn Fn(Exchange) -> Answer) -> io::Result<()> {
-    let (status, body) = answer(Exchange::read(&mut stream)?);
+fn respond(
+    mut stream: impl Read + Write,
+    answer: &dyn Fn(Exchange) -> FullAnswer,
+) -> io::Result<()> {
+    let (status, headers, body) = answer(Exchange::read(&mut stream)?);
     let head = format!(
-        "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: {}",
+        "HTTP/1.1 {status} \r\n{headers}connection: close\r\ncontent-length: {}",
         body.len()
     );
-    stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
+    stream.write_all(&[head.as_bytes(), b"\r\n\r\n", &body].concat())?;
     stream.flush()
 }
 

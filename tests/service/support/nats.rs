@@ -151,6 +151,7 @@ impl Broker for Nats {
                 let header = |name| Some(message.headers.as_ref()?.get(name)?.to_string());
                 Letter {
                     id: header("Message-Id"),
+                    key: header("Nats-Msg-Id"),
                     correlation_id: header("Correlation-Id"),
                     address: message.subject.to_string(),
                     body: String::from_utf8(message.payload.to_vec()).unwrap(),

@@ -93,6 +93,15 @@ impl RabbitMq {
         command
     }
 
+    /// What `rabbitmqctl` prints. `arguments` is split at spaces.
+    pub fn control(&self, arguments: &str) -> String {
+        let mut command = self.program("rabbitmqctl");
+        command.env("RABBITMQ_CTL_ERL_ARGS", format!("{MODEST} {LOOPBACK}"));
+        let output = command.args(arguments.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     fn run(&mut self) {
         let path = |name: &str| self.folder.path().join(name);
         let log = File::create(path("output")).unwrap();
@@ -210,7 +219,10 @@ impl Broker for RabbitMq {
             while let Some(message) = channel.basic_get(queue.into(), options).await? {
                 let text = |id: &Option<ShortString>| id.as_ref().map(ToString::to_string);
                 letters.push(Letter {
-                    id: text(message.properties.message_id()),
+                    id: (message.properties.headers().as_ref()).and_then(|it| {
+                        Some(it.inner().get("Message-Id")?.as_long_string()?.to_string())
+                    }),
+                    key: text(message.properties.message_id()),
                     correlation_id: text(message.properties.correlation_id()),
                     address: message.routing_key.to_string(),
                     body: String::from_utf8(message.data.clone()).unwrap(),
