@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM: the first asks for a clean stop, and the second exits at once.
+//! SIGINT, SIGTERM and SIGHUP ask for a clean stop. After one, SIGINT or SIGTERM exits at once.
 
 use std::io;
 
@@ -12,10 +12,15 @@ pub struct Signals(watch::Receiver<bool>);
 impl Signals {
     pub fn listen(terminal: &Terminal) -> io::Result<Self> {
         let mut next = subscribe()?;
+        let hangup = hangup()?;
         let (stop, stopped) = watch::channel(false);
         let terminal = terminal.clone();
         tokio::task::spawn_local(async move {
-            next().await;
+            // A closing terminal can send SIGHUP twice, so that one is never a second signal.
+            tokio::select! {
+                _ = next() => {}
+                () = hangup => {}
+            }
             stop.send_replace(true);
             terminal.say("stopping; a second signal exits at once");
             let number = next().await;
@@ -52,6 +57,34 @@ fn subscribe() -> io::Result<impl AsyncFnMut() -> i32 + 'static> {
             _ = terminate.recv() => SignalKind::terminate().as_raw_value(),
         }
     })
+}
+
+/// Ends at SIGHUP, unless the process was started with that ignored, as by `nohup`.
+#[cfg(unix)]
+fn hangup() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let is_ignored = match std::fs::read_to_string("/proc/self/status") {
+        Ok(status) => (status.lines())
+            .filter_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok())
+            .any(|mask| mask >> (SignalKind::hangup().as_raw_value() - 1) & 1 == 1),
+        // Other systems tell only unsafe code, but `nohup` never leaves us a terminal to write to.
+        Err(_) => !io::IsTerminal::is_terminal(&io::stderr()),
+    };
+    let hangups = (!is_ignored)
+        .then(|| signal(SignalKind::hangup()))
+        .transpose()?;
+    Ok(async {
+        match hangups {
+            Some(mut hangups) => _ = hangups.recv().await,
+            None => std::future::pending().await,
+        }
+    })
+}
+
+#[cfg(windows)]
+fn hangup() -> io::Result<impl Future<Output = ()>> {
+    Ok(std::future::pending())
 }
 
 #[cfg(windows)]

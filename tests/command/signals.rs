@@ -1,8 +1,9 @@
-//! SIGINT and SIGTERM.
+//! SIGINT, SIGTERM and SIGHUP.
 
 use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
-use crate::support::{Folder, PAIRS, SINGLES, members, numbers, singles};
+use crate::support::{Folder, Live, PAIRS, SINGLES, members, numbers, singles};
 
 #[test]
 fn a_signal_ends_a_wait_for_input_and_does_the_default() {
@@ -67,4 +68,56 @@ fn a_second_signal_gives_up_on_a_reader_that_is_stuck() {
     assert!(notices.next().unwrap().unwrap().contains("second signal"));
     live.signal("TERM");
     assert_eq!(live.child.wait().unwrap().code(), Some(143));
+}
+
+/// A run with SIGHUP at its default or ignored, whichever the tests themselves have.
+#[cfg(target_os = "linux")]
+fn with_hangup(folder: &Folder, disposition: &str) -> Live {
+    let mut command = Command::new("env");
+    command.arg(format!("--{disposition}-signal=HUP"));
+    command
+        .args([env!("CARGO_BIN_EXE_gatherer"), "run"])
+        .arg(folder.path("flow.toml"));
+    Live::of(
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped()),
+    )
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_hangup_drains_though_it_comes_twice_and_the_terminal_is_gone() {
+    let folder = Folder::with(PAIRS);
+    let mut live = with_hangup(&folder, "default");
+    // More than a pipe holds, so the run cannot end before the second signal.
+    live.send(&numbers(4001));
+    assert_eq!(live.body(), "[0,1]");
+    live.signal("HUP");
+    let mut notices = BufReader::new(live.child.stderr.take().unwrap()).lines();
+    assert!(notices.next().unwrap().unwrap().contains("stopping"));
+    drop(notices);
+    live.signal("HUP");
+    assert!(live.finish().bodies().ends_with("[3998,3999] [4000]"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_run_under_nohup_ignores_a_hangup() {
+    let folder = Folder::with(PAIRS);
+    let mut live = with_hangup(&folder, "ignore");
+    for _ in 0..3 {
+        live.send("1\n2\n");
+        assert_eq!(live.body(), "[1,2]");
+        live.signal("HUP");
+    }
+    live.child.stdin = None;
+    assert!(
+        !live
+            .finish()
+            .expect(0, "6 messages")
+            .stderr
+            .contains("stopping")
+    );
 }
