@@ -1,18 +1,14 @@
 //! Reads the engine's values as JSON: by a flow's own types, or else as far as their codec allows.
 
-use std::slice;
-
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Action, ControlError, GroupFilter, GroupView, LetterView, OutletStatus, StepStatus};
+use super::{Action, ControlError, GroupView, LetterView, OutletStatus, StepStatus};
 use crate::expression::{key_of, key_of_text};
 use crate::flow::{Addressed, Flow, Intake, Outline, Tally};
 use crate::message::{Json, Record};
 use crate::steps::Sight;
-use crate::{Data, DeadLetter, Error, Handle, Intervention, Missing, OpenGroup, Origin};
-
-const MOST_WOKEN: usize = 10_000;
+use crate::{DeadLetter, Intervention, Missing, OpenGroup, Origin};
 
 /// The steps of a flow, or none for a chain of a program's own.
 #[derive(Clone, Debug, Default)]
@@ -46,37 +42,17 @@ impl Lens {
         self.0.iter().map(status).collect()
     }
 
-    /// Those of `groups`, which are oldest first, that pass the filter.
-    /// The groups of a running chain that [`select`](Self::select) needs. Each is woken if it sleeps.
-    pub async fn fetch<In: Data, Out: Data>(
-        self,
-        handle: Handle<In, Out>,
-        filter: GroupFilter,
-    ) -> Result<Vec<OpenGroup>, Error> {
-        if filter.key.is_none() {
-            return handle.open_groups(filter.limit.min(MOST_WOKEN)).await;
-        }
-        let wanted =
-            move |group: &OpenGroup| !self.select(slice::from_ref(group), &filter).is_empty();
-        handle.find_groups(wanted).await
+    fn sight(&self, group: &OpenGroup) -> Sight {
+        let step = self.0.iter().find(|step| step.name == group.step);
+        step.and_then(|step| step.look).unwrap_or(plain_sight)(group)
     }
 
-    pub fn select(&self, groups: &[OpenGroup], filter: &GroupFilter) -> Vec<GroupView> {
-        let wanted = filter.key.as_deref().map(|key| key_of(&written(key)));
-        (groups.iter())
-            .filter(|group| filter.step.as_ref().is_none_or(|step| *step == group.step))
-            .map(|group| self.group(group))
-            .filter(|group| {
-                (wanted.as_ref()).is_none_or(|key| *key == group.key.as_ref().and_then(key_of))
-            })
-            .take(filter.limit)
-            .collect()
+    pub fn key(&self, group: &OpenGroup) -> Option<Json> {
+        self.sight(group).key
     }
 
     pub fn group(&self, group: &OpenGroup) -> GroupView {
-        let step = self.0.iter().find(|step| step.name == group.step);
-        let look = step.and_then(|step| step.look);
-        let (sight, gathered) = (look.unwrap_or(plain_sight)(group), &group.aggregation);
+        let (sight, gathered) = (self.sight(group), &group.aggregation);
         let contents = group.contents::<Value, Value>().ok();
         let contents = contents.map(|(state, parts)| [("state", state), ("parts", parts.into())]);
         GroupView {
@@ -94,8 +70,9 @@ impl Lens {
         }
     }
 
-    pub fn letter(&self, letter: DeadLetter) -> LetterView {
+    pub fn letter(&self, letter: DeadLetter, with_item: bool) -> LetterView {
         let item = match &letter.origin {
+            _ if !with_item => None,
             _ if !self.is_flow() => letter.item::<Value>().ok().as_ref().and_then(json),
             Origin::Entrance => letter.item().ok().and_then(taken),
             _ => (letter.item().ok()).and_then(|out: Addressed| line(&out.record)),
@@ -121,10 +98,14 @@ impl Lens {
         }
     }
 
+    /// For an action on one thing. A bulk action goes through a [`Selection`](super::groups::Selection).
     pub fn intervention(&self, action: &Action) -> Result<Intervention, ControlError> {
         Ok(match action {
             Action::Release { group } => Intervention::release(*group),
             Action::Discard { group } => Intervention::discard(*group),
+            Action::ReleaseGroups(_) | Action::DiscardGroups(_) => {
+                return Err(ControlError::Invalid("it names no single group".into()));
+            }
             Action::Forget { step, key } if self.is_flow() => {
                 let key = key_of(&written(key)).unwrap_or_else(|| key_of_text(key));
                 Intervention::forget(step, &key)?
@@ -144,7 +125,7 @@ impl Lens {
 }
 
 /// A key as an operator writes it.
-fn written(key: &str) -> Json {
+pub(super) fn written(key: &str) -> Json {
     Json::parse(key).unwrap_or_else(|_| Json::string(key))
 }
 

@@ -3,7 +3,9 @@
 //! [`Controls`] is the whole of it. An [`Operator`] has them over a running chain, and a
 //! [`StateDirectory`] over a stored one.
 
+mod groups;
 mod lens;
+mod letters;
 mod request;
 mod running;
 mod status;
@@ -15,11 +17,11 @@ mod worker;
 
 use uuid::Uuid;
 
-pub use request::{Action, GroupFilter, LetterFilter};
+pub use request::{Action, GroupFilter, GroupSet, LetterFilter};
 pub use running::Operator;
 pub use status::{ListenerStatus, OutletStatus, Partition, Status, StepStatus, StoreStatus};
 pub use stored::{StateDirectory, remember};
-pub use view::{Effect, GroupView, LetterView};
+pub use view::{Effect, GroupCount, GroupView, LetterView};
 #[cfg(feature = "cluster")]
 pub use worker::WorkerOperator;
 
@@ -33,6 +35,21 @@ pub trait Controls: Send + Sync {
         &self,
         filter: GroupFilter,
     ) -> impl Future<Output = Result<Vec<GroupView>, ControlError>> + Send;
+
+    /// How many open groups pass the filter, whatever its limit, and how many items they hold.
+    fn count_groups(
+        &self,
+        filter: GroupFilter,
+    ) -> impl Future<Output = Result<GroupCount, ControlError>> + Send {
+        async move {
+            let limit = usize::MAX;
+            let groups = self.groups(GroupFilter { limit, ..filter }).await?;
+            Ok(GroupCount {
+                groups: groups.len() as u64,
+                items: groups.iter().map(|group| group.count).sum(),
+            })
+        }
+    }
 
     /// One open group, with what it holds and what it awaits.
     fn group(&self, id: Uuid) -> impl Future<Output = Result<GroupView, ControlError>> + Send;
@@ -54,6 +71,9 @@ pub enum ControlError {
     /// The chain, step, group or id is not there. The text says which.
     #[error("{0}")]
     NotFound(String),
+    /// The request makes no sense. The text says why.
+    #[error("{0}")]
+    Invalid(String),
     /// The engine or its store failed.
     #[error(transparent)]
     Engine(#[from] crate::Error),
@@ -68,5 +88,13 @@ pub enum ControlError {
 impl ControlError {
     fn no_group(id: Uuid) -> Self {
         Self::NotFound(format!("no open group has the id {id}"))
+    }
+}
+
+/// A misspelt step would look like one that holds nothing.
+async fn check_step(controls: &impl Controls, step: Option<&str>) -> Result<(), ControlError> {
+    match step {
+        Some(step) => controls.status().await?.check_step(step),
+        None => Ok(()),
     }
 }

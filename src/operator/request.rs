@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::wire;
+use crate::Time;
+
 const DEFAULT_LIMIT: usize = 50;
 
 /// Which open groups to list.
@@ -12,8 +15,11 @@ const DEFAULT_LIMIT: usize = 50;
 pub struct GroupFilter {
     /// Only this step's.
     pub step: Option<String>,
-    /// Only those with this key, written as for [`Action::Forget`].
+    /// Only those with this key, as JSON or as plain text. `A, 1` finds a compound key.
     pub key: Option<String>,
+    /// Only those that opened at this time or before.
+    #[serde(with = "wire")]
+    pub opened_until: Option<Time>,
     /// At most this many; 50 by default. A running chain lists at most 10,000 of each step.
     pub limit: usize,
 }
@@ -23,25 +29,38 @@ impl Default for GroupFilter {
         Self {
             step: None,
             key: None,
+            opened_until: None,
             limit: DEFAULT_LIMIT,
         }
     }
 }
 
-impl GroupFilter {
-    /// How many of each step's oldest groups it has to see.
-    pub(super) fn reach(&self) -> usize {
-        self.key.as_ref().map_or(self.limit, |_| usize::MAX)
-    }
+/// The open groups that a bulk action is for: those that meet every condition given. At least one
+/// must be.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GroupSet {
+    /// Only this step's.
+    pub step: Option<String>,
+    /// Only those with this key, written as for [`Action::Forget`].
+    pub key: Option<String>,
+    /// Only those that opened at this time or before.
+    #[serde(with = "wire")]
+    pub opened_until: Option<Time>,
 }
 
 /// Which dead letters to list.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LetterFilter {
     /// The lowest id.
     pub from: u64,
+    /// Only those with this text in their place, cause or item, in upper or lower case.
+    pub text: Option<String>,
+    /// Whether each comes with its item, as it does by default.
+    pub items: bool,
     /// At most this many; 50 by default.
     pub limit: usize,
 }
@@ -50,6 +69,8 @@ impl Default for LetterFilter {
     fn default() -> Self {
         Self {
             from: 0,
+            text: None,
+            items: true,
             limit: DEFAULT_LIMIT,
         }
     }
@@ -70,6 +91,10 @@ pub enum Action {
         /// Its id.
         group: Uuid,
     },
+    /// Releases many open groups, oldest first.
+    ReleaseGroups(GroupSet),
+    /// Deletes many open groups and their items.
+    DiscardGroups(GroupSet),
     /// Forgets a closed key or a seen id.
     Forget {
         /// The step that remembers it.

@@ -4,10 +4,11 @@ use std::fmt;
 
 use uuid::Uuid;
 
+use super::groups::{self, Selection};
 use super::lens::Lens;
 use super::{
-    Action, ControlError, Controls, Effect, GroupFilter, GroupView, LetterFilter, LetterView,
-    Status,
+    Action, ControlError, Controls, Effect, GroupCount, GroupFilter, GroupView, LetterFilter,
+    LetterView, Status, check_step, letters,
 };
 use crate::flow::{Addressed, Flow, Intake, Tally};
 use crate::{Data, Handle};
@@ -68,13 +69,15 @@ impl<In: Data, Out: Data> Controls for Operator<In, Out> {
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
-        if let Some(step) = &filter.step {
-            self.status().await?.check_step(step)?;
-        }
-        let groups = (self.lens.clone())
-            .fetch(self.handle.clone(), filter.clone())
-            .await?;
-        Ok(self.lens.select(&groups, &filter))
+        let selection = Selection::of(&filter, &self.lens);
+        check_step(self, selection.step()).await?;
+        Ok(selection.list(&selection.fetch(&self.handle).await?))
+    }
+
+    async fn count_groups(&self, filter: GroupFilter) -> Result<GroupCount, ControlError> {
+        let selection = Selection::of(&filter, &self.lens);
+        check_step(self, selection.step()).await?;
+        Ok(groups::count(&selection.pick(&self.handle).await?))
     }
 
     async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {
@@ -83,14 +86,21 @@ impl<In: Data, Out: Data> Controls for Operator<In, Out> {
     }
 
     async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
-        let letters = self.handle.dead_letters(filter.from.., filter.limit);
-        let letters = letters.await?.into_iter();
-        Ok(letters.map(|letter| self.lens.letter(letter)).collect())
+        let read = |from, most| self.handle.dead_letters(from.., most);
+        Ok(letters::list(&filter, &self.lens, read).await?)
     }
 
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {
-        let intervention = self.lens.intervention(&action)?;
-        let affected = self.handle.intervene(intervention).await?;
+        let affected = match Selection::of_action(&action, &self.lens)? {
+            Some(selection) => {
+                check_step(self, selection.step()).await?;
+                selection.act(&action, &self.handle).await?
+            }
+            None => {
+                let intervention = self.lens.intervention(&action)?;
+                self.handle.intervene(intervention).await?
+            }
+        };
         match action {
             Action::Release { group } | Action::Discard { group } if affected == 0 => {
                 Err(ControlError::no_group(group))

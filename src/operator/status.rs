@@ -11,6 +11,9 @@ use crate::{Counts, ListenerStats, Stats, StepStats, StoreStats, Time};
 pub struct Status {
     /// False if it was read from a store.
     pub running: bool,
+    /// Why its service takes no input now: it is stopping, or its input is not connected.
+    #[serde(default)]
+    pub problem: Option<String>,
     /// The time on the chain's clock, which ages are measured against.
     #[serde(with = "wire")]
     pub now: Time,
@@ -80,6 +83,9 @@ pub struct ListenerStatus {
     pub backlog: u64,
     /// Whether nothing is taking them.
     pub away: bool,
+    /// Why its latest delivery failed, while it is retrying.
+    #[serde(default)]
+    pub failure: Option<String>,
 }
 
 /// A [`StoreStats`], with durations in seconds.
@@ -132,6 +138,7 @@ impl Status {
         }
         Self {
             running,
+            problem: None,
             now: stats.now.unwrap_or_else(|| chrono::Utc::now().into()),
             steps,
             listeners: stats.listeners.into_iter().map(listener).collect(),
@@ -142,7 +149,6 @@ impl Status {
         }
     }
 
-    /// A misspelt step would look like one that holds nothing.
     pub(super) fn check_step(&self, name: &str) -> Result<(), ControlError> {
         let known = Vec::from_iter(self.steps.iter().map(|step| &*step.name));
         if known.contains(&name) {
@@ -176,6 +182,7 @@ fn listener(stats: ListenerStats) -> ListenerStatus {
         name: stats.name,
         backlog: stats.backlog as u64,
         away: stats.away,
+        failure: None,
     }
 }
 

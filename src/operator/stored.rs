@@ -1,5 +1,6 @@
 //! The controls of a chain in a state directory.
 
+use std::future::ready;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,10 +8,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::groups::{self, Picked, Selection};
 use super::lens::Lens;
 use super::{
     Action, ControlError, Controls, Effect, GroupFilter, GroupView, LetterFilter, LetterView,
-    Operator, Status,
+    Operator, Status, check_step, letters,
 };
 use crate::flow::{Addressed, Flow, Intake};
 use crate::store::{LmdbStore, Store};
@@ -128,10 +130,20 @@ impl StateDirectory {
                 self.find(&engine.inspect()?, *group)?;
             }
             Action::Forget { step, .. } => before.check_step(step)?,
-            Action::ReplayDeadLetters { .. } | Action::DiscardDeadLetters { .. } => {}
+            _ => {}
         }
-        let intervention = self.lens.intervention(&action)?;
-        engine.queue_intervention(&self.chain, intervention).await?;
+        let interventions = match Selection::of_action(&action, &self.lens)? {
+            Some(selection) => {
+                (selection.step()).map_or(Ok(()), |step| before.check_step(step))?;
+                let open = engine.inspect()?.open_groups(&self.chain, usize::MAX)?;
+                let picked = open.iter().filter(|it| selection.has(it)).map(Picked::of);
+                groups::interventions(&action, &Vec::from_iter(picked))
+            }
+            None => vec![self.lens.intervention(&action)?],
+        };
+        for intervention in interventions {
+            engine.queue_intervention(&self.chain, intervention).await?;
+        }
         let after = status()?;
         Ok(Effect {
             affected: before.dead_letters - after.dead_letters,
@@ -147,11 +159,10 @@ impl Controls for StateDirectory {
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
-        if let Some(step) = &filter.step {
-            self.status().await?.check_step(step)?;
-        }
-        let groups = self.read(|store, chain| store.open_groups(chain, filter.reach()))?;
-        Ok(self.lens.select(&groups, &filter))
+        let selection = Selection::of(&filter, &self.lens);
+        check_step(self, selection.step()).await?;
+        let groups = self.read(|store, chain| store.open_groups(chain, selection.reach()))?;
+        Ok(selection.list(&groups))
     }
 
     async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {
@@ -167,10 +178,8 @@ impl Controls for StateDirectory {
     }
 
     async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
-        let letters =
-            self.read(|store, chain| store.dead_letters(chain, filter.from.., filter.limit))?;
-        let views = letters.into_iter().map(|letter| self.lens.letter(letter));
-        Ok(views.collect())
+        let read = |from, most| ready(self.read(|it, chain| it.dead_letters(chain, from.., most)));
+        Ok(letters::list(&filter, &self.lens, read).await?)
     }
 
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {

@@ -44,6 +44,16 @@ pub struct GroupView {
     pub contents: Option<Json>,
 }
 
+/// How many open groups pass a filter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GroupCount {
+    /// The groups.
+    pub groups: u64,
+    /// The items in them.
+    pub items: u64,
+}
+
 /// A dead letter.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -65,7 +75,7 @@ pub struct LetterView {
     /// When it stopped.
     #[serde(with = "wire")]
     pub at: Time,
-    /// What it holds, unless that cannot be decoded without its program.
+    /// What it holds, unless that was not asked for or cannot be decoded without its program.
     #[serde(with = "wire")]
     pub item: Option<Json>,
 }

@@ -33,6 +33,7 @@ pub(super) fn router<C: Controls + 'static>(served: Arc<Served<C>>, guard: Guard
         .route("/metrics", get(metrics))
         .route("/api/status", get(status))
         .route("/api/groups", get(groups))
+        .route("/api/groups/count", get(count_groups))
         .route("/api/groups/{id}", get(group))
         .route("/api/dead-letters", get(dead_letters))
         .route("/api/actions", post(act))
@@ -51,15 +52,21 @@ impl<C> Served<C> {
         let starting = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "it is starting".into());
         self.controls.get().ok_or_else(starting)
     }
+
+    fn is_stopping(&self) -> bool {
+        self.is_willing.get().is_some_and(|ask| !ask())
+    }
+
+    fn is_disconnected(&self) -> bool {
+        self.is_connected.get().is_some_and(|ask| !ask())
+    }
 }
 
 async fn readiness<C: Controls>(State(served): Shared<C>) -> Response {
-    let is_willing = served.is_willing.get().is_none_or(|ask| ask());
-    let is_connected = served.is_connected.get().is_none_or(|ask| ask());
     let cause = match served.controls.get() {
         None => "starting\n",
-        Some(_) if !is_willing => "stopping\n",
-        Some(_) if !is_connected => "the input is not connected\n",
+        Some(_) if served.is_stopping() => "stopping\n",
+        Some(_) if served.is_disconnected() => "the input is not connected\n",
         Some(controls) => match tokio::time::timeout(READY_WITHIN, controls.status()).await {
             Ok(Ok(status)) => match status.store {
                 Some(store) if store.failing => "commits fail\n",
@@ -79,7 +86,19 @@ async fn metrics<C: Controls>(State(served): Shared<C>) -> Answer {
 }
 
 async fn status<C: Controls>(State(served): Shared<C>) -> Answer {
-    json(&served.controls()?.status().await?)
+    let stopping = "it is stopping";
+    let mut status = match served.controls()?.status().await {
+        Err(_) if served.is_stopping() => {
+            return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, stopping.into()));
+        }
+        status => status?,
+    };
+    if served.is_stopping() {
+        status.problem = Some(stopping.into());
+    } else if served.is_disconnected() {
+        status.problem = Some("the input is not connected".into());
+    }
+    json(&status)
 }
 
 async fn groups<C: Controls>(
@@ -88,6 +107,14 @@ async fn groups<C: Controls>(
 ) -> Answer {
     let Query(filter) = filter.map_err(|cause| Refusal(cause.status(), cause.body_text()))?;
     json(&served.controls()?.groups(filter).await?)
+}
+
+async fn count_groups<C: Controls>(
+    State(served): Shared<C>,
+    filter: Result<Query<GroupFilter>, QueryRejection>,
+) -> Answer {
+    let Query(filter) = filter.map_err(|cause| Refusal(cause.status(), cause.body_text()))?;
+    json(&served.controls()?.count_groups(filter).await?)
 }
 
 async fn group<C: Controls>(
@@ -146,6 +173,7 @@ impl From<ControlError> for Refusal {
     fn from(error: ControlError) -> Self {
         let status = match error {
             ControlError::NotFound(_) => StatusCode::NOT_FOUND,
+            ControlError::Invalid(_) => StatusCode::BAD_REQUEST,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self(status, error.to_string())

@@ -14,8 +14,8 @@ use super::guard;
 use super::notice::Notice;
 use crate::connectors::{Secret, Tls};
 use crate::operator::{
-    Action, ControlError, Controls, Effect, GroupFilter, GroupView, LetterFilter, LetterView,
-    Status,
+    Action, ControlError, Controls, Effect, GroupCount, GroupFilter, GroupView, LetterFilter,
+    LetterView, Status,
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
@@ -138,6 +138,10 @@ impl Controls for Client {
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
         self.get("groups", filter).await
+    }
+
+    async fn count_groups(&self, filter: GroupFilter) -> Result<GroupCount, ControlError> {
+        self.get("groups/count", filter).await
     }
 
     async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {

@@ -84,6 +84,71 @@ fn actions_on_a_flow_happen_at_once_and_the_next_run_delivers() {
 }
 
 #[test]
+fn a_group_is_named_by_its_key_even_if_that_is_a_uuid() {
+    let uuid = "5fb3e7d4-ebc0-4f82-9eb1-b3002f93f00e";
+    let first = format!("{PAIRS}group_by = 'body[0]'\n");
+    let folder = Folder::with(&format!("{first}{}", first.replace("'s'", "'t'")));
+    let lines = format!("[\"{uuid}\"]\n[-1]\n[[\"A\",7]]\n");
+    folder.run("--state state", lines).expect(0, "");
+    for (name, holds) in [(uuid, uuid), ("-1", "[[-1]]"), ("A,7", r#"["A",7]"#)] {
+        assert!(folder.ask(&format!("show state {name}")).contains(holds));
+        assert_eq!(
+            folder.ask(&format!("discard state {name}")),
+            "discarded 1 group\n"
+        );
+    }
+    assert_eq!(folder.ask("groups state"), "no open groups\n");
+}
+
+#[test]
+fn a_key_that_two_steps_have_needs_its_step() {
+    let step = format!("{PAIRS}group_by = '1'\n");
+    let folder = Folder::with(&format!("{step}{}", step.replace("'s'", "'t'")));
+    folder.run("--state state", "1\n2\n3\n").expect(0, "");
+    folder.call("discard state 1", "").expect(1, "add --step");
+    assert_eq!(
+        folder.ask("discard state 1 --step t"),
+        "discarded 1 group\n"
+    );
+    assert_eq!(
+        members(&folder.ask("groups state --json"), "/step"),
+        r#""s""#
+    );
+}
+
+#[test]
+fn groups_are_released_and_discarded_in_bulk_by_step_and_age() {
+    let folder = orders("--replay");
+    let old = folder.ask("groups state --older-than 2m --json");
+    assert_eq!(members(&old, "/key"), r#""A""#);
+    for (call, effect) in [
+        ("discard state --older-than 121s", "discarded 0 groups\n"),
+        ("discard state --step once --all", "discarded 0 groups\n"),
+        (
+            "release state --step orders --older-than 2m",
+            "released 1 group\n",
+        ),
+        ("discard state --all", "discarded 1 group\n"),
+    ] {
+        assert_eq!(folder.ask(call), effect, "{call}");
+    }
+    folder.run("--state state --replay", "").expect(0, "");
+    assert_eq!(members(&folder.read("alerts"), "/body"), "[1.5,3]");
+}
+
+#[test]
+fn a_bulk_action_that_has_to_wait_covers_only_the_groups_of_its_time() {
+    let volatile = SINGLES.replace("'s'", "'t'\ndurable = false");
+    let folder = Folder::with(&format!("{PAIRS}group_by = 'body'\n{volatile}"));
+    folder.run("--state state", "1\n2\n").expect(0, "");
+    assert_eq!(
+        folder.ask("release state --all"),
+        "queued for the next start\n"
+    );
+    assert_eq!(folder.run("--state state", "3\n").bodies(), "[[1]] [[2]]");
+}
+
+#[test]
 fn an_action_fires_no_timer_that_is_overdue() {
     let folder = Folder::with(&format!("{PAIRS}group_by = 'body'\ntimeout = '1h'"));
     let long_ago = gatherer::ManualClock::default();
@@ -124,7 +189,11 @@ fn mistakes_are_named_and_create_nothing() {
         ("groups state --step order", 1, "no step `order`"),
         ("forget state order A", 1, "no step `order`"),
         ("forget state orders B", 1, "does not remember `B`"),
-        ("show state A", 2, "invalid value"),
+        ("show state B", 1, "no open group has the key or id `B`"),
+        ("discard state --step orders", 2, "required"),
+        ("discard state A --all", 2, "cannot be used with"),
+        ("release state --all --step order", 1, "no step `order`"),
+        ("dead-letters show state 1", 1, "no dead letter"),
         ("dead-letters drop state 9-3", 2, "rising range"),
         ("backup state .", 1, "new or empty"),
     ] {
@@ -176,6 +245,13 @@ fn dead_letters_are_listed_replayed_and_discarded() {
     assert_eq!(members(&listed, "/item/body"), "[20] [30]");
     let table = folder.ask("dead-letters list state");
     assert!(table.contains(r"no room\n\u{1b}[2J"), "{table}");
+    let found = folder.ask("dead-letters list state --json --text [30]");
+    assert_eq!(members(&found, "/id"), "3");
+    let shown = folder.ask("dead-letters show state 4");
+    assert!(
+        shown.contains(r"no room\n") && shown.contains("[40]"),
+        "{shown}"
+    );
     // Those of earlier runs are worth a warning, and no failure.
     assert_eq!(
         folder
@@ -267,6 +343,9 @@ fn help_has_examples_that_are_valid_calls() {
         "run",
         "status",
         "groups",
+        "show",
+        "release",
+        "discard",
         "forget",
         "dead-letters replay",
     ] {

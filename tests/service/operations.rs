@@ -57,6 +57,34 @@ fn subcommands_reach_a_service_by_its_url_or_its_directory() {
 }
 
 #[test]
+fn a_service_acts_on_groups_by_key_and_in_bulk_asleep_or_not() {
+    let folder = Folder::with(ORDERS);
+    let mut served = Served::start(&folder, "--state state --memory-budget 1MiB");
+    let (text, mut keys) = ("x".repeat(4000), 0..);
+    wait_until("some groups sleep", || {
+        let lines = (keys.by_ref().take(50)).map(|key| format!("[{key},\"{text}\"]\n"));
+        served.exchange(&(String::from_iter(lines) + "oops\n"));
+        served.get("/api/status").json()["steps"][1]["sleeping_groups"] != 0
+    });
+    let count = served.get("/api/groups/count?step=orders").json();
+    assert_eq!(count, json!({ "groups": keys.start, "items": keys.start }));
+    assert_eq!(folder.ask("discard state 0"), "discarded 1 group\n");
+    assert_eq!(
+        folder.ask("discard state --older-than 1h"),
+        "discarded 0 groups\n"
+    );
+    assert_eq!(
+        folder.ask("groups state --older-than 9999999y"),
+        "no open groups\n"
+    );
+    let one = r#"{"action":"discard_groups","key":"1"}"#;
+    assert_eq!(served.act(&[JSON], one).json()["affected"], 1);
+    let effect = folder.ask("discard state --step orders --all --json");
+    assert_eq!(members(&effect, "/affected"), (keys.start - 2).to_string());
+    assert_eq!(folder.ask("groups state"), "no open groups\n");
+}
+
+#[test]
 fn dead_letters_are_replayed_into_a_running_flow() {
     let folder = Folder::with(SINGLES);
     folder.plant(&Engine::open(folder.path("state")).unwrap(), &["10", "20"]);
@@ -129,7 +157,7 @@ fn the_manuals_routes_and_actions_are_served() {
     });
     assert_eq!(
         Vec::from_iter(routes.map(|path| served.get(&path).status())),
-        [200; 7]
+        [200; 8]
     );
 
     let actions = MANUAL
@@ -143,7 +171,7 @@ fn the_manuals_routes_and_actions_are_served() {
             .for_each(|id| *id = json!(first()));
         served.act(&[JSON], &action.to_string()).json()["affected"].clone()
     });
-    assert_eq!(Vec::from_iter(affected), [1, 1, 1, 0, 0]);
+    assert_eq!(Vec::from_iter(affected), [1, 1, 0, 0, 1, 0, 0]);
 }
 
 #[test]
@@ -157,6 +185,24 @@ fn a_wrong_request_is_told_its_cause() {
         (served.get("/api/groups?stp=orders"), 400, "unknown field"),
         (served.get("/api/dead-letters?limit=-1"), 400, "limit"),
         (served.act(&[JSON], r#"{"action":"erase"}"#), 400, "erase"),
+        (
+            served.act(&[JSON], r#"{"action":"discard_groups"}"#),
+            400,
+            "which groups",
+        ),
+        (
+            served.act(
+                &[JSON],
+                r#"{"action":"discard_groups","step":"orders","age":1}"#,
+            ),
+            400,
+            "unknown field",
+        ),
+        (
+            served.act(&[JSON], r#"{"action":"release_groups","step":"order"}"#),
+            404,
+            "no step",
+        ),
         (served.act(&[], "{}"), 415, "application/json"),
     ] {
         let body: Value = serde_json::from_str(&answer.body).unwrap();
@@ -245,6 +291,11 @@ fn it_answers_while_an_output_is_stuck_and_is_unready_while_it_drains() {
     wait_until("records wait", || backlog() >= Some(1000));
     served.run.signal("TERM");
     wait_until("it drains", || served.get("/readyz").body == "stopping\n");
+    assert!(
+        folder
+            .ask(&format!("status {}", served.url()))
+            .contains("problem: it is stopping")
+    );
     assert_eq!(
         ["/healthz", "/readyz", "/metrics"].map(|it| served.get(it).status()),
         [200, 503, 200]

@@ -1,10 +1,10 @@
 //! The operator's part of the command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use gatherer::operator::{GroupFilter, LetterFilter};
-use uuid::Uuid;
 
 #[derive(Debug, Subcommand)]
 pub enum Operation {
@@ -24,16 +24,35 @@ pub enum Operation {
         /// Only those with this key
         #[arg(long, allow_negative_numbers = true)]
         key: Option<String>,
+        /// Only those that have been open for this long, such as 1h
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
         /// At most this many
         #[arg(long, value_name = "N", default_value_t = GroupFilter::default().limit)]
         limit: usize,
     },
     /// Show what an open group holds and awaits
-    Show(OneGroup),
-    /// Release an open group now, as a flush would
-    Release(OneGroup),
-    /// Delete an open group and its messages
-    Discard(OneGroup),
+    #[command(after_help = "Example:\n  gatherer show state A-103")]
+    Show {
+        #[command(flatten)]
+        target: Target,
+        /// The group's key or id, as `groups` lists them
+        #[arg(allow_negative_numbers = true)]
+        group: String,
+        /// Only in this step
+        #[arg(long)]
+        step: Option<String>,
+    },
+    /// Release open groups now, as a flush would
+    #[command(
+        after_help = "Examples:\n  gatherer release state A-103\n  gatherer release state --step orders --older-than 1h"
+    )]
+    Release(SomeGroups),
+    /// Delete open groups and their messages
+    #[command(
+        after_help = "Examples:\n  gatherer discard state A-103\n  gatherer discard state --step orders --older-than 7d"
+    )]
+    Discard(SomeGroups),
     /// Forget a closed key or a seen id, so that it can come again
     #[command(after_help = "Example:\n  gatherer forget state orders A-103")]
     Forget {
@@ -59,9 +78,19 @@ pub enum LetterOperation {
         /// Start at this id
         #[arg(long, value_name = "ID", default_value_t = 0)]
         from: u64,
+        /// Only those with this text in their place, cause or message
+        #[arg(long)]
+        text: Option<String>,
         /// At most this many
         #[arg(long, value_name = "N", default_value_t = LetterFilter::default().limit)]
         limit: usize,
+    },
+    /// Show one, with its whole cause and what it holds
+    Show {
+        #[command(flatten)]
+        target: Target,
+        /// Its id
+        id: u64,
     },
     /// Put them back where they stopped
     #[command(after_help = "Example:\n  gatherer dead-letters replay state 7-12")]
@@ -84,13 +113,24 @@ pub struct Target {
     pub json: bool,
 }
 
+/// `--step` alone is not enough, so that a key left out by mistake does not empty a step.
 #[derive(Debug, Args)]
-pub struct OneGroup {
+#[command(group = ArgGroup::new("which").required(true))]
+pub struct SomeGroups {
     #[command(flatten)]
     pub target: Target,
-    /// The group's id, as `groups` lists it
-    #[arg(value_parser = parse_group)]
-    pub id: Uuid,
+    /// One group's key or id, as `groups` lists them
+    #[arg(group = "which", allow_negative_numbers = true)]
+    pub group: Option<String>,
+    /// Every group that has been open for this long, such as 1h
+    #[arg(group = "which", long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
+    /// Every group
+    #[arg(group = "which", long)]
+    pub all: bool,
+    /// Only in this step
+    #[arg(long)]
+    pub step: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -107,9 +147,12 @@ impl Operation {
         match self {
             Self::Status(target)
             | Self::Groups { target, .. }
+            | Self::Show { target, .. }
             | Self::Forget { target, .. }
-            | Self::DeadLetters(LetterOperation::List { target, .. }) => target,
-            Self::Show(one) | Self::Release(one) | Self::Discard(one) => &one.target,
+            | Self::DeadLetters(
+                LetterOperation::List { target, .. } | LetterOperation::Show { target, .. },
+            ) => target,
+            Self::Release(some) | Self::Discard(some) => &some.target,
             Self::DeadLetters(LetterOperation::Replay(some) | LetterOperation::Discard(some)) => {
                 &some.target
             }
@@ -125,8 +168,4 @@ fn parse_ids(text: &str) -> Result<(u64, u64), &'static str> {
     (from.parse().ok().zip(to.parse().ok()))
         .filter(|(from, to)| from <= to)
         .ok_or("write an id, a rising range such as 7-12, or `all`")
-}
-
-fn parse_group(text: &str) -> Result<Uuid, &'static str> {
-    (text.parse()).map_err(|_| "not a group's id; `gatherer groups STATE --key KEY` lists it")
 }

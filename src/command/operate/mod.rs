@@ -2,6 +2,7 @@
 
 mod arguments;
 pub mod copies;
+mod groups;
 mod text;
 
 use gatherer::operator::{
@@ -14,6 +15,7 @@ use serde::Serialize;
 
 pub use self::arguments::Operation;
 use self::arguments::{LetterOperation, SomeLetters};
+use self::groups::Chosen;
 use super::{Failure, TOKEN, print};
 
 pub fn operate(operation: &Operation) -> Result<(), Failure> {
@@ -53,34 +55,67 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
             };
         }
         Operation::Groups {
-            step, key, limit, ..
+            step,
+            key,
+            older_than,
+            limit,
+            ..
         } => {
             let mut filter = GroupFilter::default();
             (filter.step, filter.key, filter.limit) = (step.clone(), key.clone(), *limit);
+            if let Some(age) = older_than {
+                filter.opened_until = Some(groups::ago(controls, *age).await?);
+            }
             let groups = controls.groups(filter.clone()).await?;
             if json {
                 return lines(groups);
             }
-            return Ok(text::groups(&groups, &filter, &controls.status().await?));
+            let all = match groups.len() == *limit {
+                true => controls.count_groups(filter).await?.groups,
+                false => 0,
+            };
+            return Ok(text::groups(&groups, all, controls.status().await?.now));
         }
-        Operation::Show(one) => {
-            let group = controls.group(one.id).await?;
+        Operation::Show { group, step, .. } => {
+            let group = controls
+                .group(groups::id(controls, group, step).await?)
+                .await?;
             return match json {
                 true => lines([group]),
                 false => Ok(text::group(&group)),
             };
         }
-        Operation::DeadLetters(LetterOperation::List { from, limit, .. }) => {
+        Operation::DeadLetters(LetterOperation::List {
+            from, text, limit, ..
+        }) => {
             let mut filter = LetterFilter::default();
-            (filter.from, filter.limit) = (*from, *limit);
+            (filter.from, filter.text) = (*from, text.clone());
+            (filter.limit, filter.items) = (*limit, json);
             let letters = controls.dead_letters(filter).await?;
             return match json {
                 true => lines(letters),
                 false => Ok(text::letters(&letters, *limit)),
             };
         }
-        Operation::Release(one) => Action::Release { group: one.id },
-        Operation::Discard(one) => Action::Discard { group: one.id },
+        Operation::DeadLetters(LetterOperation::Show { id, .. }) => {
+            let mut filter = LetterFilter::default();
+            (filter.from, filter.limit) = (*id, 1);
+            let letter = controls.dead_letters(filter).await?.pop();
+            let missing = || Failure::running(format!("no dead letter has the id {id}"));
+            let letter = letter.filter(|it| it.id == *id).ok_or_else(missing)?;
+            return match json {
+                true => lines([letter]),
+                false => Ok(text::letter(&letter)),
+            };
+        }
+        Operation::Release(some) => match groups::choose(controls, some).await? {
+            Chosen::One(group) => Action::Release { group },
+            Chosen::Many(groups) => Action::ReleaseGroups(groups),
+        },
+        Operation::Discard(some) => match groups::choose(controls, some).await? {
+            Chosen::One(group) => Action::Discard { group },
+            Chosen::Many(groups) => Action::DiscardGroups(groups),
+        },
         Operation::Forget { step, key, .. } => Action::Forget {
             step: step.clone(),
             key: key.clone(),

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use gatherer::Time;
 use gatherer::message::Json;
-use gatherer::operator::{
-    Action, Effect, GroupFilter, GroupView, LetterView, Partition, Status, StepStatus,
-};
+use gatherer::operator::{Action, Effect, GroupView, LetterView, Partition, Status, StepStatus};
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::command::table::{harmless, table};
@@ -15,6 +13,7 @@ use crate::command::terminal::counted;
 /// A longer key or cause is cut short in a list.
 const CELL: usize = 100;
 const NOTHING: &str = "-";
+const UNDECODED: &str = "(only its program can decode this)";
 
 pub fn status(status: &Status) -> String {
     let stateful = || status.steps.iter().filter(|step| step.counts.is_some());
@@ -28,6 +27,23 @@ pub fn status(status: &Status) -> String {
         ]
     });
     let backlogs = (status.listeners.iter()).map(|it| [it.name.clone(), number(it.backlog)]);
+    let failing = (status.listeners.iter())
+        .filter_map(|it| Some(format!("{} is failing: {}", it.name, it.failure.as_ref()?)));
+    let store = status.store.iter().flat_map(|store| {
+        [
+            (store.failing, "commits fail"),
+            (store.full, "the store is past its limit"),
+        ]
+    });
+    let store = store
+        .filter(|(holds, _)| *holds)
+        .map(|(_, what)| what.into());
+    let problems = status
+        .problem
+        .clone()
+        .into_iter()
+        .chain(store)
+        .chain(failing);
     let partitions = status.partitions.iter().map(|partition: &Partition| {
         [
             partition.number.to_string(),
@@ -62,6 +78,7 @@ pub fn status(status: &Status) -> String {
             partitions,
         ),
         totals + "\n",
+        String::from_iter(problems.map(|it| format!("problem: {}\n", harmless(&it)))),
     ];
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
@@ -79,7 +96,8 @@ fn counts(step: &StepStatus) -> Vec<[String; 3]> {
         .collect()
 }
 
-pub fn groups(groups: &[GroupView], filter: &GroupFilter, status: &Status) -> String {
+/// `all` is how many groups these are the oldest of.
+pub fn groups(groups: &[GroupView], all: u64, now: Time) -> String {
     if groups.is_empty() {
         return "no open groups\n".into();
     }
@@ -88,8 +106,8 @@ pub fn groups(groups: &[GroupView], filter: &GroupFilter, status: &Status) -> St
             group.id.to_string(),
             group.step.clone(),
             filling(group),
-            span(status.now.since(group.first_arrival)),
-            (group.deadline).map_or(NOTHING.into(), |deadline| due(deadline, status.now)),
+            span(now.since(group.first_arrival)),
+            (group.deadline).map_or(NOTHING.into(), |deadline| due(deadline, now)),
             cut(&key(group)),
         ]
     });
@@ -98,14 +116,7 @@ pub fn groups(groups: &[GroupView], filter: &GroupFilter, status: &Status) -> St
         &[2, 3],
         rows,
     );
-    let asked_for = |step: &&StepStatus| filter.step.as_ref().is_none_or(|it| *it == step.name);
-    let all: u64 = (status
-        .steps
-        .iter()
-        .filter(asked_for)
-        .map(|it| it.open_groups))
-    .sum();
-    if groups.len() == filter.limit && filter.key.is_none() && all > groups.len() as u64 {
+    if all > groups.len() as u64 {
         text += &format!("the oldest of {}; --limit shows more\n", number(all));
     }
     text
@@ -127,9 +138,38 @@ pub fn group(group: &GroupView) -> String {
         ("closes", group.deadline.map(|time| time.to_string())),
         (
             "holds",
-            Some(holds.map_or("(only its program can decode this)".into(), Json::to_string)),
+            Some(holds.map_or(UNDECODED.into(), Json::to_string)),
         ),
     ];
+    facts(rows)
+}
+
+pub fn letter(letter: &LetterView) -> String {
+    let holds = letter.item.as_ref();
+    facts([
+        ("id", Some(letter.id.to_string())),
+        ("at", Some(letter.at.to_string())),
+        ("stopped", Some(place(letter))),
+        ("tries", Some(letter.attempts.to_string())),
+        (
+            "cause",
+            Some(format!("{}: {}", letter.code, letter.message)),
+        ),
+        (
+            "holds",
+            Some(holds.map_or(UNDECODED.into(), Json::to_string)),
+        ),
+    ])
+}
+
+fn place(letter: &LetterView) -> String {
+    let name = letter.listener.as_ref().or(letter.step.as_ref());
+    name.map_or(letter.origin.clone(), |name| {
+        format!("{} {name}", letter.origin)
+    })
+}
+
+fn facts<const N: usize>(rows: [(&str, Option<String>); N]) -> String {
     let line =
         |(name, value): (_, Option<String>)| Some(format!("{name:8}{}\n", harmless(&value?)));
     rows.into_iter().filter_map(line).collect()
@@ -140,13 +180,10 @@ pub fn letters(letters: &[LetterView], limit: usize) -> String {
         return "no dead letters\n".into();
     };
     let rows = letters.iter().map(|letter| {
-        let place = letter.listener.as_ref().or(letter.step.as_ref());
         [
             letter.id.to_string(),
             letter.at.to_string(),
-            place.map_or(letter.origin.clone(), |name| {
-                format!("{} {name}", letter.origin)
-            }),
+            place(letter),
             letter.attempts.to_string(),
             cut(&format!("{}: {}", letter.code, letter.message)),
         ]
@@ -165,8 +202,8 @@ pub fn letters(letters: &[LetterView], limit: usize) -> String {
 pub fn effect(action: &Action, effect: Effect) -> String {
     let (verb, noun) = match action {
         _ if effect.queued => return "queued for the next start\n".into(),
-        Action::Release { .. } => ("released", "group"),
-        Action::Discard { .. } => ("discarded", "group"),
+        Action::Release { .. } | Action::ReleaseGroups(_) => ("released", "group"),
+        Action::Discard { .. } | Action::DiscardGroups(_) => ("discarded", "group"),
         Action::Forget { .. } => ("forgot", "id"),
         Action::ReplayDeadLetters { .. } => ("replayed", "dead letter"),
         _ => ("discarded", "dead letter"),

@@ -10,14 +10,15 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::groups::{self, Selection};
 use super::lens::Lens;
 use super::{
-    Action, ControlError, Controls, Effect, GroupFilter, GroupView, LetterFilter, LetterView,
-    Status,
+    Action, ControlError, Controls, Effect, GroupCount, GroupFilter, GroupView, LetterFilter,
+    LetterView, Status, check_step, letters,
 };
 use crate::cluster::{Parcel, Worker};
 use crate::flow::{Addressed, Flow, Tally};
-use crate::{Data, Error, Handle};
+use crate::{Data, DeadLetter, Error, Handle};
 
 /// A partition that takes longer is left out of a status. It is waiting for NATS, and that is when
 /// the owners and the lag are wanted most.
@@ -67,6 +68,19 @@ impl<Out: Data> WorkerOperator<Out> {
             .collect()
     }
 
+    /// The first `most` dead letters from an id on, under the ids that the worker gives them.
+    async fn letters(&self, from: u64, most: usize) -> Result<Vec<DeadLetter>, Error> {
+        let letters = self.ask(|number, handle| async move {
+            let Some(ids) = ids_on(number, from, u64::MAX) else {
+                return Ok(Vec::new());
+            };
+            let mut letters = handle.dead_letters(ids, most).await?;
+            (letters.iter_mut()).for_each(|it| it.id += u64::from(number) * LETTER_IDS);
+            Ok(letters)
+        });
+        Ok(letters.await?.into_iter().flatten().take(most).collect())
+    }
+
     fn not_here(&self, what: String) -> ControlError {
         let name = self.worker.name();
         ControlError::NotFound(format!(
@@ -99,13 +113,23 @@ impl<Out: Data> Controls for WorkerOperator<Out> {
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
-        if let Some(step) = &filter.step {
-            self.status().await?.check_step(step)?;
-        }
-        let groups = self.ask(|_, handle| self.lens.clone().fetch(handle, filter.clone()));
+        let selection = Selection::of(&filter, &self.lens);
+        check_step(self, selection.step()).await?;
+        let selection = &selection;
+        let groups = self.ask(|_, handle| async move { selection.fetch(&handle).await });
         let mut groups = Vec::from_iter(groups.await?.into_iter().flatten());
         groups.sort_by_key(|group| group.aggregation.first_arrival);
-        Ok(self.lens.select(&groups, &filter))
+        Ok(selection.list(&groups))
+    }
+
+    async fn count_groups(&self, filter: GroupFilter) -> Result<GroupCount, ControlError> {
+        let selection = Selection::of(&filter, &self.lens);
+        check_step(self, selection.step()).await?;
+        let selection = &selection;
+        let picked = self.ask(|_, handle| async move { selection.pick(&handle).await });
+        Ok(groups::count(&Vec::from_iter(
+            picked.await?.into_iter().flatten(),
+        )))
     }
 
     async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {
@@ -116,19 +140,23 @@ impl<Out: Data> Controls for WorkerOperator<Out> {
     }
 
     async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
-        let letters = self.ask(|number, handle| async move {
-            let Some(ids) = ids_on(number, filter.from, u64::MAX) else {
-                return Ok(Vec::new());
-            };
-            let mut letters = handle.dead_letters(ids, filter.limit).await?;
-            (letters.iter_mut()).for_each(|it| it.id += u64::from(number) * LETTER_IDS);
-            Ok(letters)
-        });
-        let letters = letters.await?.into_iter().flatten().take(filter.limit);
-        Ok(letters.map(|letter| self.lens.letter(letter)).collect())
+        let read = |from, most| self.letters(from, most);
+        Ok(letters::list(&filter, &self.lens, read).await?)
     }
 
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {
+        if let Some(selection) = &Selection::of_action(&action, &self.lens)? {
+            check_step(self, selection.step()).await?;
+            let action = &action;
+            let affected =
+                self.ask(|_, handle| async move { selection.act(action, &handle).await });
+            let affected = affected.await?.into_iter().sum();
+            tracing::info!(?action, affected, "an operator acted");
+            return Ok(Effect {
+                affected,
+                queued: false,
+            });
+        }
         let (action, intervention) = (&action, &self.lens.intervention(&action)?);
         let affected = self.ask(|number, handle| async move {
             match *action {
