@@ -1,9 +1,14 @@
 //! The console, in a real browser.
 
-use gatherer::Engine;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gatherer::operator::Operator;
+use gatherer::service::Service;
+use gatherer::{Aggregator, Engine};
 use serde_json::json;
 
-use crate::command::Folder;
+use crate::command::{Folder, SINGLES, numbers};
 use crate::support::browser::Browser;
 use crate::support::http::Endpoint;
 use crate::support::served::{ORDERS, Served, TOKEN};
@@ -146,4 +151,252 @@ fn discarding_those_listed_names_no_other_id() {
     browser.sees("#toast", "Discarded 3 dead letters");
     let ranges = browser.evaluate("sent.map(({ from, to }) => [from, to])");
     assert_eq!(ranges, json!([[1, 1], [3, 4]]));
+}
+
+/// A running flow with a dead letter for each of these orders, whose content is ten times its key.
+fn with_letters(orders: std::ops::RangeInclusive<u32>) -> (Folder, Served, Browser) {
+    let folder = Folder::with(&ORDERS.replace("size = 2", "size = 1"));
+    let lines = Vec::from_iter(orders.map(|key| format!("[{key},{key}0]")));
+    let lines = Vec::from_iter(lines.iter().map(String::as_str));
+    folder.plant(&Engine::open(folder.path("state")).unwrap(), &lines);
+    let served = Served::start(&folder, "--state state");
+    let browser = Browser::open(&served.url());
+    browser.sees("#letters", "#1");
+    (folder, served, browser)
+}
+
+fn with_groups(flow: &str, lines: &str) -> (Folder, Served, Browser) {
+    let folder = Folder::with(flow);
+    let mut served = Served::start(&folder, "--state state");
+    served.exchange(&format!("{lines}\noops\n"));
+    let browser = Browser::open(&served.url());
+    browser.sees("#groups", "orders");
+    (folder, served, browser)
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn it_does_not_say_running_while_the_input_is_disconnected() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let engine = Engine::in_memory();
+    let pairs = Aggregator::groups("pairs", |key: &u8| *key).max_size(2);
+    let pairs = runtime.block_on(pairs.start(&engine)).unwrap();
+    let service = Service::listen(([127, 0, 0, 1], 0).into(), None).unwrap();
+    let connected = Arc::new(AtomicBool::new(false));
+    let is_connected = connected.clone();
+    service.connected_while(move || is_connected.load(Ordering::Relaxed));
+
+    let browser = Browser::open(&service.url());
+    browser.sees("#health.alarm", "Starting");
+    service.attach(Operator::new(&pairs));
+    browser.sees("#health.alarm", "The input is not connected");
+    connected.store(true, Ordering::Relaxed);
+    browser.sees("#health.good", "Running");
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn it_does_not_say_running_while_the_service_hangs_or_drains() {
+    let folder = Folder::with(SINGLES);
+    folder.write("in", numbers(4000));
+    let served = Served::start(&folder, "in --max-backlog 10");
+    let browser = Browser::open(&served.url());
+    browser.sees("#health.good", "Running");
+    // Without this the page would learn of the hang when the request timed out, much later.
+    browser.evaluate("(AbortSignal.timeout = () => undefined, true)");
+    served.run.signal("STOP");
+    browser.sees("#health.alarm", "No answer");
+    served.run.signal("CONT");
+    browser.sees("#health.good", "Running");
+    served.run.signal("TERM");
+    browser.sees("#health.alarm", "Stopping");
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn a_found_group_stays_fresh_and_a_cleared_search_lists_all() {
+    let flow = ORDERS.replace("size = 2", "size = 3");
+    let (_folder, mut served, browser) = with_groups(&flow, "[\"A\",1]\n[\"B\",1]");
+    browser.enter("#search-key", "B");
+    browser.sees("#groups tr:only-child", "B orders 1 of 3");
+    served.run.send("[\"B\",2]\n");
+    browser.sees("#groups tr:only-child", "B orders 2 of 3");
+    served.exchange("[\"B\",3]\n");
+    browser.sees("#groups-note", "None found");
+    browser.press("#search-key", "\u{E003}");
+    browser.sees("#groups", "A orders");
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn a_key_is_found_as_it_is_shown() {
+    let keys = [r#""\"quoted\"""#, r#""[1]""#, r#"["A",7]"#];
+    let lines = keys.map(|key| format!("[{key},1]")).join("\n");
+    let (_folder, _served, browser) = with_groups(ORDERS, &lines);
+    for (typed, shown) in [
+        (r#""quoted""#, r#""quoted""#),
+        ("A, 7", r#"["A","#),
+        ("[1]", "[1]"),
+        (r#"["A","7"]"#, r#"["A","#),
+    ] {
+        browser.enter("#search-key", typed);
+        browser.sees("#groups tr:only-child .key", shown);
+    }
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn a_discard_says_how_much_it_deletes_and_does_not_look_like_a_release() {
+    let flow = ORDERS.replace("size = 2", "size = 3");
+    let (_folder, mut served, browser) = with_groups(&flow, "[1,1]\n[1,2]\n[2,1]");
+    let color = "getComputedStyle(document.querySelector('#confirm-yes')).backgroundColor";
+    browser.click("#groups .actions button");
+    browser.sees("#confirm", "Release “1” now, with its 2 messages?");
+    let of_release = browser.evaluate(color);
+    browser.click("#confirm [value=no]");
+    browser.click("#groups .danger");
+    browser.sees(
+        "#confirm",
+        "Delete “1” and its 2 messages? This cannot be undone.",
+    );
+    assert_ne!(browser.evaluate(color), of_release);
+    browser.click("#confirm [value=no]");
+
+    browser.click("#search-age [value='3600']");
+    browser.sees("#groups-note", "None found");
+    browser.click("#search-age [value='0']");
+    browser.click("#search-step [value=orders]");
+    browser.click("#discard-groups");
+    browser.sees("#confirm", "Delete 2 groups in orders, with 3 messages?");
+    served.exchange("[3,1]\noops\n");
+    browser.click("#confirm-yes");
+    browser.sees("#toast", "Discarded 2 groups");
+    browser.sees("#groups tr:only-child", "3 orders");
+    browser.click("#release-groups");
+    browser.click("#confirm-yes");
+    assert_eq!(served.run.body(), "[1]");
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn dead_letters_have_pages_and_a_filter() {
+    let (_folder, mut served, browser) = with_letters(1..=120);
+    browser.sees("#letters-note", "Page 1, 120 in all");
+    for first in ["#51 ", "#101 "] {
+        browser.click("#letters-later");
+        browser.sees("#letters tr:first-child", first);
+    }
+    browser.click("#letters-earlier");
+    browser.sees("#letters tr:first-child", "#51 ");
+
+    browser.enter("#letters-text", "[1170]");
+    browser.sees("#letters tr:only-child", "#117 ");
+    browser.click("#replay-listed");
+    browser.sees("#confirm", "Replay 1 dead letter?");
+    browser.click("#confirm-yes");
+    assert_eq!(served.run.body(), "[1170]");
+    browser.sees("#letters-note", "None found");
+    browser.enter("#letters-text", "NO ROOM");
+    browser.sees("#letters tr:first-child", "#1 ");
+}
+
+/// A flow whose every record becomes a dead letter.
+fn rejected() -> (Endpoint, Folder) {
+    let far = Endpoint::start(|_| (400, String::new()));
+    let output = format!(
+        "route = {{ done = 'far' }}\n[output.far]\nhttp = '{}'",
+        far.url
+    );
+    (far, Folder::with(&format!("{SINGLES}\n{output}")))
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn a_letter_that_fails_again_is_listed_under_its_new_id_with_its_whole_cause() {
+    let (_far, folder) = rejected();
+    let mut served = Served::start(&folder, "--state state");
+    served.run.send("1\n");
+    let browser = Browser::open(&served.url());
+    browser.resize(375, 700);
+    browser.sees("#letters", "#1 ");
+    // The page never sees the count dip.
+    browser.evaluate(
+        "fetch('api/status').then((it) => it.text()).then((status) => { const real = fetch; \
+         window.fetch = async (url, it) => url == 'api/status' ? new Response(status) : real(url, it) })",
+    );
+    folder.ask("dead-letters replay state 1");
+    browser.sees("#letters tr:only-child", "#2 ");
+    let is_whole = "[...document.querySelectorAll('td.cause, td.cause div')]\
+        .every((it) => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight)";
+    assert_eq!(browser.evaluate(is_whole), true);
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn a_double_click_replays_one_letter() {
+    let (_folder, mut served, browser) = with_letters(1..=6);
+    // A quick second click counts as part of a double click, and a slow one does not.
+    for (pause, replayed, next) in [(150, "[10]", "#2 "), (550, "[20]", "#3 ")] {
+        browser.click_twice("#letters .actions button", pause);
+        assert_eq!(served.run.body(), replayed);
+        browser.sees("#letters:not([inert]) tr:first-child", next);
+    }
+    assert_eq!(served.get("/api/status").json()["dead_letters"], 4);
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn on_any_screen_a_key_is_beside_its_buttons_and_the_toast_covers_no_control() {
+    let (_folder, _served, browser) = with_letters(1..=20);
+    let long_key = format!("[\"{}\",1]", "k".repeat(200));
+    let (_other, served, _) = with_groups(ORDERS, &long_key);
+    let fits = "[...document.querySelectorAll('tbody button')].every((it) => { \
+        const { left, right } = it.getBoundingClientRect(); return left >= 0 && right <= innerWidth }) \
+        && document.documentElement.scrollWidth <= innerWidth";
+    let is_in_header = "(([toast, header]) => toast.top >= header.top && toast.bottom <= header.bottom)(\
+        ['#toast', 'header'].map((it) => document.querySelector(it).getBoundingClientRect()))";
+    for width in [320, 375, 768, 1280] {
+        browser.resize(width, 700);
+        browser.click("#letters .actions button");
+        browser.sees("#toast", "Replayed");
+        assert_eq!(browser.evaluate(is_in_header), true, "{width}");
+        assert_eq!(browser.evaluate(fits), true, "{width}");
+    }
+    browser.visit(&served.url());
+    browser.sees("#groups", "kkk");
+    for width in [320, 375, 768, 1280] {
+        browser.resize(width, 700);
+        assert_eq!(browser.evaluate(fits), true, "{width}");
+    }
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn a_browsers_error_is_put_in_the_operators_words() {
+    let (_folder, served, browser) = with_letters(1..=2);
+    browser.evaluate(
+        "(window.real = fetch, window.fetch = async () => new Response('<html>', { status: 502 }), true)",
+    );
+    browser.sees("#problems", "or a proxy before it, answered 502");
+    browser.evaluate("(window.fetch = real, true)");
+    browser.sees("#health", "Running");
+    browser.click("#forget-open");
+    drop(served);
+    browser.enter("#forget-key", "A");
+    browser.sees(
+        "#toast",
+        "does not answer, so the action may or may not have happened",
+    );
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn the_inputs_memory_of_its_messages_is_not_drawn_as_a_step() {
+    let folder = Folder::with(&format!("[input]\nhttp = '127.0.0.1:0'\n{ORDERS}"));
+    let served = Served::start(&folder, "--state state");
+    assert!(served.get("/api/status").body.contains("(input)"));
+    let browser = Browser::open(&served.url());
+    browser.sees("#columns", "orders group");
+    let mentions = "document.body.textContent.includes('(input)')";
+    assert_eq!(browser.evaluate(mentions), false);
 }

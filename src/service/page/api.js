@@ -1,16 +1,18 @@
 // @ts-check
 // The service's JSON API.
 
+import { sentence } from "./dom.js";
+
 /**
  * @typedef {{ name: string, to: string[], count: number | null }} Outlet
  * @typedef {{ accepted: number, refused: Record<string, number>, released: Record<string, number> }} Counts
  * @typedef {{ name: string, type: string | null, open_groups: number, sleeping_groups: number,
  *   open_items: number, oldest_arrival: string | null, queued: number, remembered_ids: number,
  *   counts: Counts | null, outlets: Outlet[] }} Step
- * @typedef {{ step: string, name: string, backlog: number, away: boolean }} Listener
+ * @typedef {{ step: string, name: string, backlog: number, away: boolean, failure: string | null }} Listener
  * @typedef {{ bytes: number, full: boolean, failing: boolean, commits: number, commit_seconds: number }} Store
  * @typedef {{ number: number, owner: string | null, lag: number | null, problem: string | null }} Partition
- * @typedef {{ now: string, steps: Step[], listeners: Listener[], dead_letters: number,
+ * @typedef {{ problem: string | null, now: string, steps: Step[], listeners: Listener[], dead_letters: number,
  *   store: Store | null, partitions: Partition[] }} Status
  * @typedef {{ id: string, step: string, key: unknown, count: number, size: number | null,
  *   first_arrival: string, last_arrival: string, deadline: string | null, missing?: unknown[],
@@ -18,14 +20,27 @@
  * @typedef {{ id: number, origin: string, step: string | null, listener: string | null, code: string,
  *   message: string, attempts: number, at: string, item: unknown }} Letter
  * @typedef {{ action: "release" | "discard", group: string }
+ *   | { action: "release_groups" | "discard_groups", step?: string, opened_until: string }
  *   | { action: "forget", step: string, key: string }
  *   | { action: "replay_dead_letters" | "discard_dead_letters", from: number, to: number }} Action
  */
 
 const TOKEN = "gatherer-token";
 const READ_WITHIN = 30_000;
+/** The name under which a flow remembers its input's messages. It is not a step of the flow. */
+export const INPUT_MARKS = "(input)";
 
-export class Unauthorized extends Error {}
+/** An error whose message is written for the operator. */
+export class Failure extends Error {}
+export class Unauthorized extends Failure {}
+export class NoAnswer extends Failure {}
+
+/** @param {unknown} error */
+export function causeOf(error) {
+  if (error instanceof Failure) return sentence(error.message);
+  console.error(error);
+  return "The console cannot read the service's answer. Reload the page";
+}
 
 /** @param {string} token */
 export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
@@ -53,10 +68,15 @@ async function call(path, action) {
   const request = action
     ? { method: "POST", body: JSON.stringify(action) }
     : { signal: AbortSignal.timeout(READ_WITHIN) };
-  const response = await fetch(`api/${path}`, { headers, ...request });
+  const unknown = action ? ", so the action may or may not have happened" : "";
+  const noAnswer = () => Promise.reject(new NoAnswer(`The service does not answer${unknown}`));
+  const response = await fetch(`api/${path}`, { headers, ...request }).catch(noAnswer);
   if (response.status === 401) throw new Unauthorized("The token is missing or wrong");
-  if (!response.ok) throw new Error((await response.json()).error);
-  return response.text();
+  if (response.ok) return response.text().catch(noAnswer);
+  // A proxy's error page is not JSON.
+  const refusal = await response.json().catch(() => null);
+  if (typeof refusal?.error === "string") throw new Failure(refusal.error);
+  throw new Failure(`The service, or a proxy before it, answered ${response.status}${unknown}`);
 }
 
 /** @returns {Promise<Status>} */
@@ -65,11 +85,14 @@ export const status = async () => JSON.parse(await call("status"));
 /** @type {(filter: URLSearchParams) => Promise<Group[]>} */
 export const groups = async (filter) => JSON.parse(await call(`groups?${filter}`), exactly);
 
+/** @type {(filter: URLSearchParams) => Promise<{ groups: number, items: number }>} */
+export const countGroups = async (filter) => JSON.parse(await call(`groups/count?${filter}`));
+
 /** @type {(id: string) => Promise<Group>} */
 export const group = async (id) => JSON.parse(await call(`groups/${id}`), exactly);
 
-/** @returns {Promise<Letter[]>} */
-export const letters = async () => JSON.parse(await call("dead-letters"), exactly);
+/** @type {(filter: URLSearchParams) => Promise<Letter[]>} */
+export const letters = async (filter) => JSON.parse(await call(`dead-letters?${filter}`), exactly);
 
 /** @type {(action: Action) => Promise<{ affected: number }>} */
 export const act = async (action) => JSON.parse(await call("actions", action));

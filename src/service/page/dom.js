@@ -86,6 +86,9 @@ export function span(from, to) {
   return hours < 24 ? `${hours}h ${minutes % 60}m` : `${Math.floor(hours / 24)}d ${hours % 24}h`;
 }
 
+/** @param {string} words */
+export const sentence = (words) => words.replace(/^./, (first) => first.toUpperCase());
+
 /** @param {unknown} value */
 export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 

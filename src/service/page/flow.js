@@ -1,6 +1,7 @@
 // @ts-check
 // The flow as columns of cards, with a line for each route.
 
+import { INPUT_MARKS } from "./api.js";
 import { byId, counted, make, number, perSecond, shape, typed } from "./dom.js";
 import { rate } from "./tiles.js";
 
@@ -31,8 +32,15 @@ const card = (name, kind, note, rows) =>
     ...rows,
   );
 
-/** @type {(step: Step, edges: Edge[]) => HTMLElement} */
-function stepCard(step, edges) {
+/** @type {(listener: import("./api.js").Listener) => string} */
+const waiting = ({ backlog, away, failure }) =>
+  `${number(backlog)} waiting${failure ? ", failing" : away ? ", away" : ""}`;
+
+/** @type {(step: Step, status: Status, edges: Edge[]) => HTMLElement} */
+function stepCard(step, { steps, listeners }, edges) {
+  const marks = step.type === "input" ? steps.find(({ name }) => name === INPUT_MARKS) : undefined;
+  const remembered = (marks ?? step).remembered_ids;
+  const call = step.type === "call" ? listeners.find(({ name }) => name === step.name) : undefined;
   const rows = outletsOf(step).flatMap(({ name, count, to }) => {
     const isRouted = name === "done" || to.some((target) => target !== "output");
     if (!count && !isRouted) return [];
@@ -56,10 +64,13 @@ function stepCard(step, edges) {
     step.open_groups && `${number(step.open_groups)} open, holding ${number(step.open_items)}`,
     step.sleeping_groups && `${number(step.sleeping_groups)} asleep in the store`,
     step.queued && `${number(step.queued)} queued`,
-    step.remembered_ids && `${counted(step.remembered_ids, "id")} remembered`,
+    remembered && `${counted(remembered, "id")} remembered`,
+    call && waiting(call),
   ];
   const kind = step.type === "input" ? "" : (step.type ?? "");
-  return card(step.name, kind, notes.filter(Boolean).join("\n"), rows);
+  const element = card(step.name, kind, notes.filter(Boolean).join("\n"), rows);
+  element.classList.toggle("alarm", !!call?.failure);
+  return element;
 }
 
 /** @type {(edges: Edge[], cards: Map<string, HTMLElement>) => void} */
@@ -96,12 +107,12 @@ export function showFlow(status) {
   const depths = /** @type {Map<string, number>} */ (new Map());
   const columns = /** @type {HTMLElement[][]} */ ([]);
   // Steps come upstream first, so each one's depth is known by its turn.
-  for (const step of status.steps) {
+  for (const step of status.steps.filter(({ name }) => name !== INPUT_MARKS)) {
     const depth = depths.get(step.name) ?? columns.length;
     for (const target of step.outlets.flatMap((outlet) => outlet.to)) {
       depths.set(target, Math.max(depths.get(target) ?? 0, depth + 1));
     }
-    const element = stepCard(step, edges);
+    const element = stepCard(step, status, edges);
     cards.set(step.name, element);
     (columns[depth] ??= []).push(element);
   }
@@ -110,11 +121,13 @@ export function showFlow(status) {
   const targets = status.steps.toReversed().flatMap((step) => step.outlets.flatMap((outlet) => outlet.to));
   const drawn = targets.filter((target) => edges.some((edge) => edge.to === target));
   const place = (/** @type {string} */ name) => [...drawn, outputOf(name)].indexOf(outputOf(name));
-  const listeners = status.listeners.toSorted((one, other) => place(one.name) - place(other.name));
-  const ends = listeners.map(({ name, backlog, away }) => {
+  const isCall = (/** @type {string} */ name) => status.steps.some((it) => it.type === "call" && it.name === name);
+  const listeners = status.listeners.filter(({ name }) => !isCall(name));
+  const ends = listeners.sort((one, other) => place(one.name) - place(other.name)).map((listener) => {
+    const { name } = listener;
     const output = outputOf(name);
-    const note = `${number(backlog)} waiting${away ? ", away" : ""}`;
-    const element = card(output, output === name ? "listener" : "output", note, []);
+    const element = card(output, output === name ? "listener" : "output", waiting(listener), []);
+    element.classList.toggle("alarm", !!listener.failure);
     if (output !== name) cards.set(output, element);
     return element;
   });

@@ -6,7 +6,7 @@ use axum::response::Response;
 use axum::routing::get;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 12] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     (
         "/console.css",
@@ -15,10 +15,13 @@ const FILES: [(&str, &str, &str); 9] = [
     ),
     ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ("/console.js", SCRIPT, include_str!("console.js")),
+    ("/actions.js", SCRIPT, include_str!("actions.js")),
     ("/api.js", SCRIPT, include_str!("api.js")),
     ("/dom.js", SCRIPT, include_str!("dom.js")),
     ("/flow.js", SCRIPT, include_str!("flow.js")),
-    ("/lists.js", SCRIPT, include_str!("lists.js")),
+    ("/groups.js", SCRIPT, include_str!("groups.js")),
+    ("/letters.js", SCRIPT, include_str!("letters.js")),
+    ("/list.js", SCRIPT, include_str!("list.js")),
     ("/tiles.js", SCRIPT, include_str!("tiles.js")),
 ];
 

@@ -104,15 +104,39 @@ impl Browser {
         self.reach(selector, "click", json!({}));
     }
 
+    /// Clicks twice at one point, whatever has come to be there by the second time.
+    #[track_caller]
+    pub fn click_twice(&self, selector: &str, pause_in_millis: u32) {
+        let query = json!({ "using": "css selector", "value": selector });
+        let element = self.post("/element", query).json()["value"].take();
+        let [down, up] = ["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 }));
+        let steps = json!([
+            { "type": "pointerMove", "origin": element, "x": 0, "y": 0 },
+            down, up, { "type": "pause", "duration": pause_in_millis }, down, up,
+        ]);
+        let mouse = json!({ "type": "pointer", "id": "mouse", "actions": steps });
+        self.post("/actions", json!({ "actions": [mouse] })).json();
+    }
+
+    /// Gives the page a screen of this size.
+    pub fn resize(&self, width: u32, height: u32) {
+        let size =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        let command = json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": size });
+        self.post("/goog/cdp/execute", command).json();
+    }
+
+    /// Presses keys in a field.
+    #[track_caller]
+    pub fn press(&self, selector: &str, keys: &str) {
+        self.reach(selector, "value", json!({ "text": keys }));
+    }
+
     /// Replaces a field's text, and presses Enter.
     #[track_caller]
     pub fn enter(&self, selector: &str, text: &str) {
         self.reach(selector, "clear", json!({}));
-        self.reach(
-            selector,
-            "value",
-            json!({ "text": format!("{text}\u{E007}") }),
-        );
+        self.press(selector, &format!("{text}\u{E007}"));
     }
 }
 
