@@ -5,7 +5,10 @@ mod ids;
 mod stage;
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 pub use self::handle::{Claim, ValidatorHandle};
 pub(crate) use self::ids::SharedIdStores;
@@ -13,7 +16,7 @@ use self::ids::{Id, Identify};
 use self::stage::ValidatorStage;
 use crate::aggregator::Selector;
 use crate::chain::{Refuse, Refuser};
-use crate::{Chain, Data, Engine, Error, Listener, Refused, Selected};
+use crate::{Chain, Data, Engine, Error, Listener, Refused, Selected, Time};
 
 /// A hash of a payload, to recognise it by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +72,7 @@ impl Digest {
 pub struct Validator<T> {
     name: String,
     id_of: Selector<T, String>,
+    time_of: Option<Selector<T, Time>>,
     settings: Settings,
     listeners: Vec<Listener<T>>,
 }
@@ -98,6 +102,7 @@ impl<T: Data> Validator<T> {
         Self {
             name: name.into(),
             id_of,
+            time_of: None,
             settings,
             listeners: Vec::new(),
         }
@@ -116,6 +121,17 @@ impl<T: Data> Validator<T> {
     /// not renew it. `Duration::MAX` is for ever.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.settings.ttl = ttl;
+        self
+    }
+
+    /// Measures the [`ttl`](Self::ttl) between the times at which two items happened, and not between
+    /// their arrivals, as a [replay](Chain::replay) of items that are out of order needs. An id is
+    /// still remembered for the `ttl` on the clock. An item with no time happened when it arrived.
+    pub fn own_time<S: Selected<Time>>(
+        mut self,
+        time: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.time_of = Some(Box::new(move |item| time(item).selected()));
         self
     }
 
@@ -179,6 +195,15 @@ impl<T> fmt::Debug for Validator<T> {
 
 type Verdict<T> = Result<T, Refused<T>>;
 
+/// An item and the time on the clock. It is stored as the item alone, so a dead letter is one too.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Arrived<T> {
+    item: T,
+    #[serde(skip)]
+    now: Option<Time>,
+}
+
 impl<In: 'static, T: Data> Chain<In, T> {
     /// Adds a validator. An id stays seen when a later step refuses its item.
     pub fn dedupe(self, validator: Validator<T>) -> Self {
@@ -198,6 +223,7 @@ impl<In: 'static, T: Data> Chain<In, T> {
         let Validator {
             name,
             id_of,
+            time_of,
             settings,
             listeners,
         } = validator;
@@ -220,8 +246,36 @@ impl<In: 'static, T: Data> Chain<In, T> {
             self.draft.id_stores.push(store.clone());
         }
         let prefix = settings.prefix.clone();
-        let identify: Identify<T> = std::sync::Arc::new(move |item| Id::of(&prefix, id_of(item)?));
-        let stage = ValidatorStage::new(refuser.clone(), identify.clone(), settings);
-        (self.then(stage), refuser, identify)
+        let identify: Identify<T> = Arc::new(move |item| Id::of(&prefix, id_of(item)?));
+        let ttl = settings.ttl;
+        let Some(time_of) = time_of.filter(|_| Time::EPOCH + ttl != Time::NEVER) else {
+            let stage = ValidatorStage::new(refuser.clone(), identify.clone(), settings);
+            return (self.then(stage), refuser, identify);
+        };
+        let sighting = Arc::new(move |item: &T, now: Option<Time>| {
+            let id = identify(item)?;
+            let time = time_of(item)?.or(now);
+            Ok(time.map_or(id, |time| id.at(time, now.unwrap_or(time), ttl)))
+        });
+        let of_arrival = Arc::clone(&sighting);
+        let of_arrival = Arc::new(move |it: &Arrived<T>| of_arrival(&it.item, it.now));
+        let arrivals = self.map_at(|item, now| Arrived {
+            item: item.clone(),
+            now: Some(now),
+        });
+        let verdicts = arrivals
+            .then(ValidatorStage::new(refuser.clone(), of_arrival, settings))
+            .map(|verdict: &Verdict<Arrived<T>>| match verdict {
+                Ok(arrived) => Ok(arrived.item.clone()),
+                Err(refused) => Err(Refused {
+                    item: refused.item.item.clone(),
+                    refusal: refused.refusal.clone(),
+                }),
+            });
+        (
+            verdicts,
+            refuser,
+            Arc::new(move |item| sighting(item, None)),
+        )
     }
 }

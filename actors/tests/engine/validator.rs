@@ -309,3 +309,59 @@ async fn a_panic_or_an_impossible_setting_is_named() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[tokio::test]
+async fn own_times_agree_with_a_search_of_every_sighting() {
+    const TTL: i64 = 10;
+    let mut random = fastrand::Rng::with_seed(3);
+    for mut rig in Rig::stored() {
+        let build = || {
+            Validator::new("once", |(id, _): &(u32, i64)| *id)
+                .ttl(secs(TTL.unsigned_abs()))
+                .own_time(|(_, second)| at(*second))
+        };
+        // Each sighting that passed, with the clock's time then.
+        let (mut passed, mut now) = (Vec::<((u32, i64), i64)>::new(), 0);
+        for _ in 0..12 {
+            let validator = start(&rig, build()).await;
+            let items: Vec<_> = (0..12)
+                .map(|_| (random.u32(..3), now - random.i64(-5..45)))
+                .collect();
+            let mut wanted = items.clone();
+            wanted.retain(|&(id, time)| {
+                let is_duplicate = passed.iter().any(|&((other, then), arrival)| {
+                    other == id && (time - then).abs() < TTL && now < arrival + TTL
+                });
+                passed.extend((!is_duplicate).then_some(((id, time), now)));
+                is_duplicate
+            });
+            let refused = validator.send_all(items).await.refused;
+            assert_eq!(Vec::from_iter(refused.iter().map(|it| it.item)), wanted);
+            let step = random.u64(..8);
+            rig.pass(step).await;
+            now += step.cast_signed();
+            rig.crash(validator);
+        }
+    }
+}
+
+#[tokio::test]
+async fn with_own_times_an_id_keeps_the_ttl_of_the_validator_that_saw_it_and_can_be_forgotten() {
+    let rig = Rig::lmdb();
+    let timed = |name, ttl| {
+        let validator = Validator::new(name, |_: &u32| 7).store("ids");
+        validator
+            .ttl(secs(ttl))
+            .own_time(|second| at((*second).into()))
+    };
+    let (long, short) = (
+        start(&rig, timed("long", 100)).await,
+        start(&rig, timed("short", 5)).await,
+    );
+    rig.pass(50).await;
+    assert!(duplicates(&long, [40]).await.is_empty());
+    assert_eq!(duplicates(&short, [50, 0]).await, [50, 0]);
+    assert!(long.forget(&40).await.unwrap());
+    assert!(duplicates(&short, [50, 0]).await.is_empty());
+    assert_eq!(duplicates(&long, [53]).await, [53]);
+}
