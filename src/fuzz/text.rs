@@ -6,7 +6,7 @@ use super::mutation::{fuzz, mutant};
 use crate::Time;
 use crate::expression::{Expression, Scope};
 use crate::message::{Json, JsonPath, Kind, Message, Record};
-use crate::xml::{self, Document, Namespaces, Piece, SplitOptions, XPath};
+use crate::xml::{self, Document, Namespaces, SplitOptions, XPath};
 
 const JSON: &[&str] = &[
     r#"{"a": [1, 2.50, -3e2, {"b": "x\"y\\", "c": null}], "é": "\u00e9\ud834\udd1e", "": {}}"#,
@@ -130,7 +130,7 @@ fn cut_and_merge(document: &Document, path: &XPath) {
     (preserving.preserve, preserving.max_parts) = (true, 50);
     let parts = xml::split(document, path, preserving).unwrap_or_default();
     let merged =
-        (Piece::read(document, path).ok()).and_then(|piece| Piece::merge([&piece, &piece]));
+        (xml::cut(document, path).ok()).map(|(base, matches)| xml::rejoin(base, path, matches));
     for text in parts.iter().chain(&merged) {
         Document::parse(text).unwrap_or_else(|cause| panic!("{cause}: {text}"));
     }

@@ -1,29 +1,21 @@
 //! The document around each match of a path, less the other matches.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Found, Json};
+use super::Json;
 
 /// A document with its matches cut out. They are cut once, so putting one back costs the length
 /// of the result and not a pass over all the others.
 pub(crate) struct Surroundings<'a> {
-    /// The document, then each match that has others inside it.
-    frames: Vec<Frame>,
+    text: String,
     /// By the offset of the match.
     holes: HashMap<usize, Hole<'a>>,
     starts: BTreeSet<usize>,
 }
 
-#[derive(Default)]
-struct Frame {
-    text: String,
-    /// The offset of the match that it is the rest of.
-    of: Option<usize>,
-}
-
 /// Where a match was, and what goes with it when it is put back.
+#[derive(Default)]
 struct Hole<'a> {
-    frame: usize,
     at: usize,
     /// A member's name and colon.
     label: &'a str,
@@ -32,49 +24,59 @@ struct Hole<'a> {
 }
 
 impl<'a> Surroundings<'a> {
-    /// `matches` must have been found in `root`.
-    pub fn new(root: &'a Json, matches: &[Found]) -> Self {
+    /// Drops each match that is inside another or repeats one. The rest stay in their order.
+    pub fn keep_outermost(matches: &mut Vec<Json>) {
+        let end = |value: &Json| value.offset() + value.as_str().len();
+        let mut ends: BTreeMap<_, _> = matches.iter().map(|it| (it.offset(), end(it))).collect();
+        let mut covered = 0;
+        ends.retain(|start, end| {
+            let is_outermost = *start >= covered;
+            covered = covered.max(*end);
+            is_outermost
+        });
+        matches.retain(|value| ends.remove(&value.offset()).is_some());
+    }
+
+    /// `matches` must have been found in `root`, and be [outermost](Self::keep_outermost).
+    pub fn new(root: &'a Json, matches: &[Json]) -> Self {
         let mut this = Self {
-            frames: vec![Frame::default()],
+            text: String::new(),
             holes: HashMap::new(),
-            starts: matches.iter().map(|found| found.value.offset()).collect(),
+            starts: matches.iter().map(Json::offset).collect(),
         };
-        this.copy(root, root.as_str(), 0);
+        if this.starts.contains(&root.offset()) {
+            this.holes.insert(root.offset(), Hole::default());
+        } else {
+            this.copy(root, root.as_str());
+        }
         this
     }
 
-    /// The document with this match and no other. Matches inside it stay.
-    pub fn around(&self, found: &Found) -> Json {
-        let holes: Vec<_> = self.holes_around(found).collect();
+    /// The document with this match and no other.
+    pub fn around(&self, value: &Json) -> Json {
         Json::written(|out| {
-            let mut write = |text: &str| out.extend_from_slice(text.as_bytes());
-            for hole in holes.iter().rev() {
-                write(&self.frames[hole.frame].text[..hole.at]);
-                write(if hole.comma_before { "," } else { "" });
-                write(hole.label);
-            }
-            write(found.value.as_str());
-            for hole in &holes {
-                write(if hole.comma_after { "," } else { "" });
-                write(&self.frames[hole.frame].text[hole.at..]);
+            for piece in self.pieces(value) {
+                out.extend_from_slice(piece.as_bytes());
             }
         })
     }
 
     /// The length of [`Self::around`], without building it.
-    pub fn len_around(&self, found: &Found) -> usize {
-        let each = self.holes_around(found).map(|hole| {
-            let comma = usize::from(hole.comma_before || hole.comma_after);
-            self.frames[hole.frame].text.len() + hole.label.len() + comma
-        });
-        found.value.as_str().len() + each.sum::<usize>()
+    pub fn len_around(&self, value: &Json) -> usize {
+        self.pieces(value).iter().map(|piece| piece.len()).sum()
     }
 
-    /// From the inside out.
-    fn holes_around(&self, found: &Found) -> impl Iterator<Item = &Hole<'a>> {
-        std::iter::successors(self.holes.get(&found.value.offset()), |hole| {
-            self.holes.get(&self.frames[hole.frame].of?)
-        })
+    fn pieces<'b>(&'b self, value: &'b Json) -> [&'b str; 6] {
+        let hole = &self.holes[&value.offset()];
+        let comma = |is_needed| if is_needed { "," } else { "" };
+        [
+            &self.text[..hole.at],
+            comma(hole.comma_before),
+            hole.label,
+            value.as_str(),
+            comma(hole.comma_after),
+            &self.text[hole.at..],
+        ]
     }
 
     fn has_matches_inside(&self, value: &Json) -> bool {
@@ -82,12 +84,12 @@ impl<'a> Surroundings<'a> {
         self.starts.range(inside).next().is_some()
     }
 
-    /// Appends `value`, whose text is `text`, to a frame.
-    fn copy(&mut self, value: &Json, text: &'a str, frame: usize) {
+    /// Appends `value`, whose text is `text`, less the matches in it.
+    fn copy(&mut self, value: &Json, text: &'a str) {
         if !self.has_matches_inside(value) {
-            return self.frames[frame].text.push_str(text);
+            return self.text.push_str(text);
         }
-        self.frames[frame].text.push_str(&text[..1]);
+        self.text.push_str(&text[..1]);
         let (mut next, mut any_kept, mut leading) = (1, false, Vec::new());
         for child in (value.members().map(|(_, member)| member)).chain(value.elements()) {
             let (offset, len) = (child.offset(), child.as_str().len());
@@ -96,14 +98,13 @@ impl<'a> Surroundings<'a> {
             next = start + len + 1;
             if !self.starts.contains(&offset) {
                 let comma = if any_kept { "," } else { "" };
-                self.frames[frame].text.extend([comma, label]);
-                self.copy(&child, own, frame);
+                self.text.extend([comma, label]);
+                self.copy(&child, own);
                 any_kept = true;
                 continue;
             }
             let hole = Hole {
-                frame,
-                at: self.frames[frame].text.len(),
+                at: self.text.len(),
                 label,
                 comma_before: any_kept,
                 comma_after: false,
@@ -113,24 +114,18 @@ impl<'a> Surroundings<'a> {
             } else {
                 leading.push((offset, hole));
             }
-            if self.has_matches_inside(&child) {
-                let (text, of) = (String::new(), Some(offset));
-                self.frames.push(Frame { text, of });
-                self.copy(&child, own, self.frames.len() - 1);
-            }
         }
         for (offset, mut hole) in leading {
             hole.comma_after = any_kept;
             self.holes.insert(offset, hole);
         }
-        self.frames[frame].text.push_str(&text[text.len() - 1..]);
+        self.text.push_str(&text[text.len() - 1..]);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::json_path::Segment;
     use crate::message::{JsonPath, Kind};
 
     fn random(rng: &mut fastrand::Rng, depth: u8) -> Json {
@@ -144,20 +139,19 @@ mod tests {
     }
 
     /// The slow way: a pass over the whole document for each part.
-    fn without_others(value: &Json, at: &[Segment], own: &[Segment], all: &[Found]) -> Json {
-        let child = |segment, child: Json| {
-            let at = [at, &[segment]].concat();
-            let stays = own.starts_with(&at) || all.iter().all(|found| found.location != at);
-            stays.then(|| without_others(&child, &at, own, all))
+    fn without_others(value: &Json, own: &Json, all: &[Json]) -> Json {
+        let child = |child: Json| {
+            let is_match = all.iter().any(|it| it.offset() == child.offset());
+            (child.offset() == own.offset() || !is_match).then(|| without_others(&child, own, all))
         };
         match value.kind() {
-            _ if at == own => value.clone(),
-            Kind::Array => Json::array(
-                (value.elements().enumerate()).filter_map(|(i, v)| child(Segment::Index(i), v)),
+            _ if value.offset() == own.offset() => value.clone(),
+            Kind::Array => Json::array(value.elements().filter_map(child)),
+            Kind::Object => Json::object(
+                value
+                    .members()
+                    .filter_map(|(name, v)| Some((name, child(v)?))),
             ),
-            Kind::Object => Json::object(value.members().filter_map(|(name, v)| {
-                Some((name.clone(), child(Segment::Name(name.into()), v)?))
-            })),
             _ => value.clone(),
         }
     }
@@ -171,16 +165,23 @@ mod tests {
             for _ in 0..60 {
                 let root = Json::array([Json::NULL, random(&mut rng, 4)]);
                 let root = root.elements().nth(1).unwrap();
-                let matches = path.find(&root).unwrap();
+                let mut matches = path
+                    .find(&root)
+                    .unwrap()
+                    .into_iter()
+                    .map(|it| it.value)
+                    .collect();
+                Surroundings::keep_outermost(&mut matches);
+                assert_eq!(matches.len(), path.outermost(&root).unwrap().len());
                 let surroundings = Surroundings::new(&root, &matches);
                 for found in &matches {
-                    let wanted = without_others(&root, &[], &found.location, &matches);
+                    let wanted = without_others(&root, found, &matches);
                     assert_eq!(surroundings.around(found), wanted, "{path} in {root}");
                     assert_eq!(surroundings.len_around(found), wanted.as_str().len());
                     parts += 1;
                 }
             }
         }
-        assert!(parts > 500);
+        assert!(parts > 300);
     }
 }

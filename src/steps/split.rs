@@ -85,15 +85,20 @@ impl Step for Split {
 
 impl Split {
     fn by_json(&self, path: &JsonPath, whole: &Message) -> Result<Vec<Json>, Refusal> {
-        let matches = (path.find(&whole.body))
+        let found = (path.find(&whole.body))
             .map_err(|cause| Refusal::new(Code::LimitExceeded, cause.to_string()))?;
+        let mut matches: Vec<_> = found.into_iter().map(|found| found.value).collect();
+        // A merge would otherwise hold the inner ones twice.
+        if self.options.preserve {
+            Surroundings::keep_outermost(&mut matches);
+        }
         if matches.len() > self.options.max_parts {
             return Err(self.too_many(matches.len()));
         }
         if !self.options.preserve {
-            let lengths = matches.iter().map(|found| found.value.as_str().len());
+            let lengths = matches.iter().map(|found| found.as_str().len());
             self.check_bytes(whole, lengths)?;
-            return Ok(matches.into_iter().map(|found| found.value).collect());
+            return Ok(matches);
         }
         let rest = Surroundings::new(&whole.body, &matches);
         self.check_bytes(whole, matches.iter().map(|found| rest.len_around(found)))?;

@@ -38,6 +38,8 @@ pub(crate) struct Node {
     pub after: NodeId,
     /// Where it is in the source. An attribute's span includes the white space before it.
     pub span: Range<usize>,
+    /// Where an element's start tag ends.
+    pub content_start: usize,
 }
 
 impl Node {
@@ -98,6 +100,27 @@ impl Document {
 
     pub(super) fn markup(&self, id: NodeId) -> &str {
         &self.source[self.nodes[id].span.clone()]
+    }
+
+    /// What lies between an element's tags. None if it is written as one tag.
+    pub(super) fn content(&self, id: NodeId) -> Option<Range<usize>> {
+        let Node {
+            span,
+            content_start,
+            ..
+        } = &self.nodes[id];
+        let end_tag = self.source[*content_start..span.end].rfind('<')?;
+        Some(*content_start..content_start + end_tag)
+    }
+
+    /// Where the white space that ends this range of the source begins.
+    pub(super) fn trimmed_end(&self, range: Range<usize>) -> usize {
+        range.start + self.source[range].trim_ascii_end().len()
+    }
+
+    /// Drops the nodes that lie inside another of them. They must be in document order.
+    pub(super) fn keep_outermost(&self, nodes: &mut Vec<NodeId>) {
+        nodes.dedup_by(|later, outer| *later < self.nodes[*outer].after);
     }
 
     pub(super) fn ancestors_or_self(&self, id: NodeId) -> impl Iterator<Item = NodeId> {

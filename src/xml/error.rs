@@ -18,6 +18,15 @@ pub enum XmlError {
     /// Elements are nested too deeply.
     #[error("XML elements are nested more than {0} deep")]
     TooDeep(u32),
+    /// An element has too many attributes.
+    #[error("an XML element has more than {0} attributes")]
+    TooManyAttributes(usize),
+    /// Too many namespaces are declared on an element and its ancestors.
+    #[error("an XML element and its ancestors declare more than {0} namespaces")]
+    TooManyNamespaces(usize),
+    /// A namespace's name is too long.
+    #[error("an XML namespace is longer than {0} bytes")]
+    NamespaceTooLong(usize),
     /// The work that an expression needs is out of proportion to the document.
     #[error("XPath `{0}` searches this document too many times over; narrow it")]
     TooCostly(String),

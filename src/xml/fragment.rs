@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::document::{Document, Kind, NodeId, ROOT, Scope};
 
+/// A node's markup, with the namespaces that it inherited.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Fragment {
+pub struct Fragment {
     /// An element's `<name`, after which declarations go.
     opening: String,
     inherited: Scope,
@@ -13,7 +14,7 @@ pub(super) struct Fragment {
 }
 
 impl Fragment {
-    pub fn of(document: &Document, id: NodeId) -> Self {
+    pub(super) fn of(document: &Document, id: NodeId) -> Self {
         let node = &document.nodes[id];
         let mut inherited = Scope::new();
         let mut opening = 0;
@@ -36,7 +37,7 @@ impl Fragment {
     }
 
     /// Writes the fragment where `scope` is in force, declaring only what differs there.
-    pub fn write(&self, scope: &Scope, out: &mut String) {
+    pub(super) fn write(&self, scope: &Scope, out: &mut String) {
         out.push_str(&self.opening);
         for (prefix, uri) in &self.inherited {
             if scope.get(prefix).map_or("", String::as_str) != uri {
@@ -64,11 +65,17 @@ fn declare(prefix: &str, uri: &str, out: &mut String) {
     out.push('"');
 }
 
-/// Appends markup that ends between two nodes. Text that ends in `]` could meet other text and
-/// spell the forbidden `]]>`, so that bracket becomes a reference.
+/// Appends markup that ends between two nodes.
 pub(super) fn push_markup(out: &mut String, markup: &str) {
-    match markup.strip_suffix(']') {
-        Some(text) => out.extend([text, "&#93;"]),
-        None => out.push_str(markup),
+    out.push_str(markup);
+    escape_bracket(out);
+}
+
+/// Text that ends in `]` could meet other text and spell the forbidden `]]>`, so that bracket
+/// becomes a reference.
+pub(super) fn escape_bracket(out: &mut String) {
+    if out.ends_with(']') {
+        out.pop();
+        out.push_str("&#93;");
     }
 }

@@ -1,48 +1,10 @@
-//! Merging by concatenation: each message is parsed once, and only strings are kept.
+//! Merging by concatenation: only strings are kept.
 
 use serde::{Deserialize, Serialize};
 
 use super::document::{Document, Kind, NodeId, ROOT, Scope};
-use super::fragment::{Fragment, push_markup};
-use super::{XPath, XmlError};
-
-/// One message's share of a merge, ready to come first or later.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Piece {
-    base: Base,
-    matches: Matches,
-}
-
-impl Piece {
-    /// Reads a message, and refuses one that could not take every place in the merge.
-    ///
-    /// A match inside another match travels with it, and is not appended a second time.
-    pub fn read(document: &Document, path: &XPath) -> Result<Self, XmlError> {
-        let mut nodes = path.select(document)?;
-        nodes.dedup_by(|later, outer| *later < document.nodes[*outer].after);
-        Ok(Self {
-            matches: Matches::of(document, &nodes, path)?,
-            base: Base::of(document, &nodes, path)?,
-        })
-    }
-
-    /// What it gives if it comes first, and what it gives if it comes later.
-    pub fn into_halves(self) -> (Base, Matches) {
-        (self.base, self.matches)
-    }
-
-    /// The first piece's document with the later pieces' matches appended; none without pieces.
-    #[cfg(test)]
-    pub fn merge<'a>(pieces: impl IntoIterator<Item = &'a Self>) -> Option<String> {
-        let mut pieces = pieces.into_iter();
-        let mut base = pieces.next()?.base.clone();
-        for piece in pieces {
-            base.append(&piece.matches);
-        }
-        base.head.push_str(&base.tail);
-        Some(base.head)
-    }
-}
+use super::fragment::{Fragment, escape_bracket};
+use super::{XPath, XmlError, limits};
 
 /// A document cut in two at the end of the parent of its first match.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +20,11 @@ impl Base {
         Self::of(document, &path.select(document)?, path)
     }
 
-    fn of(document: &Document, nodes: &[NodeId], path: &XPath) -> Result<Self, XmlError> {
+    pub(super) fn of(
+        document: &Document,
+        nodes: &[NodeId],
+        path: &XPath,
+    ) -> Result<Self, XmlError> {
         let first = nodes
             .first()
             .ok_or_else(|| XmlError::NoMatch(path.to_string()))?;
@@ -68,16 +34,10 @@ impl Base {
         }
         let parent = first.parent.filter(|&parent| parent != ROOT);
         let parent = parent.ok_or_else(|| XmlError::NoParent(path.to_string()))?;
-        // The parent has a child, so it has an end tag, and that holds its last `<`.
-        let cut =
-            document.nodes[parent].span.start + document.markup(parent).rfind('<').unwrap_or(0);
-        let mut head = document.declaration.clone();
-        push_markup(
-            &mut head,
-            &document.source[document.nodes[ROOT].span.start..cut],
-        );
+        let cut = document.content(parent).map_or(0, |content| content.end);
+        let head = &document.source[document.nodes[ROOT].span.start..cut];
         Ok(Self {
-            head,
+            head: [&document.declaration, head].concat(),
             tail: document.source[cut..].to_owned(),
             scope: document.scope(parent),
         })
@@ -86,6 +46,7 @@ impl Base {
     /// Adds matches at the cut, in time proportional to their size alone.
     pub fn append(&mut self, matches: &Matches) {
         for fragment in &matches.0 {
+            escape_bracket(&mut self.head);
             fragment.write(&self.scope, &mut self.head);
         }
     }
@@ -98,7 +59,7 @@ impl Base {
 
 /// Copies of the nodes that a path matches, to append to a [`Base`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Matches(Vec<Fragment>);
+pub struct Matches(pub(super) Vec<Fragment>);
 
 impl Matches {
     /// Copies every match: there may be none, and the root element may be one.
@@ -106,7 +67,12 @@ impl Matches {
         Self::of(document, &path.select(document)?, path)
     }
 
-    fn of(document: &Document, nodes: &[NodeId], path: &XPath) -> Result<Self, XmlError> {
+    pub(super) fn of(
+        document: &Document,
+        nodes: &[NodeId],
+        path: &XPath,
+    ) -> Result<Self, XmlError> {
+        limits::check_inherited(document, nodes)?;
         let copy = |&id: &NodeId| match document.nodes[id].kind {
             Kind::Attribute => Err(XmlError::Attribute(path.to_string())),
             _ => Ok(Fragment::of(document, id)),

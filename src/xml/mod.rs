@@ -6,8 +6,11 @@
 mod document;
 mod error;
 mod fragment;
+mod limits;
 mod merge;
 mod parse;
+mod place;
+mod rejoin;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -16,6 +19,9 @@ mod xpath;
 pub use document::Document;
 pub(crate) use document::{Kind, NodeId, Scope};
 pub use error::{XPathError, XmlError};
-pub use merge::{Base, Matches, Piece};
+pub use fragment::Fragment;
+pub use merge::{Base, Matches};
+pub use place::Place;
+pub use rejoin::{cut, rejoin};
 pub use split::{SplitOptions, split};
 pub use xpath::{Namespaces, Value, XPath};

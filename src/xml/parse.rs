@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use uppsala::{PullEvent, PullParser, QName};
 
-use super::XmlError;
 use super::document::{Document, Kind, Node, NodeId, ROOT};
+use super::{XmlError, limits};
 
 pub(super) fn document(text: &str, namespace_aware: bool) -> Result<Document, XmlError> {
     let source = text.strip_prefix('\u{feff}').unwrap_or(text);
+    limits::check_attributes(source)?;
     let events = PullParser::with_namespace_aware(source, namespace_aware)
         .with_forbid_dtd(true)
         .with_max_depth(Document::MAX_DEPTH);
     let mut tree = Builder::new(source);
     for event in events {
-        tree.read(event.map_err(|error| explain(error, source))?);
+        tree.read(event.map_err(|error| explain(error, source))?)?;
     }
     tree.close(source.len());
     Ok(Document {
@@ -34,6 +35,8 @@ struct Builder<'a> {
     open: NodeId,
     last_child: Option<NodeId>,
     namespaces: HashSet<Arc<str>>,
+    /// How many namespaces the open elements declare.
+    in_scope: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -45,10 +48,11 @@ impl<'a> Builder<'a> {
             open: ROOT,
             last_child: None,
             namespaces: HashSet::new(),
+            in_scope: 0,
         }
     }
 
-    fn read(&mut self, event: PullEvent) {
+    fn read(&mut self, event: PullEvent) -> Result<(), XmlError> {
         match event {
             PullEvent::XmlDeclaration(declaration) => {
                 let end = self.source.find("?>").map_or(0, |at| at + 2);
@@ -69,7 +73,10 @@ impl<'a> Builder<'a> {
                 byte_end,
                 ..
             } => {
+                self.in_scope += namespace_declarations.len();
+                limits::check_namespaces(&namespace_declarations, self.in_scope)?;
                 let element = Node {
+                    content_start: byte_end,
                     declarations: namespace_declarations
                         .into_iter()
                         .map(|(prefix, uri)| (prefix.into_owned(), uri.into_owned()))
@@ -116,6 +123,7 @@ impl<'a> Builder<'a> {
             }
             PullEvent::Doctype(_) | PullEvent::StartNamespace { .. } | PullEvent::EndNamespace => {}
         }
+        Ok(())
     }
 
     fn named(&mut self, kind: Kind, name: &QName) -> Node {
@@ -148,11 +156,11 @@ impl<'a> Builder<'a> {
     /// Adjacent text and CDATA sections are one node to XPath.
     fn text(&mut self, content: &str, span: Range<usize>) {
         match self.last_child.map(|id| &mut self.nodes[id]) {
+            _ if content.is_empty() || self.open == ROOT => {}
             Some(last) if last.kind == Kind::Text => {
                 last.value.push_str(content);
                 last.span.end = span.end;
             }
-            _ if content.is_empty() || self.open == ROOT => {}
             _ => {
                 self.add(leaf(Kind::Text, "", content), span);
             }
@@ -164,6 +172,7 @@ impl<'a> Builder<'a> {
         let node = &mut self.nodes[self.open];
         node.after = after;
         node.span.end = end;
+        self.in_scope -= node.declarations.len();
         self.last_child = Some(self.open);
         self.open = node.parent.unwrap_or(ROOT);
     }

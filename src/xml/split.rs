@@ -28,25 +28,29 @@ impl Default for SplitOptions {
 /// One part for each match, in document order.
 ///
 /// A bare element declares the namespaces that were in scope; a bare attribute or text node is
-/// its plain value. A part is always whole, even when other matches lie inside it.
+/// its plain value. A part is always whole, even when other matches lie inside it. With `preserve`
+/// those give no parts of their own, since a merge would then hold them twice.
 pub fn split(
     document: &Document,
     path: &XPath,
     options: SplitOptions,
 ) -> Result<Vec<String>, XmlError> {
-    let nodes = path.select(document)?;
+    let mut nodes = path.select(document)?;
+    if options.preserve {
+        document.keep_outermost(&mut nodes);
+    }
     if nodes.len() > options.max_parts {
         return Err(XmlError::TooManyParts {
             parts: nodes.len(),
             limit: options.max_parts,
         });
     }
-    let frames = options.preserve.then(|| Frames::new(document, &nodes));
+    let frame = options.preserve.then(|| Frame::new(document, &nodes));
     let mut room = options.max_bytes;
     let mut parts = Vec::with_capacity(nodes.len());
     for (index, &id) in nodes.iter().enumerate() {
-        let part = match &frames {
-            Some(frames) => frames.surround(index, document.markup(id)),
+        let part = match &frame {
+            Some(frame) => frame.around(index),
             None => bare(document, id),
         };
         room = room
@@ -66,65 +70,34 @@ fn bare(document: &Document, id: NodeId) -> String {
     part
 }
 
-/// The document, then each match, with the matches inside it cut out. They are cut once, so a
-/// part costs its own length and not a pass over all the other matches.
-struct Frames(Vec<Frame>);
-
-struct Frame {
-    node: NodeId,
+/// The document with the matches cut out. They are cut once, so a part costs its own length and
+/// not a pass over all the other matches.
+struct Frame<'a> {
     text: String,
-    /// How far the source has been copied or skipped.
-    read: usize,
-    /// The frame that this one was cut from, and the offset in its text.
-    hole: Option<(usize, usize)>,
+    /// Each match's offset in `text`, and its markup. The white space before a match goes with it,
+    /// or else every part would have a blank line for each of the others.
+    holes: Vec<(usize, &'a str)>,
 }
 
-impl Frames {
-    fn new(document: &Document, nodes: &[NodeId]) -> Self {
-        let frame = |node: NodeId, text, hole| Frame {
-            node,
-            text,
-            read: document.nodes[node].span.start,
-            hole,
-        };
-        let mut frames = vec![frame(ROOT, document.declaration.clone(), None)];
-        let mut outer = 0;
+impl<'a> Frame<'a> {
+    fn new(document: &'a Document, nodes: &[NodeId]) -> Self {
+        let (source, mut text) = (&document.source, document.declaration.clone());
+        let (mut holes, mut copied) = (Vec::new(), document.nodes[ROOT].span.start);
         for &id in nodes {
-            while let Some((next, _)) = frames[outer].hole
-                && id >= document.nodes[frames[outer].node].after
-            {
-                outer = next;
-            }
             let span = &document.nodes[id].span;
-            let host = &mut frames[outer];
-            let gap = &document.source[host.read..span.start];
-            // Indentation between matches would put a blank line for each of them in every part.
-            if host.text.is_empty() || !gap.trim_ascii().is_empty() {
-                push_markup(&mut host.text, gap);
-            }
-            host.read = span.end;
-            let hole = (outer, host.text.len());
-            outer = frames.len();
-            frames.push(frame(id, String::new(), Some(hole)));
+            let start = document.trimmed_end(copied..span.start);
+            push_markup(&mut text, &source[copied..start]);
+            holes.push((text.len(), &source[start..span.end]));
+            copied = span.end;
         }
-        for frame in frames
-            .iter_mut()
-            .filter(|frame| frame.node == ROOT || !frame.text.is_empty())
-        {
-            let end = document.nodes[frame.node].span.end;
-            frame.text.push_str(&document.source[frame.read..end]);
-        }
-        Self(frames)
+        text.push_str(&source[copied..]);
+        Self { text, holes }
     }
 
-    fn surround(&self, index: usize, markup: &str) -> String {
-        let holes = std::iter::successors(self.0[index + 1].hole, |&(outer, _)| self.0[outer].hole);
-        let halves: Vec<_> = holes
-            .map(|(outer, at)| self.0[outer].text.split_at(at))
-            .collect();
-        let mut part: String = halves.iter().rev().map(|(before, _)| *before).collect();
+    fn around(&self, index: usize) -> String {
+        let (at, markup) = self.holes[index];
+        let mut part = self.text[..at].to_owned();
         push_markup(&mut part, markup);
-        part.extend(halves.iter().map(|(_, after)| *after));
-        part
+        part + &self.text[at..]
     }
 }

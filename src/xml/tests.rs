@@ -14,9 +14,11 @@ fn parts(text: &str, source: &str, preserve: bool) -> Vec<String> {
 
 fn merged(texts: &[impl AsRef<str>], source: &str) -> Result<String, XmlError> {
     let path = path(source);
-    let read = |text: &_| Piece::read(&Document::parse(AsRef::as_ref(text))?, &path);
-    let pieces = texts.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-    Ok(Piece::merge(&pieces).unwrap())
+    let read = |text: &_| cut(&Document::parse(AsRef::as_ref(text))?, &path);
+    let mut pieces = texts.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    let (base, _) = pieces.remove(0);
+    let later = pieces.into_iter().flat_map(|(_, matches)| matches);
+    Ok(rejoin(base, &path, later.collect()))
 }
 
 #[test]
@@ -99,7 +101,7 @@ fn preserved_parts_keep_their_place_and_lose_the_other_matches() {
         [
             "<r>\n <h/>\n <x>1</x>\n <t></t>\n</r>",
             "<r>\n <h/>\n <x>2</x>\n <t></t>\n</r>",
-            "<r>\n <h/>\n \n <t><x>3</x></t>\n</r>"
+            "<r>\n <h/>\n <t><x>3</x></t>\n</r>"
         ]
     );
 }
@@ -118,12 +120,7 @@ fn nested_matches_are_whole_parts_and_merge_once() {
     );
     assert_eq!(
         parts(text, "//x", true),
-        [
-            "<r><x>1<x>2</x><x>3</x></x></r>",
-            "<r><x>1<x>2</x></x></r>",
-            "<r><x>1<x>3</x></x></r>",
-            "<r><x>4</x></r>"
-        ]
+        ["<r><x>1<x>2</x><x>3</x></x></r>", "<r><x>4</x></r>"]
     );
     assert_eq!(
         merged(&["<r><x/></r>", text], "//x").unwrap(),
@@ -183,7 +180,7 @@ fn output_never_claims_another_encoding() {
 }
 
 #[test]
-fn later_matches_go_to_the_end_of_the_first_match_s_parent() {
+fn matches_without_a_place_go_to_the_end_of_the_first_match_s_parent() {
     let texts = [
         "<r><l><x>1</x><t/></l ><l><x>2</x></l></r>",
         "<s><x><![CDATA[</l>]]></x><u><x/></u></s>",
@@ -253,14 +250,140 @@ fn a_base_takes_root_elements_and_nothing_with_namespaces_off() {
 }
 
 #[test]
-fn a_piece_survives_storage() {
-    let piece = Piece::read(
-        &Document::parse("<r xmlns='urn:q'><x/></r>").unwrap(),
-        &path("//q:x"),
-    )
-    .unwrap();
-    let stored = serde_json::to_string(&piece).unwrap();
-    assert_eq!(serde_json::from_str::<Piece>(&stored).unwrap(), piece);
+fn a_later_match_goes_to_its_own_place_or_the_nearest_there_is() {
+    for (first, later, wanted) in [
+        ("<x/><t/>", "<x>2</x><t/>", "<x/><x>2</x><t/>"),
+        ("<h/><x/>", "<x>2</x><h/>", "<x>2</x><h/><x/>"),
+        ("<h/><x/>", "<x>2</x>", "<h/><x/><x>2</x>"),
+        ("one<x/>!<t/>", "a<x>2</x><t/>", "one<x/>!<x>2</x><t/>"),
+        (
+            "<o><x/></o><o a='/'/>",
+            "<o/><o><x>2</x></o>",
+            "<o><x/></o><o a='/'><x>2</x></o>",
+        ),
+        (
+            "<o><x/></o><o><t/></o>",
+            "<o/><o><x>2</x></o>",
+            "<o><x/></o><o><t/><x>2</x></o>",
+        ),
+        ("\n <x/>\n", "\n <x>2</x>\n", "\n <x/>\n <x>2</x>\n"),
+    ] {
+        let [first, later, wanted] = [first, later, wanted].map(|it| format!("<r>{it}</r>"));
+        assert_eq!(merged(&[first, later], "//x").unwrap(), wanted);
+    }
+}
+
+fn random_content(rng: &mut fastrand::Rng, depth: u8) -> String {
+    const LEAVES: [&str; 11] = [
+        " ",
+        "\n  ",
+        "\r\n",
+        "é",
+        "a b ",
+        "&lt;",
+        "<![CDATA[<x> ]]>",
+        "<![CDATA[]]>",
+        "<!--c-->",
+        "<?x y?>",
+        ">",
+    ];
+    const ATTRIBUTES: [&str; 5] = ["", "", " k='>'", " xmlns:m='urn:other'", " xmlns='urn:q' "];
+    let mut content = String::new();
+    for _ in 0..rng.usize(..7) {
+        let name = ["x", "x", "o", "t", "m:x"][rng.usize(..5)];
+        let attributes = ATTRIBUTES[rng.usize(..ATTRIBUTES.len())];
+        content += &match rng.u8(..5) {
+            0 => format!("<{name}{attributes}/>"),
+            1 | 2 if depth > 0 => {
+                format!(
+                    "<{name}{attributes}>{}</{name}>",
+                    random_content(rng, depth - 1)
+                )
+            }
+            _ => LEAVES[rng.usize(..LEAVES.len())].to_owned(),
+        };
+    }
+    content
+}
+
+#[test]
+fn a_split_that_preserves_and_then_a_merge_restore_any_document() {
+    let paths = [
+        "//x",
+        "//q:x",
+        "/r/*",
+        "/r/o/x",
+        "//x | //t",
+        "//*[@k]",
+        "//comment()",
+        "//text()",
+        "/r/*/node()",
+    ];
+    let (mut rng, mut rejoined) = (fastrand::Rng::with_seed(11), 0);
+    for _ in 0..300 {
+        let content = random_content(&mut rng, 4);
+        let text = format!("<?xml version='1.0'?>\n<r xmlns:m='urn:q'>{content}</r>\n");
+        for path in paths {
+            let parts = parts(&text, path, true);
+            if !parts.is_empty() {
+                assert_eq!(merged(&parts, path).unwrap(), text, "{path}");
+                rejoined += usize::from(parts.len() > 1);
+            }
+        }
+    }
+    assert!(rejoined > 500, "{rejoined}");
+}
+
+#[test]
+fn what_would_cost_more_than_its_length_is_refused() {
+    let many = |count: usize, each: &str| -> String {
+        (0..count)
+            .map(|n| each.replace('#', &n.to_string()))
+            .collect()
+    };
+    let parse = |text: String| Document::parse(&text).map(drop);
+    let attributes = |count| format!("<a{}/>", many(count, " a#='\">'"));
+    assert_eq!(parse(attributes(1024)), Ok(()));
+    for count in [1025, 300_000] {
+        let text = format!(
+            "<r><!-- <' --><?p '?><![CDATA['<]]>'{}</r>",
+            attributes(count)
+        );
+        assert_eq!(parse(text), Err(XmlError::TooManyAttributes(1024)));
+    }
+    let quotes = "''".repeat(2000);
+    let text = format!("<r>{quotes}<!--<a {quotes}--><![CDATA[<a {quotes}]]></r>");
+    assert_eq!(parse(text), Ok(()));
+
+    let declaring = format!("<a{}>", many(300, " xmlns:p#='u'"));
+    assert_eq!(
+        parse(format!("<r>{declaring}</a>{declaring}</a></r>")),
+        Ok(())
+    );
+    assert_eq!(
+        parse(format!("{declaring}{declaring}</a></a>")),
+        Err(XmlError::TooManyNamespaces(512))
+    );
+    assert_eq!(
+        parse(format!("<a xmlns='{}'/>", "u".repeat(1025))),
+        Err(XmlError::NamespaceTooLong(1024))
+    );
+    let text = format!("{declaring}{}</a>", "<x/>".repeat(20_000));
+    assert_eq!(merged(&[text], "//x"), Err(XmlError::TooLarge(256 << 20)));
+}
+
+#[test]
+fn a_search_pays_for_the_text_that_it_reads() {
+    let text = format!(
+        "<r><t>{}</t>{}</r>",
+        "a".repeat(1 << 20),
+        "<x/>".repeat(10_000)
+    );
+    let source = "count(//x[starts-with(/r/t, 'b')])";
+    assert_eq!(
+        path(source).first(&Document::parse(&text).unwrap()),
+        Err(XmlError::TooCostly(source.into()))
+    );
 }
 
 #[test]
@@ -268,5 +391,5 @@ fn a_hundred_thousand_indented_parts_round_trip() {
     let lines: String = (0..100_000).map(|n| format!("\n <x>{n}</x>")).collect();
     let parts = parts(&format!("<r>{lines}</r>"), "/r/x", true);
     assert_eq!(parts[99_999], "<r>\n <x>99999</x></r>");
-    assert!(merged(&parts, "/r/x").unwrap() == format!("<r>\n {}</r>", lines.replace("\n ", "")));
+    assert!(merged(&parts, "/r/x").unwrap() == format!("<r>{lines}</r>"));
 }

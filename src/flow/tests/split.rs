@@ -113,6 +113,85 @@ async fn nested_splits_rejoin_into_the_same_document() {
     }
 }
 
+fn random_json(rng: &mut fastrand::Rng, depth: u8) -> Json {
+    const LEAVES: [&str; 5] = ["1.50", "null", r#""é,]\u005b""#, "[]", "{}"];
+    let mut names = ["lines", "a", "0", "c\""];
+    rng.shuffle(&mut names);
+    match rng.u8(..5) {
+        0 if depth > 0 => random_list(rng, depth),
+        1..4 if depth > 0 => Json::object(names[..rng.usize(1..=4)].iter().map(|name| {
+            let value = match *name {
+                "lines" => random_list(rng, depth),
+                _ => random_json(rng, depth - 1),
+            };
+            (name, value)
+        })),
+        _ => LEAVES[rng.usize(..LEAVES.len())].parse().unwrap(),
+    }
+}
+
+fn random_list(rng: &mut fastrand::Rng, depth: u8) -> Json {
+    Json::array((0..rng.usize(..4)).map(|_| random_json(rng, depth - 1)))
+}
+
+#[tokio::test]
+async fn a_split_that_preserves_and_then_a_merge_restore_any_json() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    for lists in [
+        "$..lines",
+        "$.lines",
+        "$.*.lines",
+        "$.lines[*].lines",
+        "$..a..lines",
+    ] {
+        let bodies: Vec<_> = (0..150)
+            .map(|_| random_json(&mut rng, 4).to_string())
+            .collect();
+        let input = (bodies.iter().enumerate())
+            .map(|(n, body)| format!(r#"{{"correlation_id":{n},"body":{body}}}"#));
+        let flow = split(&format!("json = '{lists}[*]'\npreserve = true"))
+            + &group(&format!("merge.json = '{lists}'"));
+        let (records, tally) = run_with_tally(&flow, &input.collect::<Vec<_>>().join("\n")).await;
+        assert_eq!(records.len(), bodies.len());
+        for Addressed { record, .. } in &records {
+            let number: usize = record.message.correlation_id.parse().unwrap();
+            assert_eq!(record.message.body.as_str(), bodies[number], "{lists}");
+        }
+        assert!(tally.left_by("empty") < 130, "{lists}");
+    }
+}
+
+#[tokio::test]
+async fn places_outlive_a_restart_and_any_order_of_arrival() {
+    for (format, cut, join, body) in [
+        (
+            "json",
+            "$.o[*].l[*]",
+            "$.o[*].l",
+            r#"{"o":[{"l":[1]},{"l":[]},{"l":[2,3]}]}"#,
+        ),
+        (
+            "xml",
+            "//l",
+            "//l",
+            r#""<r><o><l>1</l><t/></o><o/><o> <l>2</l>a<l>3</l><t/></o></r>""#,
+        ),
+    ] {
+        let cutting = split(&format!("{format} = '{cut}'\npreserve = true"));
+        let mut lines = Vec::new();
+        for part in run(&cutting, &format!(r#"{{"id":"p","body":{body}}}"#))
+            .await
+            .iter()
+            .rev()
+        {
+            part.record.write_line(&mut lines);
+        }
+        let joining = group(&format!("merge.{format} = '{join}'"));
+        let records = run(&joining, str::from_utf8(&lines).unwrap()).await;
+        assert_eq!(show(&records, "body"), [body]);
+    }
+}
+
 #[tokio::test]
 async fn the_json_merge_follows_the_order_and_refuses_what_has_no_list() {
     let input = r#"{"sequence":{"index":2},"body":{"n":2,"a":[3.0,{"a":[4]}],"b":{"a":[5]}}}

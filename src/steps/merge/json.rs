@@ -1,9 +1,9 @@
 //! `{ json = "$.lines" }`: the first content, with the later ones' lists appended to its own.
 
 use super::list::LIST;
-use super::splice::{Splice, Spliced};
+use super::splice::{Matches, Splice, Spliced};
 use super::{Options, Setting, Step};
-use crate::message::{Json, JsonPath, Kind, ListEnd};
+use crate::message::{Json, JsonPath, Kind, ListEnd, ListPlace};
 
 pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
     match setting.parsed(JsonPath::parse) {
@@ -14,21 +14,23 @@ pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> 
 
 impl Splice for JsonPath {
     type Base = ListEnd;
-    type Share = Vec<Json>;
+    type Match = Json;
+    type Place = ListPlace;
 
-    fn cut(&self, content: Json) -> Result<(ListEnd, Vec<Json>), String> {
-        let lists = self
-            .outermost(&content)
-            .map_err(|cause| cause.to_string())?;
+    fn cut(&self, content: Json) -> Result<(ListEnd, Matches<Self>), String> {
+        let lists = (self.outermost(&content)).map_err(|cause| cause.to_string())?;
         if let Some(other) = lists.iter().find(|list| list.kind() != Kind::Array) {
             return Err(format!("`{self}` is {}, not a list", other.kind()));
         }
         let first = (lists.first()).ok_or_else(|| format!("`{self}` matches nothing"))?;
+        let places = ListPlace::of_each(&content, &lists);
         let end = ListEnd::new(content, first);
-        Ok((end, lists.into_iter().map(Json::detached).collect()))
+        let filled = (lists.into_iter().zip(places)).filter(|(list, _)| list.as_str() != "[]");
+        let matches = filled.map(|(list, place)| (list.detached(), place));
+        Ok((end, matches.collect()))
     }
 
-    fn join(&self, end: ListEnd, later: impl Iterator<Item = Vec<Json>>) -> Json {
-        end.append(later.flatten())
+    fn join(&self, end: ListEnd, later: Matches<Self>) -> Json {
+        end.append(later)
     }
 }

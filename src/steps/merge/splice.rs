@@ -1,6 +1,11 @@
 //! Merges that keep the first content whole, and add to it a share of each later one.
 
+use std::fmt;
+use std::marker::PhantomData;
+
 use gatherer_actors::{Code, Data, Ordered, Position, Refusal};
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Item, Merge};
 use crate::message::Json;
@@ -9,26 +14,79 @@ use crate::message::Json;
 pub(super) trait Splice: Send + Sync + 'static {
     /// What is needed of a content that comes first.
     type Base: Data + Default;
-    /// What is needed of one that comes later.
-    type Share: Data + Default;
+    /// What a later content gives for each match of the path.
+    type Match: Data;
+    /// Where a match stood in its own content.
+    type Place: Data;
 
-    /// The only time that a content is parsed. Its place is not known yet, so it gives both.
-    fn cut(&self, content: Json) -> Result<(Self::Base, Self::Share), String>;
+    /// Whether a content comes first is not known yet, so it gives both.
+    fn cut(&self, content: Json) -> Result<(Self::Base, Matches<Self>), String>;
 
-    fn join(&self, base: Self::Base, later: impl Iterator<Item = Self::Share>) -> Json;
+    fn join(&self, base: Self::Base, later: Matches<Self>) -> Json;
+}
+
+pub(super) type Matches<S> = Vec<(<S as Splice>::Match, Option<<S as Splice>::Place>)>;
+
+/// The matches of one content.
+///
+/// Format 1 stored a list of one or more matches, without places. This is stored as an empty list
+/// of those, and then the matches with their places.
+#[derive(Clone)]
+pub(super) struct Share<M, P>(Vec<(M, Option<P>)>);
+
+impl<M, P> Default for Share<M, P> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<M: Data, P: Data> Serialize for Share<M, P> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (Vec::<M>::new(), &self.0).serialize(serializer)
+    }
+}
+
+impl<'de, M: Data, P: Data> Deserialize<'de> for Share<M, P> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_tuple(2, ShareVisitor(PhantomData))
+    }
+}
+
+struct ShareVisitor<M, P>(PhantomData<(M, P)>);
+
+impl<'de, M: Data, P: Data> Visitor<'de> for ShareVisitor<M, P> {
+    type Value = Share<M, P>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the matches of a content")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut lists: A) -> Result<Self::Value, A::Error> {
+        let short = |length| de::Error::invalid_length(length, &self);
+        let unplaced: Vec<M> = lists.next_element()?.ok_or_else(|| short(0))?;
+        Ok(Share(match unplaced.is_empty() {
+            true => lists.next_element()?.ok_or_else(|| short(1))?,
+            false => unplaced.into_iter().map(|found| (found, None)).collect(),
+        }))
+    }
 }
 
 pub(super) struct Spliced<S>(pub S);
 
 impl<S: Splice> Merge for Spliced<S> {
     /// The base of the first content so far, and the shares of all.
-    type State = (Option<(Position, S::Base)>, Ordered<S::Share>);
-    type Part = (S::Base, S::Share);
+    type State = (
+        Option<(Position, S::Base)>,
+        Ordered<Share<S::Match, S::Place>>,
+    );
+    type Part = (S::Base, Share<S::Match, S::Place>);
 
     const KEEPS_PARTS: bool = true;
 
     fn read(&self, item: Item<'_>) -> Result<Self::Part, Refusal> {
-        (self.0.cut(item.content()?)).map_err(|cause| Refusal::new(Code::Merge, cause))
+        let cut = self.0.cut(item.content()?);
+        let (base, matches) = cut.map_err(|cause| Refusal::new(Code::Merge, cause))?;
+        Ok((base, Share(matches)))
     }
 
     fn apply(&self, (first, shares): &mut Self::State, (base, share): Self::Part, at: Position) {
@@ -40,6 +98,7 @@ impl<S: Splice> Merge for Spliced<S> {
 
     fn finish(&self, (first, shares): Self::State) -> Json {
         let later = shares.into_vec().into_iter().skip(1);
+        let later = later.flat_map(|share| share.0).collect();
         first.map_or(Json::NULL, |(_, base)| self.0.join(base, later))
     }
 }
@@ -50,7 +109,6 @@ mod tests {
     use std::sync::mpsc;
 
     use gatherer_actors::{Chain, Delivery, Engine, Listener};
-    use serde::{Deserialize, Serialize, Serializer};
 
     use super::*;
     use crate::message::{Message, Sequence};
@@ -62,7 +120,7 @@ mod tests {
     static JOINS: AtomicU64 = AtomicU64::new(0);
     static COPIES: AtomicU64 = AtomicU64::new(0);
 
-    #[derive(Default, Deserialize)]
+    #[derive(Deserialize)]
     struct Counted;
 
     impl Clone for Counted {
@@ -81,17 +139,28 @@ mod tests {
 
     impl Splice for Counted {
         type Base = ();
-        type Share = Self;
+        type Match = Self;
+        type Place = ();
 
-        fn cut(&self, _: Json) -> Result<((), Self), String> {
+        fn cut(&self, _: Json) -> Result<((), Matches<Self>), String> {
             CUTS.fetch_add(1, Relaxed);
-            Ok(((), Self))
+            Ok(((), vec![(Self, None)]))
         }
 
-        fn join(&self, (): (), later: impl Iterator<Item = Self>) -> Json {
+        fn join(&self, (): (), later: Matches<Self>) -> Json {
             JOINS.fetch_add(1, Relaxed);
-            later.count().into()
+            later.len().into()
         }
+    }
+
+    #[test]
+    fn matches_that_were_stored_without_places_still_load() {
+        let codec = gatherer_actors::Codec::Bincode;
+        let stored = codec.to_bytes(&(vec!["[1]", "[]"], 7_u8)).unwrap();
+        let (Share::<Json, u64>(matches), next): (_, u8) =
+            gatherer_actors::Codec::from_bytes(&stored).unwrap();
+        let wanted = ["[1]", "[]"].map(|list| (list.parse().unwrap(), None));
+        assert_eq!((matches, next), (wanted.into(), 7));
     }
 
     #[tokio::test]

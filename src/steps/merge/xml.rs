@@ -1,11 +1,11 @@
-//! `{ xml = "//quote" }`: the first document, with the later ones' matches beside its own.
+//! `{ xml = "//quote" }`: the first document, with the later ones' matches in the places that they had.
 
 use super::list::LIST;
-use super::splice::{Splice, Spliced};
+use super::splice::{Matches, Splice, Spliced};
 use super::{Options, Setting, Step};
 use crate::message::Json;
 use crate::steps::document;
-use crate::xml::{Base, Matches, Piece, XPath};
+use crate::xml::{self, Base, Fragment, Place, XPath};
 
 pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
     match setting.nodes() {
@@ -16,15 +16,14 @@ pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> 
 
 impl Splice for XPath {
     type Base = Base;
-    type Share = Matches;
+    type Match = Fragment;
+    type Place = Place;
 
-    fn cut(&self, content: Json) -> Result<(Base, Matches), String> {
-        let piece = Piece::read(&document(&content)?, self).map_err(|cause| cause.to_string())?;
-        Ok(piece.into_halves())
+    fn cut(&self, content: Json) -> Result<(Base, Matches<Self>), String> {
+        xml::cut(&document(&content)?, self).map_err(|cause| cause.to_string())
     }
 
-    fn join(&self, mut base: Base, later: impl Iterator<Item = Matches>) -> Json {
-        later.for_each(|matches| base.append(&matches));
-        Json::string(&base.to_xml())
+    fn join(&self, base: Base, later: Matches<Self>) -> Json {
+        Json::string(&xml::rejoin(base, self, later))
     }
 }

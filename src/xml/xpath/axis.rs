@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::iter::{once, successors};
 
 use crate::xml::document::{Document, Kind, NodeId};
@@ -37,17 +38,35 @@ impl Axis {
         })
     }
 
-    /// The nodes on this axis, nearest first.
-    pub fn walk(self, document: &Document, from: NodeId) -> Box<dyn Iterator<Item = NodeId> + '_> {
+    /// The nodes on this axis, nearest first. `visited` counts them, and those passed over.
+    pub fn walk<'a>(
+        self,
+        document: &'a Document,
+        from: NodeId,
+        visited: &'a Cell<usize>,
+    ) -> impl Iterator<Item = NodeId> + 'a {
+        (self.nodes(document, from, visited)).inspect(|_| visited.set(visited.get() + 1))
+    }
+
+    fn nodes<'a>(
+        self,
+        document: &'a Document,
+        from: NodeId,
+        passed: &'a Cell<usize>,
+    ) -> Box<dyn Iterator<Item = NodeId> + 'a> {
         let nodes = &document.nodes;
         let node = &nodes[from];
-        let in_tree = move |id: &NodeId| nodes[*id].kind != Kind::Attribute;
+        let in_tree = move |id: &NodeId| {
+            let is_attribute = nodes[*id].kind == Kind::Attribute;
+            passed.set(passed.get() + usize::from(is_attribute));
+            !is_attribute
+        };
         let descendants = (from + 1..node.after).filter(in_tree);
         match self {
             Self::Ancestor => Box::new(document.ancestors_or_self(from).skip(1)),
             Self::AncestorOrSelf => Box::new(document.ancestors_or_self(from)),
             Self::Attribute => Box::new(document.attributes(from)),
-            Self::Child => Box::new(document.children(from)),
+            Self::Child => Box::new(document.siblings_in(from + 1..node.after).filter(in_tree)),
             Self::Descendant => Box::new(descendants),
             Self::DescendantOrSelf => Box::new(once(from).chain(descendants)),
             Self::Following => Box::new((node.after..nodes.len()).filter(in_tree)),

@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -10,6 +11,8 @@ use crate::xml::document::{Document, NodeId, ROOT};
 /// large document does not.
 const BASE_WORK: usize = 10_000_000;
 const WORK_PER_NODE: usize = 200;
+/// Reading this many bytes of text costs as much as visiting a node.
+const BYTES_PER_NODE: usize = 16;
 
 #[derive(Debug, Clone)]
 pub(super) enum Object<'a> {
@@ -58,9 +61,7 @@ pub(super) struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn run(expr: &'a Expr, document: &'a Document) -> Outcome<Object<'a>> {
-        let work_left = document
-            .nodes
-            .len()
+        let work_left = (document.nodes.len() + document.source.len() / BYTES_PER_NODE)
             .saturating_mul(WORK_PER_NODE)
             .saturating_add(BASE_WORK);
         let mut evaluator = Self {
@@ -78,9 +79,13 @@ impl<'a> Evaluator<'a> {
         )
     }
 
-    fn spend(&mut self, work: usize) -> Outcome<()> {
+    pub fn spend(&mut self, work: usize) -> Outcome<()> {
         self.work_left = self.work_left.checked_sub(work).ok_or(OutOfWork)?;
         Ok(())
+    }
+
+    pub fn spend_on_text(&mut self, text: &str) -> Outcome<()> {
+        self.spend(text.len() / BYTES_PER_NODE)
     }
 
     pub fn evaluate(&mut self, expr: &'a Expr, context: Context) -> Outcome<Object<'a>> {
@@ -156,13 +161,12 @@ impl<'a> Evaluator<'a> {
             _ => usize::MAX,
         };
         let document = self.document;
-        let mut visited = 0;
-        let found = (step.axis.walk(document, from))
-            .inspect(|_| visited += 1)
+        let visited = Cell::new(1);
+        let found = (step.axis.walk(document, from, &visited))
             .filter(|&id| step.test.accepts(&document.nodes[id]))
             .take(enough)
             .collect();
-        self.spend(visited)?;
+        self.spend(visited.get())?;
         self.filter(found, &step.predicates)
     }
 
@@ -266,7 +270,9 @@ impl<'a> Evaluator<'a> {
 
     pub fn text(&mut self, id: NodeId) -> Outcome<Cow<'a, str>> {
         self.spend(self.document.nodes[id].after - id)?;
-        Ok(self.document.text(id))
+        let text = self.document.text(id);
+        self.spend_on_text(&text)?;
+        Ok(text)
     }
 
     pub fn string(&mut self, object: &Object<'a>) -> Outcome<Cow<'a, str>> {
@@ -275,7 +281,10 @@ impl<'a> Evaluator<'a> {
                 Some(&id) => self.text(id)?,
                 None => "".into(),
             },
-            Object::String(text) => text.clone(),
+            Object::String(text) => {
+                self.spend_on_text(text)?;
+                text.clone()
+            }
             // Adding zero turns -0 into 0.
             Object::Number(number) => (number + 0.0).to_string().replace("inf", "Infinity").into(),
             Object::Boolean(truth) => truth.to_string().into(),

@@ -1,10 +1,11 @@
 //! XPath's core functions.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::evaluate::{Context, Evaluator, Object, Outcome, parse_number};
 use super::syntax::Expr;
-use crate::xml::document::{Document, NodeId};
+use crate::xml::document::NodeId;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Function {
@@ -96,7 +97,7 @@ impl Function {
         let first = &values[0];
         let document = evaluator.document;
         let node = first.nodes().first().map(|&id| &document.nodes[id]);
-        Ok(match self {
+        let result = match self {
             Self::Last => Object::Number(context.size as f64),
             Self::Position => Object::Number(context.position as f64),
             Self::Count => Object::Number(first.nodes().len() as f64),
@@ -113,11 +114,10 @@ impl Function {
             Self::Constant(truth) => Object::Boolean(truth),
             Self::Boolean => Object::Boolean(first.truth()),
             Self::Not => Object::Boolean(!first.truth()),
-            Self::Lang => Object::Boolean(in_language(
-                document,
-                context.node,
-                &evaluator.string(first)?,
-            )),
+            Self::Lang => {
+                let wanted = evaluator.string(first)?;
+                Object::Boolean(in_language(evaluator, context.node, &wanted)?)
+            }
             Self::Substring => {
                 let start = round(evaluator.number(&values[1])?);
                 let end = match values.get(2) {
@@ -138,7 +138,11 @@ impl Function {
                     .collect::<Outcome<Vec<_>>>()?;
                 function(&texts.iter().map(AsRef::as_ref).collect::<Vec<_>>())
             }
-        })
+        };
+        if let Object::String(text) = &result {
+            evaluator.spend_on_text(text)?;
+        }
+        Ok(result)
     }
 }
 
@@ -160,21 +164,22 @@ fn normalize_space(text: &str) -> String {
 }
 
 fn translate(text: &str, from: &str, to: &str) -> String {
-    let replace = |c| {
-        from.chars()
-            .position(|known| known == c)
-            .map_or(Some(c), |at| to.chars().nth(at))
-    };
+    let (mut replacements, mut to) = (HashMap::new(), to.chars());
+    for known in from.chars() {
+        replacements.entry(known).or_insert(to.next());
+    }
+    let replace = |c| replacements.get(&c).copied().unwrap_or(Some(c));
     text.chars().filter_map(replace).collect()
 }
 
-fn in_language(document: &Document, node: NodeId, wanted: &str) -> bool {
-    (document.ancestors_or_self(node))
-        .flat_map(|id| document.attributes(id))
-        .map(|id| &document.nodes[id])
-        .find(|attribute| &*attribute.name == "xml:lang")
-        .is_some_and(|language| {
-            format!("{}-", language.value.to_lowercase())
-                .starts_with(&format!("{}-", wanted.to_lowercase()))
-        })
+fn in_language(evaluator: &mut Evaluator<'_>, node: NodeId, wanted: &str) -> Outcome<bool> {
+    let document = evaluator.document;
+    for id in (document.ancestors_or_self(node)).flat_map(|id| document.attributes(id)) {
+        evaluator.spend(1)?;
+        if &*document.nodes[id].name == "xml:lang" {
+            let language = format!("{}-", evaluator.text(id)?.to_lowercase());
+            return Ok(language.starts_with(&format!("{}-", wanted.to_lowercase())));
+        }
+    }
+    Ok(false)
 }
