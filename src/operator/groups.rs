@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use uuid::Uuid;
 
-use super::lens::{Lens, written};
+use super::decoder::{ViewDecoder, written};
 use super::{Action, ControlError, GroupCount, GroupFilter, GroupView};
 use crate::expression::{key_of, key_of_text};
 use crate::message::Json;
@@ -17,7 +17,7 @@ const MOST_LISTED: usize = 10_000;
 /// A [`GroupFilter`], or the groups of a bulk [`Action`], ready to test groups with.
 #[derive(Clone)]
 pub(super) struct Selection {
-    lens: Lens,
+    decoder: ViewDecoder,
     step: Option<String>,
     /// The keys that the operator may have meant.
     keys: Option<Vec<Option<String>>>,
@@ -26,9 +26,9 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    pub fn of(filter: &GroupFilter, lens: &Lens) -> Self {
+    pub fn of(filter: &GroupFilter, decoder: &ViewDecoder) -> Self {
         Self {
-            lens: lens.clone(),
+            decoder: decoder.clone(),
             step: filter.step.clone(),
             keys: filter.key.as_deref().map(readings),
             opened_until: filter.opened_until,
@@ -37,7 +37,7 @@ impl Selection {
     }
 
     /// None unless it is a bulk action. An action does not guess, so its key has one reading.
-    pub fn of_action(action: &Action, lens: &Lens) -> Result<Option<Self>, ControlError> {
+    pub fn of_action(action: &Action, decoder: &ViewDecoder) -> Result<Option<Self>, ControlError> {
         let (Action::ReleaseGroups(groups) | Action::DiscardGroups(groups)) = action else {
             return Ok(None);
         };
@@ -46,7 +46,7 @@ impl Selection {
             return Err(ControlError::Invalid(cause.into()));
         }
         Ok(Some(Self {
-            lens: lens.clone(),
+            decoder: decoder.clone(),
             step: groups.step.clone(),
             keys: (groups.key.as_deref()).map(|key| vec![key_of(&written(key))]),
             opened_until: groups.opened_until,
@@ -64,7 +64,7 @@ impl Selection {
     }
 
     pub fn has(&self, group: &OpenGroup) -> bool {
-        let key = || self.lens.key(group).as_ref().and_then(key_of);
+        let key = || self.decoder.key(group).as_ref().and_then(key_of);
         self.step.as_ref().is_none_or(|step| *step == group.step)
             && (self.opened_until).is_none_or(|time| group.aggregation.first_arrival <= time)
             && self.keys.as_ref().is_none_or(|keys| keys.contains(&key()))
@@ -73,7 +73,11 @@ impl Selection {
     /// The list that `groups`, which are oldest first, give.
     pub fn list(&self, groups: &[OpenGroup]) -> Vec<GroupView> {
         let wanted = groups.iter().filter(|group| self.has(group));
-        Vec::from_iter(wanted.take(self.limit).map(|group| self.lens.group(group)))
+        Vec::from_iter(
+            wanted
+                .take(self.limit)
+                .map(|group| self.decoder.group(group)),
+        )
     }
 
     /// The groups of a running chain that [`list`](Self::list) needs. Each is woken if it sleeps.

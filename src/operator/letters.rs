@@ -1,6 +1,6 @@
 //! Lists the dead letters that pass a filter.
 
-use super::lens::Lens;
+use super::decoder::ViewDecoder;
 use super::{LetterFilter, LetterView};
 use crate::{DeadLetter, Error};
 
@@ -10,7 +10,7 @@ const SEARCHED_AT_ONCE: usize = 256;
 /// `read` gives the oldest letters from an id on, up to a number.
 pub(super) async fn list<Reading: Future<Output = Result<Vec<DeadLetter>, Error>>>(
     filter: &LetterFilter,
-    lens: &Lens,
+    decoder: &ViewDecoder,
     read: impl Fn(u64, usize) -> Reading,
 ) -> Result<Vec<LetterView>, Error> {
     let wanted = filter.text.as_deref().map(str::to_lowercase);
@@ -21,7 +21,7 @@ pub(super) async fn list<Reading: Future<Output = Result<Vec<DeadLetter>, Error>
         let is_last = letters.len() < at_once;
         for letter in letters {
             from = letter.id + 1;
-            let mut view = lens.letter(letter, filter.items || wanted.is_some());
+            let mut view = decoder.letter(letter, filter.items || wanted.is_some());
             if wanted.as_ref().is_none_or(|text| mentions(&view, text)) {
                 view.item.take_if(|_| !filter.items);
                 views.push(view);

@@ -3,8 +3,8 @@
 //! [`Controls`] is the whole of it. An [`Operator`] has them over a running chain, and a
 //! [`StateDirectory`] over a stored one.
 
+mod decoder;
 mod groups;
-mod lens;
 mod letters;
 mod request;
 mod running;

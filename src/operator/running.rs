@@ -4,8 +4,8 @@ use std::fmt;
 
 use uuid::Uuid;
 
+use super::decoder::ViewDecoder;
 use super::groups::{self, Selection};
-use super::lens::Lens;
 use super::{
     Action, ControlError, Controls, Effect, GroupCount, GroupFilter, GroupView, LetterFilter,
     LetterView, Status, check_step, letters,
@@ -32,7 +32,7 @@ use crate::{Data, Handle};
 /// ```
 pub struct Operator<In: Data, Out> {
     handle: Handle<In, Out>,
-    lens: Lens,
+    decoder: ViewDecoder,
     tally: Option<Tally>,
 }
 
@@ -41,7 +41,7 @@ impl<In: Data, Out: Data> Operator<In, Out> {
     pub fn new(handle: &Handle<In, Out>) -> Self {
         Self {
             handle: handle.clone(),
-            lens: Lens::default(),
+            decoder: ViewDecoder::default(),
             tally: None,
         }
     }
@@ -51,7 +51,7 @@ impl Operator<Intake, Addressed> {
     /// For the chain and the tally of [`Flow::chain`].
     pub fn of_flow(flow: &Flow, handle: &Handle<Intake, Addressed>, tally: &Tally) -> Self {
         Self {
-            lens: Lens::of(flow),
+            decoder: ViewDecoder::of(flow),
             tally: Some(tally.clone()),
             ..Self::new(handle)
         }
@@ -63,41 +63,41 @@ impl<In: Data, Out: Data> Controls for Operator<In, Out> {
         let stats = self.handle.stats().await?;
         Ok(Status::of(
             stats,
-            self.lens.steps(self.tally.as_ref()),
+            self.decoder.steps(self.tally.as_ref()),
             true,
         ))
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
-        let selection = Selection::of(&filter, &self.lens);
+        let selection = Selection::of(&filter, &self.decoder);
         check_step(self, selection.step()).await?;
         Ok(selection.list(&selection.fetch(&self.handle).await?))
     }
 
     async fn count_groups(&self, filter: GroupFilter) -> Result<GroupCount, ControlError> {
-        let selection = Selection::of(&filter, &self.lens);
+        let selection = Selection::of(&filter, &self.decoder);
         check_step(self, selection.step()).await?;
         Ok(groups::count(&selection.pick(&self.handle).await?))
     }
 
     async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {
         let group = self.handle.group(id).await?;
-        (group.map(|group| self.lens.group(&group))).ok_or_else(|| ControlError::no_group(id))
+        (group.map(|group| self.decoder.group(&group))).ok_or_else(|| ControlError::no_group(id))
     }
 
     async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
         let read = |from, most| self.handle.dead_letters(from.., most);
-        Ok(letters::list(&filter, &self.lens, read).await?)
+        Ok(letters::list(&filter, &self.decoder, read).await?)
     }
 
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {
-        let affected = match Selection::of_action(&action, &self.lens)? {
+        let affected = match Selection::of_action(&action, &self.decoder)? {
             Some(selection) => {
                 check_step(self, selection.step()).await?;
                 selection.act(&action, &self.handle).await?
             }
             None => {
-                let intervention = self.lens.intervention(&action)?;
+                let intervention = self.decoder.intervention(&action)?;
                 self.handle.intervene(intervention).await?
             }
         };

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::decoder::ViewDecoder;
 use super::groups::{self, Picked, Selection};
-use super::lens::Lens;
 use super::{
     Action, ControlError, Controls, Effect, GroupFilter, GroupView, LetterFilter, LetterView,
     Operator, Status, check_step, letters,
@@ -64,7 +64,7 @@ pub struct StateDirectory {
     directory: PathBuf,
     chain: String,
     flow: Option<Flow>,
-    lens: Lens,
+    decoder: ViewDecoder,
 }
 
 impl StateDirectory {
@@ -75,7 +75,7 @@ impl StateDirectory {
         let flow = store.description(&chain)?.as_deref().and_then(recall);
         Ok(Self {
             directory: directory.as_ref().into(),
-            lens: flow.as_ref().map(Lens::of).unwrap_or_default(),
+            decoder: flow.as_ref().map(ViewDecoder::of).unwrap_or_default(),
             chain,
             flow,
         })
@@ -132,14 +132,14 @@ impl StateDirectory {
             Action::Forget { step, .. } => before.check_step(step)?,
             _ => {}
         }
-        let interventions = match Selection::of_action(&action, &self.lens)? {
+        let interventions = match Selection::of_action(&action, &self.decoder)? {
             Some(selection) => {
                 (selection.step()).map_or(Ok(()), |step| before.check_step(step))?;
                 let open = engine.inspect()?.open_groups(&self.chain, usize::MAX)?;
                 let picked = open.iter().filter(|it| selection.has(it)).map(Picked::of);
                 groups::interventions(&action, &Vec::from_iter(picked))
             }
-            None => vec![self.lens.intervention(&action)?],
+            None => vec![self.decoder.intervention(&action)?],
         };
         for intervention in interventions {
             engine.queue_intervention(&self.chain, intervention).await?;
@@ -155,11 +155,11 @@ impl StateDirectory {
 impl Controls for StateDirectory {
     async fn status(&self) -> Result<Status, ControlError> {
         let stats = self.read(Inspector::stats)?;
-        Ok(Status::of(stats, self.lens.steps(None), false))
+        Ok(Status::of(stats, self.decoder.steps(None), false))
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
-        let selection = Selection::of(&filter, &self.lens);
+        let selection = Selection::of(&filter, &self.decoder);
         check_step(self, selection.step()).await?;
         let groups = self.read(|store, chain| store.open_groups(chain, selection.reach()))?;
         Ok(selection.list(&groups))
@@ -171,7 +171,7 @@ impl Controls for StateDirectory {
             let group = self.find(&store, id)?;
             match &self.flow {
                 Some(flow) => (flow, store.extract(&self.chain, &group)?),
-                None => return Ok(self.lens.group(&group)),
+                None => return Ok(self.decoder.group(&group)),
             }
         };
         self.hold(flow, copy).await?.group(id).await
@@ -179,13 +179,15 @@ impl Controls for StateDirectory {
 
     async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
         let read = |from, most| ready(self.read(|it, chain| it.dead_letters(chain, from.., most)));
-        Ok(letters::list(&filter, &self.lens, read).await?)
+        Ok(letters::list(&filter, &self.decoder, read).await?)
     }
 
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {
         let store = LmdbStore::open(&self.directory).map_err(Error::from)?;
         match &self.flow {
-            Some(flow) if self.lens.is_inert() => self.hold(flow, store).await?.act(action).await,
+            Some(flow) if self.decoder.is_inert() => {
+                self.hold(flow, store).await?.act(action).await
+            }
             _ => self.queue(action, store).await,
         }
     }

@@ -10,8 +10,8 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::decoder::ViewDecoder;
 use super::groups::{self, Selection};
-use super::lens::Lens;
 use super::{
     Action, ControlError, Controls, Effect, GroupCount, GroupFilter, GroupView, LetterFilter,
     LetterView, Status, check_step, letters,
@@ -42,7 +42,7 @@ const LETTER_IDS: u64 = 1_000_000_000_000;
 /// ```
 pub struct WorkerOperator<Out> {
     worker: Worker<Out>,
-    lens: Lens,
+    decoder: ViewDecoder,
     tally: Option<Tally>,
 }
 
@@ -51,7 +51,7 @@ impl<Out: Data> WorkerOperator<Out> {
     pub fn new(worker: &Worker<Out>) -> Self {
         Self {
             worker: worker.clone(),
-            lens: Lens::default(),
+            decoder: ViewDecoder::default(),
             tally: None,
         }
     }
@@ -94,7 +94,7 @@ impl WorkerOperator<Addressed> {
     pub fn of_flow(flow: &Flow, worker: &Worker<Addressed>, tally: &Tally) -> Self {
         Self {
             worker: worker.clone(),
-            lens: Lens::of(flow),
+            decoder: ViewDecoder::of(flow),
             tally: Some(tally.clone()),
         }
     }
@@ -107,13 +107,13 @@ impl<Out: Data> Controls for WorkerOperator<Out> {
             Ok(stats.ok().and_then(Result::ok))
         });
         let total = total::of(stats.await?.into_iter().flatten());
-        let mut status = Status::of(total, self.lens.steps(self.tally.as_ref()), true);
+        let mut status = Status::of(total, self.decoder.steps(self.tally.as_ref()), true);
         status.partitions = self.worker.status().partitions;
         Ok(status)
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
-        let selection = Selection::of(&filter, &self.lens);
+        let selection = Selection::of(&filter, &self.decoder);
         check_step(self, selection.step()).await?;
         let selection = &selection;
         let groups = self.ask(|_, handle| async move { selection.fetch(&handle).await });
@@ -123,7 +123,7 @@ impl<Out: Data> Controls for WorkerOperator<Out> {
     }
 
     async fn count_groups(&self, filter: GroupFilter) -> Result<GroupCount, ControlError> {
-        let selection = Selection::of(&filter, &self.lens);
+        let selection = Selection::of(&filter, &self.decoder);
         check_step(self, selection.step()).await?;
         let selection = &selection;
         let picked = self.ask(|_, handle| async move { selection.pick(&handle).await });
@@ -135,17 +135,17 @@ impl<Out: Data> Controls for WorkerOperator<Out> {
     async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {
         let found = self.ask(|_, handle| async move { handle.group(id).await });
         let found = found.await?.into_iter().flatten().next();
-        (found.map(|group| self.lens.group(&group)))
+        (found.map(|group| self.decoder.group(&group)))
             .ok_or_else(|| self.not_here(format!("no open group has the id {id}")))
     }
 
     async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
         let read = |from, most| self.letters(from, most);
-        Ok(letters::list(&filter, &self.lens, read).await?)
+        Ok(letters::list(&filter, &self.decoder, read).await?)
     }
 
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {
-        if let Some(selection) = &Selection::of_action(&action, &self.lens)? {
+        if let Some(selection) = &Selection::of_action(&action, &self.decoder)? {
             check_step(self, selection.step()).await?;
             let action = &action;
             let affected =
@@ -157,7 +157,7 @@ impl<Out: Data> Controls for WorkerOperator<Out> {
                 queued: false,
             });
         }
-        let (action, intervention) = (&action, &self.lens.intervention(&action)?);
+        let (action, intervention) = (&action, &self.decoder.intervention(&action)?);
         let affected = self.ask(|number, handle| async move {
             match *action {
                 Action::ReplayDeadLetters { from, to } => match ids_on(number, from, to) {

@@ -12,9 +12,9 @@ use crate::{DeadLetter, Intervention, Missing, OpenGroup, Origin};
 
 /// The steps of a flow, or none for a chain of a program's own.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Lens(Vec<Outline>);
+pub(super) struct ViewDecoder(Vec<Outline>);
 
-impl Lens {
+impl ViewDecoder {
     pub fn of(flow: &Flow) -> Self {
         Self(flow.outline())
     }
