@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use gatherer::Time;
 use gatherer::connectors::{Incoming, InputConnector, Receiver, Source};
 use gatherer::flow::{Flow, Format, Input};
 
 use super::arguments::Run;
-use super::intake::Pump;
+use super::intake::{LAST_TIME, Pump};
 use super::outputs::Outputs;
 use super::reading::{Job, Reading};
 use super::run::Running;
@@ -60,6 +61,11 @@ impl Inflow {
         signals: &Signals,
         terminal: &Terminal,
     ) -> Result<(), Failure> {
+        if self.input.infers_years()
+            && let Some(previous) = self.previous_time(running).await?
+        {
+            self.input.resume_after(previous);
+        }
         if let Some(receiver) = self.receiver.take() {
             return self
                 .receive(receiver, arguments, running, signals, terminal)
@@ -73,8 +79,20 @@ impl Inflow {
         let reading = Reading::start(jobs, self.input.clone(), arguments.max_message_size());
         let reading = reading.map_err(Failure::running)?;
         let pump = self.pump.insert(Pump::new(reading, running, terminal));
+        pump.stores_times = self.input.infers_years();
         pump.run(running, outputs, signals).await?;
         pump.outcome()
+    }
+
+    /// The time of the last message that an earlier run took. A connector's messages are taken as
+    /// they happen, so there the clock stands for it.
+    async fn previous_time(&self, running: &Running) -> Result<Option<Time>, Failure> {
+        if self.receiver.is_none() {
+            return Ok(running.position(LAST_TIME).await?);
+        }
+        let stats = running.stats().await?;
+        let has_run = stats.steps.iter().any(|step| step.counts.accepted > 0);
+        Ok(stats.now.filter(|_| has_run))
     }
 
     async fn receive(

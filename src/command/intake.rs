@@ -17,6 +17,8 @@ const WINDOW_BYTES: usize = 32 << 20;
 const MESSAGE_BYTES: usize = 256;
 /// More than a window holds, so that a push never waits and is never cancelled.
 pub const IN_FLIGHT: usize = 1 << 24;
+/// The position that holds the time of the latest message. A file's position has another form.
+pub const LAST_TIME: &str = "(last time)";
 
 pub struct Pump {
     reading: Reading,
@@ -24,6 +26,8 @@ pub struct Pump {
     terminal: Terminal,
     window: usize,
     awaits_answers: bool,
+    /// Whether to keep [`LAST_TIME`].
+    pub stores_times: bool,
     pub messages: u64,
     refused: u64,
     first_refusal: Option<String>,
@@ -37,6 +41,7 @@ impl Pump {
             terminal: terminal.clone(),
             window: 0,
             awaits_answers: false,
+            stores_times: false,
             messages: 0,
             refused: 0,
             first_refusal: None,
@@ -100,10 +105,15 @@ impl Pump {
         self.messages += batch.messages.len() as u64;
         (self.terminal).show_progress(arrival.bytes_read, self.messages);
         self.awaits_answers = true;
-        let pushed = match &arrival.bookmark {
+        let last_time = || batch.messages.iter().rev().find_map(Intake::time);
+        let last_time = self.stores_times.then(last_time).flatten();
+        let mut pushed = match &arrival.bookmark {
             Some((key, bookmark)) => self.feed.push_at(batch.messages, key, bookmark).await,
             None => self.feed.push(batch.messages).await,
         };
+        if let (Ok(()), Some(time)) = (&pushed, last_time) {
+            pushed = self.feed.push_at(Vec::new(), LAST_TIME, &time).await;
+        }
         if pushed.is_err() {
             self.reading.stop();
         }

@@ -97,6 +97,10 @@ async fn work(
         console.attach(arguments, controls, signals, is_connected)?;
     }
     let sources = &inflow.sources;
+    // Only input with a known end is sure to reach the closing tally.
+    if arguments.follow || sources.is_empty() || sources.iter().any(|it| it.length().is_none()) {
+        tokio::spawn(summary::warn_of_absent_paths(tally.clone()));
+    }
     let is_typed = io::stdin().is_terminal() && sources.iter().any(|it| it.path().is_none());
     if !is_typed && !sources.is_empty() {
         let length: Option<_> = sources.iter().map(Source::length).sum();

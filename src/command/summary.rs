@@ -1,5 +1,7 @@
 //! What a run has to say at its end.
 
+use std::time::Duration;
+
 use gatherer::flow::{Flow, Tally};
 use gatherer::{DeadLetter, Origin, Stats};
 use indicatif::HumanCount;
@@ -10,6 +12,8 @@ use super::table::table;
 use super::terminal::counted;
 
 const LETTERS_AT_ONCE: usize = 256;
+/// A service has read this many messages when it says which paths none of them had.
+const MESSAGES_BEFORE_WARNING: u64 = 1000;
 
 /// The closing tally: a row for each outlet that was used, and for each step with open groups.
 /// Then a line for each path that no message had.
@@ -53,6 +57,19 @@ pub fn tally(messages: u64, tally: &Tally, stats: &Stats, stored: Option<&Flow>)
         text.extend(["\n", &absent.to_string()]);
     }
     text
+}
+
+/// A service may never print its closing tally, so it logs the paths that no message had, once.
+pub async fn warn_of_absent_paths(tally: Tally) {
+    let pause = || tokio::time::sleep(Duration::from_millis(250));
+    while tally.read() < MESSAGES_BEFORE_WARNING {
+        pause().await;
+    }
+    // The last of them have yet to cross the steps.
+    pause().await;
+    for absent in tally.absent_paths() {
+        tracing::warn!("{absent}");
+    }
 }
 
 /// A misspelt outlet would never fail the run.

@@ -105,6 +105,7 @@ async fn work(
         "worker {} has joined the cluster {name}",
         worker.name()
     ));
+    tokio::spawn(summary::warn_of_absent_paths(tally.clone()));
 
     tokio::select! {
         () = signals.first() => {}

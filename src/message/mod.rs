@@ -79,6 +79,15 @@ impl Message {
         (!Arc::ptr_eq(&self.id, &self.correlation_id)).then_some(&self.correlation_id)
     }
 
+    /// For a message that has been decoded: a correlation id that equals the id stands for it again.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn with_shared_ids(mut self) -> Self {
+        if self.correlation_id == self.id {
+            self.correlation_id = Arc::clone(&self.id);
+        }
+        self
+    }
+
     /// This message as it came, with the reason that it was turned away.
     pub fn failed(mut self, code: impl Into<String>, message: impl ToString) -> Self {
         self.error = Some(Arc::new(Failure {

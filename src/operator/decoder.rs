@@ -29,6 +29,7 @@ impl ViewDecoder {
     }
 
     pub fn steps(&self, tally: Option<&Tally>) -> Vec<StepStatus> {
+        let absent = tally.map(Tally::absent_paths).unwrap_or_default();
         let status = |step: &Outline| StepStatus {
             name: step.name.clone(),
             kind: Some(step.kind.into()),
@@ -37,6 +38,7 @@ impl ViewDecoder {
                 to: to.clone(),
                 count: tally.map(|tally| tally.of(&step.name, name)),
             })),
+            absent_paths: Vec::from_iter(absent.iter().filter(|it| it.step == step.name).cloned()),
             ..StepStatus::default()
         };
         self.0.iter().map(status).collect()

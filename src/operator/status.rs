@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ControlError, wire};
+use crate::flow::AbsentPath;
 use crate::{Counts, ListenerStats, Stats, StepStats, StoreStats, Time};
 
 /// What a chain holds and has done.
@@ -57,6 +58,9 @@ pub struct StepStatus {
     pub counts: Option<Counts>,
     /// Its outlets, in a flow.
     pub outlets: Vec<OutletStatus>,
+    /// The paths in its expressions that no message of this run has had.
+    #[serde(default)]
+    pub absent_paths: Vec<AbsentPath>,
 }
 
 /// One outlet of a flow's step.

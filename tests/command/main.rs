@@ -6,6 +6,7 @@ mod bench;
 mod calls;
 mod cases;
 mod crash;
+mod expressions;
 mod inputs;
 mod limits;
 mod manual;

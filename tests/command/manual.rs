@@ -66,7 +66,11 @@ fn transcripts_show_what_is_printed() {
 
 #[test]
 fn flows_and_nodes_pass_the_check() {
-    for (name, language) in [("docs/flows.md", "toml"), ("docs/rules.md", "json")] {
+    for (name, language) in [
+        ("docs/flows.md", "toml"),
+        ("docs/expressions.md", "toml"),
+        ("docs/rules.md", "json"),
+    ] {
         for text in found(name, &format!("(?s)```{language}\n(.*?)```")) {
             let folder = Folder::with("");
             folder.write(&format!("example.{language}"), &text);

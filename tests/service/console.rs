@@ -400,3 +400,21 @@ fn the_inputs_memory_of_its_messages_is_not_drawn_as_a_step() {
     let mentions = "document.body.textContent.includes('(input)')";
     assert_eq!(browser.evaluate(mentions), false);
 }
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn it_names_a_path_that_no_message_had() {
+    let folder = Folder::with("[[step]]\nname = 's'\ntype = 'set'\nbody = 'body.amuont'");
+    let mut served = Served::start(&folder, "");
+    let browser = Browser::open(&served.url());
+    served.exchange("{\"amount\":1}\n");
+    browser.sees(".absent", "No message had body.amuont");
+    browser.sees(".absent", "Nearest: body.amount");
+    served.exchange("{\"amuont\":1}\n");
+    wait_until("the note is gone", || {
+        browser
+            .evaluate("document.querySelector('.absent')")
+            .is_null()
+    });
+    served.finish();
+}

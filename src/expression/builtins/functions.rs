@@ -114,8 +114,9 @@ fn jsonpath(call: &Call<'_>) -> Outcome {
         Prepared::JsonPath(path, usage) => {
             path.first(&body).inspect(|it| _ = usage.note(it.is_some()))
         }
-        _ => (JsonPath::parse(&computed_path(call)?).map_err(|cause| cause.to_string())?)
-            .first(&body),
+        _ => (JsonPath::parse_untrusted(&computed_path(call)?)
+            .map_err(|cause| cause.to_string())?)
+        .first(&body),
     };
     Ok(Value::Json(
         found

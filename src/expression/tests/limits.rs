@@ -53,3 +53,13 @@ fn a_regex_from_the_message_is_linear_or_refused() {
         assert_errors(&body(&long, regex), &[(source, cause)]);
     }
 }
+
+#[test]
+fn a_regex_inside_a_path_from_the_message_is_bounded_too() {
+    let body = |regex| format!(r#"["$[?search(@, '{regex}')]","{}"]"#, "b".repeat(100_000));
+    assert_values(&body("^b+$"), &[("jsonpath(body[0]) | length", "100000")]);
+    assert_errors(
+        &body("(b{1,100}){1,100}c"),
+        &[("jsonpath(body[0])", "too much work")],
+    );
+}

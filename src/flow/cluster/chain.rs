@@ -132,7 +132,8 @@ impl Itinerary {
         let mut names = self.steps.iter().map(|(name, _)| name);
         let number = names.position(|name| parcel.step.as_ref() == Some(name));
         let number = number.ok_or_else(|| parcel.misaddressed())?;
-        Ok(Leg::Here(Transit::Step(number, parcel.unpack()?)))
+        let message = parcel.unpack::<Message>()?.with_shared_ids();
+        Ok(Leg::Here(Transit::Step(number, message.into())))
     }
 }
 

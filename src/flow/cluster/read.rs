@@ -50,6 +50,12 @@ pub(in crate::flow) fn check(root: &Table<'_>, steps: &[Declared<'_>]) {
             "producers publish to the `subject` of [cluster]".to_owned(),
         );
     }
+    for year in input.iter().filter(|it| it.name() == "first_year") {
+        year.key_error(
+            "a cluster cannot infer years, since its messages have no one order",
+            "let the producers write the year".to_owned(),
+        );
+    }
     let outputs = root.peek("output").map(members).unwrap_or_default();
     for file in (outputs.into_iter().flat_map(members)).filter(|it| it.name() == "file") {
         file.key_error(

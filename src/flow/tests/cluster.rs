@@ -49,3 +49,9 @@ fn what_runs_only_on_one_machine_is_refused() {
     ];
     assert_findings(&format!("{CLUSTER}{rest}"), &wanted);
 }
+
+#[test]
+fn years_cannot_be_inferred() {
+    let text = format!("input.first_year = 2024\n{CLUSTER}{STEP}");
+    assert_findings(&text, &["1 error: cannot infer years"]);
+}

@@ -52,9 +52,18 @@ pub enum Segment {
 impl JsonPath {
     /// Compiles a query such as `$.lines[*]`.
     pub fn parse(source: &str) -> Result<Self, JsonPathError> {
+        Self::compile(source, true)
+    }
+
+    /// Compiles a query that a message supplied.
+    pub fn parse_untrusted(source: &str) -> Result<Self, JsonPathError> {
+        Self::compile(source, false)
+    }
+
+    fn compile(source: &str, is_trusted: bool) -> Result<Self, JsonPathError> {
         Ok(Self {
             source: source.to_owned(),
-            query: Arc::new(parse::query(source).map_err(JsonPathError)?),
+            query: Arc::new(parse::query(source, is_trusted).map_err(JsonPathError)?),
         })
     }
 

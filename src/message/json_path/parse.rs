@@ -13,11 +13,13 @@ const MAX_EXACT: i64 = 1 << 53;
 
 type Parsed<T> = Result<T, String>;
 
-pub(super) fn query(source: &str) -> Parsed<Query> {
+/// The regexes in a query that is not trusted are bounded like those from a document.
+pub(super) fn query(source: &str, is_trusted: bool) -> Parsed<Query> {
     let mut parser = Parser {
         source,
         rest: source,
         depth: 0,
+        is_trusted,
     };
     parser.expect("$")?;
     let query = parser.steps(true)?;
@@ -31,6 +33,7 @@ struct Parser<'a> {
     source: &'a str,
     rest: &'a str,
     depth: usize,
+    is_trusted: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -140,7 +143,7 @@ impl<'a> Parser<'a> {
         let text = self.operand()?;
         self.space().expect(",")?;
         let pattern = match self.operand()? {
-            Operand::Literal(literal) => {
+            Operand::Literal(literal) if self.is_trusted => {
                 let regex = Regex::new(&regex_source(&literal.to_text(), is_whole));
                 Pattern::Compiled(regex.map_err(|_| format!("{literal} is not a regex"))?)
             }

@@ -5,10 +5,11 @@ import { sentence } from "./dom.js";
 
 /**
  * @typedef {{ name: string, to: string[], count: number | null }} Outlet
+ * @typedef {{ path: string, nearest: string | null }} AbsentPath
  * @typedef {{ accepted: number, refused: Record<string, number>, released: Record<string, number> }} Counts
  * @typedef {{ name: string, type: string | null, open_groups: number, sleeping_groups: number,
  *   open_items: number, oldest_arrival: string | null, queued: number, remembered_ids: number,
- *   counts: Counts | null, outlets: Outlet[] }} Step
+ *   counts: Counts | null, outlets: Outlet[], absent_paths: AbsentPath[] }} Step
  * @typedef {{ step: string, name: string, backlog: number, away: boolean, failure: string | null }} Listener
  * @typedef {{ bytes: number, full: boolean, failing: boolean, commits: number, commit_seconds: number }} Store
  * @typedef {{ number: number, owner: string | null, lag: number | null, problem: string | null }} Partition

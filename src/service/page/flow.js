@@ -68,7 +68,10 @@ function stepCard(step, { steps, listeners }, edges) {
     call && waiting(call),
   ];
   const kind = step.type === "input" ? "" : (step.type ?? "");
-  const element = card(step.name, kind, notes.filter(Boolean).join("\n"), rows);
+  const absent = step.absent_paths.map(({ path, nearest }) =>
+    make("div", "note absent", `No message had ${path}${nearest ? `\nNearest: ${nearest}` : ""}`),
+  );
+  const element = card(step.name, kind, notes.filter(Boolean).join("\n"), [...absent, ...rows]);
   element.classList.toggle("alarm", !!call?.failure);
   return element;
 }
