@@ -27,7 +27,10 @@ const GRACE_AFTER_DRAINING: Duration = Duration::from_secs(1);
 pub type Running = Handle<Intake, Addressed>;
 
 pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
-    let flow = super::load(&arguments.flow, terminal)?;
+    let mut flow = super::load(&arguments.flow, terminal)?;
+    if arguments.replay {
+        flow = flow.replayed();
+    }
     summary::check_fail_on(&arguments.fail_on, &flow)?;
     let calls = flow.open_calls().map_err(Failure::call)?;
     #[cfg(feature = "cluster")]
@@ -63,9 +66,6 @@ async fn start(
     let mut chain = outputs.attach(chain.in_flight(IN_FLIGHT).keep_at_shutdown());
     for step in &arguments.abandon {
         chain = chain.abandon(step);
-    }
-    if arguments.replay {
-        chain = chain.replay(Intake::time);
     }
     let running = chain.start(&engine).await?;
     operator::remember(&engine, CHAIN, flow).await?;

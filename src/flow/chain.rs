@@ -17,6 +17,9 @@ use crate::steps::{Arrival, Leaving, Outlet, Placement};
 /// The step that recognises redeliveries. No step of a flow can have a name in brackets.
 const MARKS: &str = "(input)";
 
+/// The tally's row for records that an earlier flow refused.
+const REFUSED_UPSTREAM: &str = "refused upstream";
+
 /// A message between steps.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Transit {
@@ -38,6 +41,7 @@ pub(super) fn build(
     name: &str,
     input: &Input,
     nodes: &[Node],
+    is_replayed: bool,
 ) -> (Chain<Intake, Addressed>, Tally) {
     let mut tally = Tally::default();
     let enter = entrance(&mut tally);
@@ -45,12 +49,15 @@ pub(super) fn build(
     if input.connector().is_some() {
         intakes = drop_repeats(intakes, tally.counter(INPUT, &Outlet::DUPLICATE.name, true));
     }
+    if is_replayed {
+        intakes = intakes.replay(Intake::time);
+    }
     let mut chain = intakes.map(enter);
     for node in nodes {
         let number = node.number;
         chain = chain.branch(
             move |transit| transit.message_for(number),
-            |messages| step(messages, node, &mut tally),
+            |messages| step(messages, node, is_replayed, &mut tally),
         );
     }
     let records = chain.flat_map(|transit| match transit {
@@ -64,16 +71,23 @@ pub(super) fn build(
 /// Addresses what has been read to the first step, or else to the output.
 pub(super) fn entrance(tally: &mut Tally) -> impl Fn(&Intake) -> Transit + use<> {
     let refused = tally.counter(INPUT, &Outlet::FAILURE.name, false);
+    let passed_on = tally.counter(INPUT, REFUSED_UPSTREAM, false);
     let taken = Arc::clone(&tally.taken);
     let default_output = Target::Output(Output::DEFAULT.into());
-    move |intake| {
-        let message = intake.message().clone();
-        if intake.is_failure() {
+    move |intake| match intake.unmarked() {
+        Intake::Failure(message) => {
             refused.add_one();
-            return address(message, &refused, &default_output);
+            address(message.clone(), &refused, &default_output)
         }
-        taken.fetch_add(1, Ordering::Relaxed);
-        Transit::Step(0, message.into())
+        Intake::Refused(record) => {
+            passed_on.add_one();
+            let (output, record) = (Output::DEFAULT.into(), record.clone());
+            Transit::Output(Arc::new(Addressed { output, record }))
+        }
+        other => {
+            taken.fetch_add(1, Ordering::Relaxed);
+            Transit::Step(0, other.message().clone().into())
+        }
     }
 }
 
@@ -111,6 +125,7 @@ fn drop_repeats(chain: Chain<Intake>, dropped: Arc<Counter>) -> Chain<Intake> {
 pub(super) fn step(
     messages: Chain<Arc<Message>>,
     node: &Node,
+    is_replayed: bool,
     tally: &mut Tally,
 ) -> Chain<Arc<Message>, Transit> {
     let routed = node
@@ -120,6 +135,7 @@ pub(super) fn step(
     let placement = Placement {
         name: &node.name,
         durable: node.durable,
+        is_replayed,
         routed: routed.map(|(outlet, _)| outlet).collect(),
     };
     let routes = node.routes.iter().map(|(outlet, targets)| {

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use gatherer_actors::{Code, Time};
 
+use super::routes::INPUT;
+use super::times::{Times, system_time};
 use crate::expression::{EvalError, Expression, Scope, Years};
-use crate::message::{EnvelopeError, Json, JsonError, Message, parse_time};
+use crate::message::{Envelope, EnvelopeError, Json, JsonError, Message, Record, parse_time};
 use crate::remote::InputConnector;
 use crate::steps::options::{Setting, Table};
 
@@ -17,6 +18,10 @@ pub struct Input {
     format: Format,
     time: Option<Expression>,
     years: Option<Arc<Years>>,
+    times: Times,
+    /// Whether the messages' times are the flow's clock.
+    pub(super) is_replayed: bool,
+    take_refused: bool,
     id: Option<Expression>,
     correlation_id: Option<Expression>,
     max_depth: Option<usize>,
@@ -82,6 +87,8 @@ pub enum Intake {
         /// What it is otherwise.
         intake: Box<Intake>,
     },
+    /// A record that an earlier flow refused. It goes to the output as it is.
+    Refused(Record),
 }
 
 impl Intake {
@@ -99,22 +106,27 @@ impl Intake {
         Self::Failure(message.failed(code.as_str(), format_args!("{origin}: {cause}")))
     }
 
-    /// The time that a replay moves its clock to.
+    /// The time that a replay moves its clock to. Only a message for the first step has one.
     pub fn time(&self) -> Option<Time> {
-        self.message().at
+        match self {
+            Self::Message(message) => message.at,
+            Self::Marked { intake, .. } => intake.time(),
+            Self::Failure(_) | Self::Refused(_) => None,
+        }
     }
 
     pub(super) fn message(&self) -> &Message {
         match self {
             Self::Message(message) | Self::Failure(message) => message,
             Self::Marked { intake, .. } => intake.message(),
+            Self::Refused(record) => &record.message,
         }
     }
 
-    pub(super) fn is_failure(&self) -> bool {
+    pub(super) fn unmarked(&self) -> &Self {
         match self {
-            Self::Marked { intake, .. } => intake.is_failure(),
-            other => matches!(other, Self::Failure(_)),
+            Self::Marked { intake, .. } => intake.unmarked(),
+            other => other,
         }
     }
 }
@@ -137,8 +149,17 @@ impl Input {
         let kept = super::connectors::read_kept_headers(&mut table);
         let years = table.read("first_year", first_year).map(Arc::new);
         table.reading.years.replace(years.clone());
+        let is_envelope = format == Some(Format::Envelope);
+        let has_times = is_envelope || table.has("time");
+        let take_refused = table.read("take_refused", |setting| match is_envelope {
+            true => setting.boolean(),
+            false => setting.error("`take_refused` needs `format = \"envelope\"`", None),
+        });
         let input = Self {
             years,
+            times: Times::from_table(&mut table, has_times),
+            is_replayed: false,
+            take_refused: take_refused.unwrap_or(false),
             format: format.unwrap_or_default(),
             time: table.read("time", Setting::expression),
             id: table.read("id", Setting::expression),
@@ -188,7 +209,10 @@ impl Input {
             return None;
         }
         Some(match self.decode(text) {
-            Ok((message, correlated)) => self.complete(message, correlated, text, origin),
+            Ok(envelope) => match self.refused_upstream(&envelope) {
+                Some(refused) => refused,
+                None => self.complete(envelope.message, envelope.is_correlated, text, origin),
+            },
             Err(EnvelopeError::Json(cause @ JsonError::Syntax { .. })) if text.contains("}\r{") => {
                 let hint = "lines must end in LF or CRLF, and these end in CR alone";
                 Intake::unreadable(text, origin, format_args!("{cause}; {hint}"))
@@ -202,10 +226,11 @@ impl Input {
         })
     }
 
-    /// The message, and whether it has a correlation id of its own.
-    pub(super) fn decode(&self, text: &str) -> Result<(Message, bool), EnvelopeError> {
+    pub(super) fn decode(&self, text: &str) -> Result<Envelope, EnvelopeError> {
         let body = match self.format {
-            Format::Envelope => return Message::read_envelope(text),
+            // `time_unit` is that of `time`, if there is one.
+            Format::Envelope if self.time.is_some() => return Envelope::read(text, parse_time),
+            Format::Envelope => return Envelope::read(text, |at| self.times.parse(at)),
             Format::Json => Json::parse(text)?,
             Format::Text => Json::string(text),
             Format::Document => match Json::parse(text) {
@@ -213,7 +238,18 @@ impl Input {
                 parsed => parsed?,
             },
         };
-        Ok((Message::new(body), false))
+        Ok(Envelope::around(body))
+    }
+
+    /// A record with an `error` is a duplicate, say, that the flow before this one in a pipe removed.
+    pub(super) fn refused_upstream(&self, envelope: &Envelope) -> Option<Intake> {
+        let is_refused = envelope.message.error.is_some() && !self.take_refused;
+        let outlet = envelope.outlet.as_ref().filter(|_| is_refused)?;
+        Some(Intake::Refused(Record {
+            step: envelope.step.clone().unwrap_or_else(|| INPUT.into()),
+            outlet: Arc::clone(outlet),
+            message: envelope.message.clone(),
+        }))
     }
 
     pub(super) fn complete(
@@ -234,11 +270,18 @@ impl Input {
             Ok(time) => time,
             Err(cause) => return Intake::failure(message, Code::Expression, origin, cause),
         };
-        match time.map(|time| parse_time(&time.to_text())).transpose() {
+        match time
+            .map(|time| self.times.parse_value(&time.to_text()))
+            .transpose()
+        {
             Ok(time) => message.at = time.or(message.at),
             Err(cause) => return Intake::unreadable(text, origin, cause),
         }
-        Intake::Message(message)
+        let used = message.at.filter(|_| self.is_replayed);
+        match used.map_or(Ok(()), |time| self.times.check_ahead(time)) {
+            Ok(()) => Intake::Message(message),
+            Err(cause) => Intake::unreadable(text, origin, cause),
+        }
     }
 
     /// Sets the ids, and returns the value of `time`. An error leaves the message as it was.
@@ -246,8 +289,7 @@ impl Input {
         if self.time.is_none() && self.id.is_none() && self.correlation_id.is_none() {
             return Ok(None);
         }
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let scope = Scope::of(message, Time::EPOCH + since_epoch);
+        let scope = Scope::of(message, system_time());
         let time = (self.time.as_ref()).map_or(Ok(None), |time| time.optional(scope))?;
         let id_by = |of: &Option<Expression>| of.as_ref().map_or(Ok(None), |of| of.id(scope));
         let (id, correlation_id) = (id_by(&self.id)?, id_by(&self.correlation_id)?);

@@ -39,6 +39,7 @@ mod routes;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod times;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -93,6 +94,14 @@ impl Flow {
         }
     }
 
+    /// This flow as `--replay` runs it. Its [`chain`](Self::chain) takes the clock from the
+    /// messages, and its batches and `dedupe` steps go by each message's own time. Its
+    /// [`input`](Self::input) refuses a time that is more than `max_ahead` in the future.
+    pub fn replayed(mut self) -> Self {
+        self.input.is_replayed = true;
+        self
+    }
+
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> &Report {
         &self.warnings
@@ -141,10 +150,17 @@ impl Flow {
 
     /// The flow as a chain that has yet to get its listeners, and the tally that it will keep.
     ///
-    /// `name` identifies its state in the store. To take the clock from the messages, add
-    /// `.replay(Intake::time)`.
+    /// `name` identifies its state in the store.
     pub fn chain(&self, name: &str) -> (Chain<Intake, Addressed>, Tally) {
-        let (chain, tally) = chain::build(name, &self.input, &self.nodes);
+        self.chain_in_mode(name, self.input.is_replayed)
+    }
+
+    pub(crate) fn chain_in_mode(
+        &self,
+        name: &str,
+        is_replayed: bool,
+    ) -> (Chain<Intake, Addressed>, Tally) {
+        let (chain, tally) = chain::build(name, &self.input, &self.nodes, is_replayed);
         (chain, tally.watching(&self.paths))
     }
 }

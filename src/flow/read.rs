@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use toml::de::DeTable;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use super::report::{Report, line_at};
 use super::routes::{self, Declared, Node};
@@ -40,6 +41,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let outputs = Output::read_all(&output_tables, path);
     // These belong to no step.
     reading.paths.take();
+    let steps = root.peek("step").and_then(Setting::as_list);
     let declared = read_steps(&mut root, &mut paths);
     #[cfg(feature = "cluster")]
     if cluster.is_some() {
@@ -49,7 +51,8 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     check_names(&declared, &output_tables);
     let nodes = routes::connect(declared, &output_tables);
 
-    let problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
+    let mut problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
+    name_steps(text, &steps.unwrap_or_default(), &mut problems);
     Ok(Flow {
         warnings: warnings(Source::new(text, path), problems)?,
         source: Source::new(&reading.secrets.remove_from(text), path),
@@ -101,8 +104,15 @@ fn read_steps<'a>(root: &mut Table<'a>, paths: &mut Vec<StepPaths>) -> Vec<Decla
     }
     let tables = tables.into_iter().flatten().filter_map(Setting::table);
     let read = |table| {
+        let earlier = root.reading.problems.borrow().len();
         let step = read_step(table);
         let name = step.name.map_or("", |(name, _)| name);
+        // A problem in a node file has no line in this one, by which `name_steps` could find it.
+        for problem in &mut root.reading.problems.borrow_mut()[earlier..] {
+            if problem.file.is_some() && step.name.is_some() {
+                problem.name_step(name);
+            }
+        }
         paths.push(StepPaths::new(name, root.reading.paths.take()));
         step
     };
@@ -150,6 +160,38 @@ fn check_names(steps: &[Declared<'_>], outputs: &[Setting<'_>]) {
         };
         setting.error::<()>(cause, None);
     }
+}
+
+/// Starts each problem that lies in a step's lines with the step's name.
+fn name_steps(text: &str, steps: &[Setting<'_>], problems: &mut [Problem]) {
+    let named = steps.iter().filter_map(|step| {
+        let name = step.value.get_ref().get("name")?.get_ref().as_str()?;
+        let end = end_of(step.value);
+        let line_end = text
+            .get(end..)?
+            .find('\n')
+            .map_or(text.len(), |at| end + at);
+        Some((name, step.value.span().start..=line_end))
+    });
+    let named: Vec<_> = named.collect();
+    for problem in problems.iter_mut().filter(|problem| problem.file.is_none()) {
+        if let Some((name, _)) = named
+            .iter()
+            .rfind(|(_, it)| it.contains(&problem.span.start))
+        {
+            problem.name_step(name);
+        }
+    }
+}
+
+/// The span of a table with a header is only that header.
+fn end_of(value: &Spanned<DeValue<'_>>) -> usize {
+    let members = value
+        .get_ref()
+        .as_table()
+        .into_iter()
+        .flat_map(|table| table.values());
+    members.map(end_of).fold(value.span().end, usize::max)
 }
 
 /// A line that is not TOML gets its first syntax error and no other: the rest follow from it.

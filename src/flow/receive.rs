@@ -121,8 +121,12 @@ impl Input {
             Err(_) => Err("it is not UTF-8 text".into()),
         };
         let (mut intake, has_own_id) = match decoded {
-            Ok((mut message, correlated)) => {
+            Ok(envelope) => {
                 let has_id = self.format() == Format::Envelope && names_an_id(&text);
+                if let Some(refused) = self.refused_upstream(&envelope) {
+                    return Some((refused, has_id));
+                }
+                let (mut message, correlated) = (envelope.message, envelope.is_correlated);
                 dress(&mut message, incoming, line, has_id, correlated);
                 let id = Arc::clone(&message.id);
                 let correlated = correlated || incoming.correlation_id.is_some();

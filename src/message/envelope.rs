@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use gatherer_actors::Time;
+
 use super::{Failure, Json, JsonError, Kind, Message, Parent, Sequence, TimeError, parse_time};
 
 /// Why some text is not an envelope.
@@ -41,35 +43,67 @@ type Result<T> = std::result::Result<T, EnvelopeError>;
 impl Message {
     /// Reads an envelope, or a record that a flow wrote. A member that is `null` counts as absent.
     pub fn from_envelope(text: &str) -> Result<Self> {
-        Self::read_envelope(text).map(|(message, _)| message)
+        Envelope::read(text, parse_time).map(|envelope| envelope.message)
+    }
+}
+
+/// A message, and what else its text says.
+pub(crate) struct Envelope {
+    pub message: Message,
+    /// Whether it gave a correlation id of its own.
+    pub is_correlated: bool,
+    /// The step and the outlet that it left by, if it is a record.
+    pub step: Option<Arc<str>>,
+    pub outlet: Option<Arc<str>>,
+}
+
+impl Envelope {
+    /// For a body that came alone.
+    pub fn around(body: Json) -> Self {
+        Self {
+            message: Message::new(body),
+            is_correlated: false,
+            step: None,
+            outlet: None,
+        }
     }
 
-    /// Also says whether the envelope gave a correlation id of its own.
-    pub(crate) fn read_envelope(text: &str) -> Result<(Self, bool)> {
+    pub fn read(
+        text: &str,
+        read_time: impl Fn(&str) -> std::result::Result<Time, TimeError>,
+    ) -> Result<Self> {
         const WHAT: &str = "an envelope";
         let envelope = object(WHAT, Json::parse_to_depth(text, Json::MAX_DEPTH + 1)?)?;
         let mut message = match envelope.get("id").filter(|id| !id.is_null()) {
-            Some(given) => Self::with_id(id("`id`", &given)?, Json::NULL),
-            None => Self::new(Json::NULL),
+            Some(given) => Message::with_id(id("`id`", &given)?, Json::NULL),
+            None => Message::new(Json::NULL),
         };
-        let mut correlated = false;
+        let (mut is_correlated, mut step, mut outlet) = (false, None, None);
         for (name, value) in envelope.members().filter(|(_, value)| !value.is_null()) {
             match &*name {
-                "id" | "step" | "outlet" => {}
+                "id" => {}
+                "step" => step = Some(value),
+                "outlet" => outlet = Some(value),
                 "correlation_id" => {
                     message.correlation_id = id("`correlation_id`", &value)?;
-                    correlated = true;
+                    is_correlated = true;
                 }
                 "sequence" => message.sequence = Some(sequence(value)?),
                 "headers" => message.headers = object("`headers`", value)?,
                 "body" => message.body = value,
-                "at" => message.at = Some(parse_time(&value.to_text())?),
+                "at" => message.at = Some(read_time(&value.to_text())?),
                 "aggregation" => message.aggregation = Some(object("`aggregation`", value)?),
                 "error" => message.error = Some(Arc::new(failure(value)?)),
                 _ => return Err(unknown(WHAT, &name)),
             }
         }
-        Ok((message, correlated))
+        let name = |value: Option<Json>| Some(value?.to_text().into());
+        Ok(Self {
+            message,
+            is_correlated,
+            step: name(step),
+            outlet: name(outlet),
+        })
     }
 }
 

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use aggregation::Aggregation;
+pub(crate) use envelope::Envelope;
 pub use envelope::EnvelopeError;
 pub use json::{Elements, Json, JsonError, Kind, Members};
 pub(crate) use json_path::JsonPath;

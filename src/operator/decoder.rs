@@ -153,6 +153,7 @@ fn taken(intake: Intake) -> Option<Json> {
         Intake::Message(message) => ("done", message),
         Intake::Failure(message) => ("failure", message),
         Intake::Marked { intake, .. } => return taken(*intake),
+        Intake::Refused(record) => return line(&record),
     };
     line(&Record {
         step: "input".into(),

@@ -107,12 +107,9 @@ impl StateDirectory {
         let now = before.fold(chrono::Utc::now().into(), Time::min);
         clock.advance(now.since(Time::EPOCH));
 
-        let (mut chain, tally) = flow.chain(&self.chain);
+        let (mut chain, tally) = flow.chain_in_mode(&self.chain, is_replay);
         for output in flow.outputs().iter().rev() {
             chain = output.attach(chain, Listener::sink(output.listener_name(), Closed));
-        }
-        if is_replay {
-            chain = chain.replay(Intake::time);
         }
         let handle = chain.start(&engine).await?;
         Ok(Operator::of_flow(flow, &handle, &tally))

@@ -24,6 +24,11 @@ impl Arrival {
         Message::clone(&self.message)
     }
 
+    /// When the message says that it happened.
+    pub fn own_time(&self) -> Option<Time> {
+        self.message.at
+    }
+
     pub fn scope(&self) -> Scope<'_> {
         Scope::of(&self.message, self.now)
     }

@@ -82,6 +82,9 @@ impl Step for Dedupe {
         if let Some(store) = &self.store {
             validator = validator.store(store);
         }
+        if placement.is_replayed {
+            validator = validator.own_time(Arrival::own_time);
+        }
         if !placement.durable {
             validator = validator.in_memory();
         }

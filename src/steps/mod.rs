@@ -116,6 +116,8 @@ pub(crate) struct Placement<'a> {
     pub name: &'a str,
     /// False if its state is to stay in memory.
     pub durable: bool,
+    /// Whether the clock is the latest of the messages' times, so that one can be behind it.
+    pub is_replayed: bool,
     /// The outlets that lead somewhere.
     pub routed: Vec<&'a Outlet>,
 }

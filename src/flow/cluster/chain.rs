@@ -81,7 +81,8 @@ pub(super) fn build(
             Leg::Away(_) => None,
         };
         legs = legs.branch(select, |messages| {
-            chain::step(messages, node, &mut tally).try_map(move |next| itinerary.dispatch(next))
+            chain::step(messages, node, false, &mut tally)
+                .try_map(move |next| itinerary.dispatch(next))
         });
     }
     let staying = partition.hand_over(legs, |leg| match leg {

@@ -68,9 +68,9 @@ async fn a_time_based_aggregator_completes_by_its_period_or_its_size() {
         (5, 1),
         (3_600_004, 2),
         (3_600_005, 3),
-        (0, 4),
-        (0, 5),
-        (0, 6),
+        (3_600_005, 4),
+        (3_600_005, 5),
+        (3_600_005, 6),
     ]
     .map(reading);
     assert_eq!(
@@ -125,14 +125,20 @@ async fn a_listener_alone_takes_the_complete_groups_of_a_piped_flow() {
         each.record.write_line(&mut piped);
     }
     let piped = str::from_utf8(&piped).unwrap();
+    // The rest were refused upstream, and are only passed on.
     assert_eq!(
-        results("mule-listener-fragment", piped, "body").await,
-        ["[0,1]"]
+        results("mule-listener-fragment", piped, "[outlet, body]").await,
+        [
+            r#"["done",[0,1]]"#,
+            r#"["late",2]"#,
+            r#"["failure",4]"#,
+            r#"["late",5]"#
+        ]
     );
     let timed_out_too = steps(&fixture("mule-listener-fragment").replace("false", "true"));
     assert_eq!(
         show(&run(&timed_out_too, piped).await, "body"),
-        ["[0,1]", "[3]"]
+        ["[0,1]", "2", "4", "[3]", "5"]
     );
 }
 

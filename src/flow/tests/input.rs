@@ -78,3 +78,32 @@ fn pretty_printed_json_is_pointed_to_document() {
         assert!(failure("", line).1.contains("document"), "{line}");
     }
 }
+
+#[tokio::test]
+async fn what_an_earlier_flow_refused_goes_to_the_output_unchanged() {
+    let refused = r#"{"step":"once","outlet":"duplicate","id":"a","correlation_id":"b","headers":{"h":1},"body":1,"at":"2024-01-01T00:00:00.000Z","error":{"code":"DUPLICATE_MESSAGE","message":"seen"}}"#;
+    let input = format!(
+        r#"{{"outlet":"done","body":2}}
+        {refused}
+        {{"error":{{"code":"OWN"}},"body":3}}"#
+    );
+    let step = "id = 'body'\n[[step]]\nname = 's'\ntype = 'batch'\nperiod = '1s'";
+    let (records, tally) = run_with_tally(step, &input).await;
+    let mut line = Vec::new();
+    records[0].record.write_line(&mut line);
+    assert_eq!(str::from_utf8(&line).unwrap().trim_end(), refused);
+    assert_eq!(show(&records[1..], "body"), ["[2,3]"]);
+    assert_eq!(tally.read(), 3);
+
+    let records = run(&format!("take_refused = true\n{step}"), &input).await;
+    assert_eq!(show(&records, "body"), ["[2]", "[1,3]"]);
+}
+
+#[test]
+fn a_refused_record_from_a_connector_is_passed_on_too() {
+    let flow = flow(&format!("{ENVELOPES}[[step]]\nname = 's'\ntype = 'group'"));
+    let payload = br#"{"outlet":"late","error":{"code":"GROUP_COMPLETED"}}"#.to_vec();
+    let incoming = crate::remote::Incoming::new("queue".into(), payload, Json::EMPTY_OBJECT);
+    let intakes = flow.input().receive(&incoming).unwrap();
+    assert!(matches!(&intakes[..], [Intake::Refused(record)] if &*record.outlet == "late"));
+}

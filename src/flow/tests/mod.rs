@@ -13,6 +13,7 @@ mod refusals;
 mod routing;
 mod rules;
 mod split;
+mod times;
 
 use std::sync::mpsc;
 
@@ -57,13 +58,13 @@ async fn run_with_tally(steps: &str, input: &str) -> (Vec<Addressed>, Tally) {
 }
 
 async fn replay(engine: Engine, steps: &str, input: &str, flush: bool) -> (Vec<Addressed>, Tally) {
-    let flow = flow(&format!("{ENVELOPES}{steps}"));
+    let flow = flow(&format!("{ENVELOPES}{steps}")).replayed();
     let (chain, tally) = flow.chain("flow");
     let (records, received) = mpsc::channel();
     let listener = Listener::from_fn("test", move |record: Delivery<Addressed>| {
         std::future::ready(records.send(record.into_owned()))
     });
-    let chain = chain.replay(Intake::time).listener(listener);
+    let chain = chain.listener(listener);
     let running = chain.start(&engine).await.unwrap();
     let lines = input
         .lines()

@@ -79,7 +79,7 @@ type = "grop"
 fn a_report_shows_the_line_itself() {
     let shown = report(&format!("{BATCH}size = 2\ntimout = '1s'\n")).to_string();
     let wanted = "\
-error: unknown key `timout` in a `batch` step
+error: step `s`: unknown key `timout` in a `batch` step
  --> flow.toml:5:1
   |
 5 | timout = '1s'
@@ -237,4 +237,22 @@ fn a_damaged_file_never_panics() {
         let report = report(&letters.into_iter().collect::<String>());
         assert_eq!(report.is_empty(), report.to_string().is_empty());
     }
+}
+
+#[test]
+fn an_error_about_a_step_names_it() {
+    let text = "[[step]]\nname = 'one'\ntype = 'batch'\nroute = { done = 'nowhere' }
+        [[step]]\ntype = 'group'\nquorum = 1 1\nname = 'two'
+        [step.merge.fields]\nn = { sum = 'bod' }
+        [output.out]\nfile = 1";
+    assert_findings(
+        text,
+        &[
+            "1 error: step `one`: a batch needs something",
+            "4 error: step `one`: ",
+            "7 error: step `two`: ",
+            "10 error: step `two`: `sum`",
+            "12 error: error: `file`",
+        ],
+    );
 }

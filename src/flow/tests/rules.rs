@@ -97,7 +97,9 @@ fn a_node_s_errors_are_shown_in_its_own_file() {
     assert!(found[0].file.ends_with("flow.toml") && found[0].line == 6);
     assert!(found[1].file.ends_with("node.json") && found[1].line == 10);
     assert!(
-        found[1].message.starts_with("rule pages: Operation"),
+        found[1]
+            .message
+            .starts_with("step `s`: rule pages: Operation"),
         "{report}"
     );
     assert!(report.to_string().contains("node.json:10:"));

@@ -64,11 +64,15 @@ impl<M: Merge> Step for Arc<Collect<M>> {
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
         let routed = |outlet| placement.routed.contains(&&outlet).then_some(());
+        let is_group = self.settings.is_group;
         let aggregator = (self.aggregator(placement.name))
             .with((!placement.durable).then_some(()), |a, ()| a.in_memory())
+            .with(
+                (placement.is_replayed && !is_group).then_some(Arrival::own_time),
+                Builder::own_time,
+            )
             .with(routed(INCREMENTAL), |a, ()| a.incremental())
             .with(routed(THROUGH), |a, ()| a.pass_through());
-        let is_group = self.settings.is_group;
         chain.outcomes(aggregator).try_map(move |outcome| {
             Ok(match outcome {
                 Outcome::Accepted(arrival) => Leaving(THROUGH, arrival.to_message()),

@@ -173,6 +173,7 @@ mod tests {
         let placement = Placement {
             name: "s",
             durable: true,
+            is_replayed: false,
             routed: Vec::new(),
         };
         let (bodies, received) = mpsc::channel();

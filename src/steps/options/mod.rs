@@ -56,6 +56,10 @@ impl Problem {
         }
     }
 
+    pub fn name_step(&mut self, name: &str) {
+        self.message = format!("step `{name}`: {}", self.message);
+    }
+
     pub fn help(self, help: impl Into<Option<String>>) -> Self {
         let help = help.into();
         Self { help, ..self }
