@@ -9,9 +9,9 @@ const MAX_STEPS: usize = 10_000_000;
 /// Lookaround and backreferences take more than linear time, so they get only this much text.
 const MAX_BACKTRACKED_TEXT: usize = 500;
 const MAX_BACKTRACKS: usize = 10_000;
-const MAX_COMPILED_BYTES: usize = 2 << 20;
-/// Compiling the least regex takes about as long as this many steps.
-const COMPILING_STEPS: usize = 2000;
+/// Compiling a part is counted as this many steps, or as the second in a regex with Unicode's
+/// large classes.
+const COMPILING_STEPS: (usize, usize) = (200, 20_000);
 
 /// Compiles `source` for one search of `text_bytes`, and says how many steps that may take.
 pub(crate) fn compile(source: &str, text_bytes: usize) -> Result<(Regex, usize), RegexError> {
@@ -33,9 +33,12 @@ pub(crate) fn compile(source: &str, text_bytes: usize) -> Result<(Regex, usize),
     }
     let regex = RegexBuilder::new(source)
         .backtrack_limit(MAX_BACKTRACKS)
-        .delegate_size_limit(MAX_COMPILED_BYTES)
         .build();
-    let compiling = parts.saturating_mul(COMPILING_STEPS);
+    let has_large_classes = [r"\w", r"\W", r"\p", r"\P"]
+        .iter()
+        .any(|it| source.contains(it));
+    let (plain, large) = COMPILING_STEPS;
+    let compiling = parts.saturating_mul(if has_large_classes { large } else { plain });
     Ok((regex.map_err(invalid)?, steps.saturating_add(compiling)))
 }
 

@@ -13,6 +13,9 @@ impl FromStr for Decimal {
     type Err = NumberError;
 
     fn from_str(text: &str) -> Result<Self, NumberError> {
+        if let Ok(whole) = text.parse::<i64>() {
+            return Ok(whole.into());
+        }
         let written = Written::read(text).ok_or(NumberError::NotANumber)?;
         // Before any arithmetic, since the text may have a million digits.
         match written.digits().count() {

@@ -1,6 +1,7 @@
 //! Turns the parser's syntax tree into a [`Node`], and finds the mistakes that can be found
 //! without a message.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use minijinja::machinery::ast::{
@@ -171,7 +172,18 @@ impl Compiler<'_> {
     fn object(&mut self, map: &ast::Map<'_>) -> Compiled {
         let members = map.keys.iter().zip(&map.values);
         let members = members.map(|(name, value)| Ok([self.node(name)?, self.node(value)?]));
-        members.collect::<Compiled<_>>().map(Node::Object)
+        let members: Vec<_> = members.collect::<Compiled<_>>()?;
+        let names: Vec<_> = (members.iter())
+            .filter_map(|[name, _]| match name {
+                Node::Constant(name) => Some(name.to_text().into_owned()),
+                _ => None,
+            })
+            .collect();
+        if HashSet::<_>::from_iter(&names).len() < members.len() {
+            return Ok(Node::Object(members));
+        }
+        let values = members.into_iter().map(|[_, value]| value);
+        Ok(Node::Record(names.into_iter().zip(values).collect()))
     }
 
     fn slice(&mut self, slice: &ast::Slice<'_>) -> Compiled {

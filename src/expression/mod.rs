@@ -163,13 +163,11 @@ impl Expression {
 
     /// The value. None is `null`.
     pub fn value(&self, scope: Scope<'_>) -> Result<Json, EvalError> {
-        let value = match &*self.tree {
-            Node::Path(path) => Ok(path.value(scope)),
-            tree => Context::new(scope, self.years.as_deref()).value(tree),
-        };
-        value
-            .map(Value::into_json)
-            .map_err(|cause| self.error(cause))
+        if let Node::Path(path) = &*self.tree {
+            return Ok(path.value(scope).into_json());
+        }
+        let value = Context::new(scope, self.years.as_deref()).json(&self.tree);
+        value.map_err(|cause| self.error(cause))
     }
 
     /// The value, unless it is none.

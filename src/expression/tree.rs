@@ -12,6 +12,7 @@ use super::scope::Scope;
 use super::strftime::Years;
 use super::value::Value;
 use crate::decimal::Decimal;
+use crate::message::Json;
 
 pub(super) enum Node {
     Constant(Value),
@@ -21,6 +22,8 @@ pub(super) enum Node {
     /// `fields.name | length`.
     FoldLength(String),
     List(Vec<Self>),
+    /// An object whose names are written out, and all different.
+    Record(Vec<(String, Self)>),
     Object(Vec<[Self; 2]>),
     /// `a[b]`.
     Item(Box<[Self; 2]>),
@@ -70,6 +73,22 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// The value of a whole expression. A list of paths, as in a compound key, is written at once.
+    pub fn json(&self, node: &Node) -> Result<Json, Cause> {
+        match node {
+            Node::List(items) => {
+                let items: Result<Vec<_>, _> = items.iter().map(|it| self.paid_json(it)).collect();
+                items.map(Json::array)
+            }
+            _ => self.value(node).map(Value::into_json),
+        }
+    }
+
+    fn paid_json(&self, node: &Node) -> Result<Json, Cause> {
+        let json = self.json(node)?;
+        self.budget.spend(json.as_str().len()).map(|()| json)
+    }
+
     // Each case is a method of its own, which keeps the frames of this recursion small.
     pub fn value(&self, node: &Node) -> Result<Value, Cause> {
         match node {
@@ -78,6 +97,7 @@ impl<'a> Context<'a> {
             Node::Fold(name) => Ok(self.fold(name)),
             Node::FoldLength(name) => self.fold_length(name),
             Node::List(items) => Value::list(items.iter().map(|it| self.value(it)), &self.budget),
+            Node::Record(members) => self.record(members).map(Value::Json),
             Node::Object(members) => self.object(members),
             Node::Item(operands) => self.both(operands).map(|(of, key)| of.item(&key)),
             Node::Slice(operands) => self.slice(operands),
@@ -103,6 +123,13 @@ impl<'a> Context<'a> {
         let length = self.scope.folds().length(name);
         let length = length.map_or_else(|| self.fold(name).length(), Ok)?;
         Ok(Value::Number(Decimal::from(length)))
+    }
+
+    fn record(&self, members: &[(String, Node)]) -> Result<Json, Cause> {
+        let members = members
+            .iter()
+            .map(|(name, it)| Ok((name, self.paid_json(it)?)));
+        members.collect::<Result<Vec<_>, _>>().map(Json::object)
     }
 
     fn object(&self, members: &[[Node; 2]]) -> Result<Value, Cause> {

@@ -39,7 +39,7 @@ fn a_regex_from_the_message_is_linear_or_refused() {
         "a".repeat(100_000) + " k=7",
         "capture(body.text, body.regex)",
     );
-    for regex in [r"\bk=(\d+)$", r"(?:a+)+b|(7)"] {
+    for regex in [r"\bk=(\d+)$", r"(?:a+)+b|(7)", r"=(\w{1,45})"] {
         assert_values(&body(&long, regex), &[(source, r#""7""#)]);
     }
     assert_values(&body("k=7", r"(?<=k=)\d"), &[(source, r#""7""#)]);

@@ -55,6 +55,7 @@ fn paths_keep_what_was_written() {
                 "{'z': body.p, 'a': [body.p, 1 + 1]}",
                 r#"{"z":1.50,"a":[1.50,2]}"#,
             ),
+            ("{'a': 1, body.s: 2, 'a': body.p}", r#"{"a":1.50,"a1":2}"#),
             ("jsonpath('$.p')", "1.50"),
             (
                 "[id, correlation_id, sequence.index, now, error]",
