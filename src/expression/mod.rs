@@ -164,7 +164,7 @@ impl Expression {
     /// The value. None is `null`.
     pub fn value(&self, scope: Scope<'_>) -> Result<Json, EvalError> {
         if let Node::Path(path) = &*self.tree {
-            return Ok(path.value(scope).into_json());
+            return Ok(path.find(scope).unwrap_or_default());
         }
         let value = Context::new(scope, self.years.as_deref()).json(&self.tree);
         value.map_err(|cause| self.error(cause))

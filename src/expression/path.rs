@@ -1,5 +1,6 @@
 //! Plain paths such as `body.lines[0].price`, and whether any message has had them.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -32,29 +33,41 @@ impl Path {
     }
 
     pub fn value(&self, scope: Scope<'_>) -> Value {
-        let mut value = scope.get(self.root);
-        for (depth, hop) in self.hops.iter().enumerate() {
-            let inner = match hop {
-                Hop::Member(name) => value.member(name),
-                Hop::Element(index) => value.element(*index),
-            };
-            if matches!(inner, Value::Missing) {
-                self.missed(depth, &value);
-                return inner;
-            }
-            value = inner;
+        if self.hops.is_empty() {
+            return scope.get(self.root);
         }
-        self.usage.note(true);
-        value
+        self.find(scope).into()
     }
 
-    fn missed(&self, depth: usize, parent: &Value) {
+    pub fn find(&self, scope: Scope<'_>) -> Option<Json> {
+        let mut found = match scope.json(self.root) {
+            Some(root) => Cow::Borrowed(root),
+            None => Cow::Owned(scope.get(self.root).into_json()),
+        };
+        for (depth, hop) in self.hops.iter().enumerate() {
+            let parent = &*found;
+            let inner = match hop {
+                Hop::Member(name) => parent.get(name),
+                Hop::Element(index) => match Value::Json(parent.clone()).element(*index) {
+                    Value::Missing => None,
+                    element => Some(element.into_json()),
+                },
+            };
+            let Some(inner) = inner else {
+                self.missed(depth, parent);
+                return None;
+            };
+            found = Cow::Owned(inner);
+        }
+        self.usage.note(true);
+        Some(found.into_owned())
+    }
+
+    fn missed(&self, depth: usize, parent: &Json) {
         let is_sampled = |misses| misses < SAMPLE || misses % SAMPLE == 0;
-        let (true, Hop::Member(wanted), Value::Json(parent)) = (
-            self.usage.note(false).is_some_and(is_sampled),
-            &self.hops[depth],
-            parent,
-        ) else {
+        let misses = self.usage.note(false);
+        let (true, Hop::Member(wanted)) = (misses.is_some_and(is_sampled), &self.hops[depth])
+        else {
             return;
         };
         let wanted = wanted.to_lowercase();

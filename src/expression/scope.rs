@@ -73,6 +73,15 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// What a name stands for, if the message holds that as JSON.
+    pub(super) fn json(self, name: Name) -> Option<&'a Json> {
+        match (self.0, name) {
+            (Over::Message(message, _), Name::Body) => Some(&message.body),
+            (Over::Message(message, _), Name::Headers) => Some(&message.headers),
+            _ => None,
+        }
+    }
+
     pub(super) fn get(self, name: Name) -> Value {
         self.find(name).unwrap_or(Value::NULL)
     }

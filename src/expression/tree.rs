@@ -76,6 +76,7 @@ impl<'a> Context<'a> {
     /// The value of a whole expression. A list of paths, as in a compound key, is written at once.
     pub fn json(&self, node: &Node) -> Result<Json, Cause> {
         match node {
+            Node::Path(path) => Ok(path.find(self.scope).unwrap_or_default()),
             Node::List(items) => {
                 let items: Result<Vec<_>, _> = items.iter().map(|it| self.paid_json(it)).collect();
                 items.map(Json::array)
