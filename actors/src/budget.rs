@@ -2,10 +2,8 @@
 //! it is only in the store, and is read back when it is needed.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-
-use crate::chain::Epoch;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub(crate) const DEFAULT_BUDGET: usize = 1 << 30;
 
@@ -52,6 +50,10 @@ impl Budget {
         left.max(self.limit / 4)
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub fn room(&self) -> usize {
         self.allowance().saturating_sub(self.awake.load(Relaxed))
     }
@@ -83,6 +85,10 @@ impl Account {
         self.usage = usage;
     }
 
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     /// How many bytes the holder should put to sleep. One that has no more than an even share is
     /// never asked to, so an idle aggregator cannot crowd out a busy one.
     pub fn excess(&self) -> usize {
@@ -101,31 +107,22 @@ impl Drop for Account {
     }
 }
 
-/// Counts the epochs that work on some state, to tell which of its changes the store can read back.
-/// Only what has not changed since then may sleep.
+/// Numbers the passes that change some state, to tell which of its changes are committed. Only
+/// state that has not changed since may sleep, since waking reads it from the store.
 #[derive(Clone, Default)]
 pub(crate) struct Generations(Arc<Counters>);
 
 #[derive(Default)]
 struct Counters {
-    epoch: AtomicU64,
     current: AtomicU64,
-    readable: AtomicU64,
-    behind: AtomicBool,
+    committed: AtomicU64,
 }
 
 impl Generations {
-    /// Comes before an epoch's first change to the state.
-    pub async fn begin(&self, epoch: &Epoch) {
-        let counters = &self.0;
-        if counters.epoch.swap(epoch.serial, Relaxed) == epoch.serial {
-            return;
-        }
-        // Every earlier record is with the writer by now, so the compaction covers it.
-        let previous = counters.current.fetch_add(1, Relaxed);
-        if counters.behind.swap(false, Relaxed) && epoch.site.persistence.catch_up().await.is_ok() {
-            counters.readable.store(previous, Relaxed);
-        }
+    /// Comes before a pass's first change. What it returns must be run after the commit.
+    pub fn begin(&self) -> impl FnOnce() + Send + use<> {
+        let (counters, generation) = (self.0.clone(), self.0.current.fetch_add(1, Relaxed) + 1);
+        move || counters.committed.store(generation, Release)
     }
 
     /// The generation of a change that is made now. What was loaded has generation 0.
@@ -134,12 +131,7 @@ impl Generations {
         self.0.current.load(Relaxed)
     }
 
-    pub fn is_readable(&self, generation: u64) -> bool {
-        generation <= self.0.readable.load(Relaxed)
-    }
-
-    /// Too little could sleep, so the next epoch waits for the store to catch up.
-    pub fn fall_behind(&self) {
-        self.0.behind.store(true, Relaxed);
+    pub fn is_committed(&self, generation: u64) -> bool {
+        generation <= self.0.committed.load(Acquire)
     }
 }

@@ -2,25 +2,26 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{OnceCell, watch};
+use futures_util::future::BoxFuture;
+use tokio::sync::OnceCell;
 
-use crate::budget::{Budget, DEFAULT_BUDGET};
-use crate::chain::Controller;
+use crate::budget::DEFAULT_BUDGET;
 use crate::clock::Clock;
-use crate::persistence::{Persistence, Role, SharedStore};
-use crate::store::{LmdbStore, MemoryStore, Store};
-use crate::threads::Pool;
-use crate::validator::SharedIdStores;
-use crate::{Error, ManualClock, Time, lock};
+use crate::persistence::Role;
+use crate::runtime::{Runtime, Settings};
+use crate::store::{LmdbStore, Store};
+use crate::sync::lock;
+use crate::{Error, ManualClock, Time};
 
-/// Each listener has a thread to itself up to this many, so one that blocks holds up no other.
-const LISTENER_THREADS: usize = 32;
-/// Dead letters that nobody looks at must not take all the memory.
-const DEAD_LETTER_MEMORY: u64 = 256 << 20;
+/// What an engine asks of each chain that runs on it.
+pub(crate) trait RunningChain: Send + Sync {
+    fn settle(&self) -> BoxFuture<'_, Result<(), Error>>;
+    fn stop(&self) -> BoxFuture<'_, Result<(), Error>>;
+}
+
 pub(crate) const MOST_SHARDS: usize = 1024;
 
 /// What aggregators and chains run on. It is cheap to clone, and works from any async runtime.
@@ -41,34 +42,12 @@ pub(crate) const MOST_SHARDS: usize = 1024;
 #[derive(Clone)]
 pub struct Engine(Arc<Running>);
 
-/// Ends the engine when the user lets go of it. The engine's own actors hold only the [`Core`].
+/// Ends the engine when the user lets go of it. The engine's own actors hold only the [`Runtime`].
 struct Running {
-    core: Arc<Core>,
+    runtime: Arc<Runtime>,
     /// In the order of their start. A chain that is still starting has only its name.
-    chains: Mutex<Vec<(String, Option<Controller>)>>,
+    chains: Mutex<Vec<(String, Option<Arc<dyn RunningChain>>)>>,
     shutdown: OnceCell<Result<(), Error>>,
-}
-
-pub(crate) struct Core {
-    pub clock: Clock,
-    pub grace: Duration,
-    pub shards: usize,
-    pub budget: Arc<Budget>,
-    pub chain_threads: Pool,
-    pub shard_threads: Pool,
-    pub listener_threads: Pool,
-    store_thread: Pool,
-    durable: Option<LazyPersistence>,
-    /// Holds the dead letters of chains in memory.
-    volatile: LazyPersistence,
-    pub id_stores: SharedIdStores,
-    activity: AtomicU64,
-    stopped: watch::Sender<bool>,
-}
-
-struct LazyPersistence {
-    store: SharedStore,
-    started: OnceCell<Persistence>,
 }
 
 /// Settings for an [`Engine`].
@@ -81,24 +60,18 @@ struct LazyPersistence {
 /// ```
 #[derive(Debug)]
 #[must_use]
-pub struct EngineBuilder {
-    clock: Clock,
-    store_limit: Option<u64>,
-    grace: Duration,
-    shards: Option<usize>,
-    memory_budget: usize,
-}
+pub struct EngineBuilder(Settings);
 
 impl EngineBuilder {
     /// Takes the time from this clock and not from the system's.
     pub fn clock(mut self, clock: &ManualClock) -> Self {
-        self.clock = Clock::Manual(clock.clone());
+        self.0.clock = Clock::Manual(clock.clone());
         self
     }
 
     /// How long a shutdown waits for each chain's listeners. The default is 30 seconds.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.grace = grace;
+        self.0.grace = grace;
         self
     }
 
@@ -107,14 +80,14 @@ impl EngineBuilder {
     ///
     /// The dead letters of all chains in memory are held to the same limit, by default 256 MiB.
     pub fn store_limit(mut self, bytes: u64) -> Self {
-        self.store_limit = Some(bytes);
+        self.0.store_limit = Some(bytes);
         self
     }
 
     /// Over how many shards each aggregator spreads its keys, from 1 to 1,024. The default is the
     /// number of cores. Results do not depend on it, and it can change between runs.
     pub fn shards(mut self, shards: usize) -> Self {
-        self.shards = Some(shards.clamp(1, MOST_SHARDS));
+        self.0.shards = Some(shards.clamp(1, MOST_SHARDS));
         self
     }
 
@@ -123,7 +96,7 @@ impl EngineBuilder {
     /// group still takes about 65 bytes and an id about 20, and a quarter of the budget is always
     /// left for what is awake.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
-        self.memory_budget = bytes;
+        self.0.memory_budget = bytes;
         self
     }
 
@@ -134,8 +107,7 @@ impl EngineBuilder {
 
     /// An engine whose state is in `store`.
     pub fn store(self, store: impl Store) -> Engine {
-        let durable = LazyPersistence::new(store, self.store_limit);
-        self.build(Some(durable))
+        self.build(Some(Box::new(store)))
     }
 
     /// An engine that keeps everything in memory.
@@ -143,28 +115,10 @@ impl EngineBuilder {
         self.build(None)
     }
 
-    fn build(self, durable: Option<LazyPersistence>) -> Engine {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let core = Arc::new(Core {
-            clock: self.clock,
-            grace: self.grace,
-            shards: self.shards.unwrap_or(cores),
-            budget: Arc::new(Budget::new(self.memory_budget)),
-            chain_threads: Pool::new("gatherer-chain", cores),
-            shard_threads: Pool::new("gatherer-shard", (cores - 1).max(1)),
-            listener_threads: Pool::new("gatherer-listen", LISTENER_THREADS),
-            store_thread: Pool::new("gatherer-store", 1),
-            durable,
-            volatile: LazyPersistence::new(
-                MemoryStore::default(),
-                self.store_limit.or(Some(DEAD_LETTER_MEMORY)),
-            ),
-            id_stores: SharedIdStores::default(),
-            activity: AtomicU64::new(0),
-            stopped: watch::Sender::new(false),
-        });
+    fn build(self, store: Option<Box<dyn Store>>) -> Engine {
+        let runtime = Arc::new(Runtime::new(self.0, store));
         Engine(Arc::new(Running {
-            core,
+            runtime,
             chains: Mutex::default(),
             shutdown: OnceCell::new(),
         }))
@@ -174,13 +128,13 @@ impl EngineBuilder {
 impl Engine {
     /// An engine with other settings than the defaults.
     pub fn builder() -> EngineBuilder {
-        EngineBuilder {
+        EngineBuilder(Settings {
             clock: Clock::System,
             store_limit: None,
             grace: Duration::from_secs(30),
             shards: None,
             memory_budget: DEFAULT_BUDGET,
-        }
+        })
     }
 
     /// An engine whose state is in LMDB in `directory`, which is created if need be.
@@ -195,7 +149,7 @@ impl Engine {
 
     /// The time on the engine's clock.
     pub fn now(&self) -> Time {
-        self.0.core.clock.now()
+        self.0.runtime.clock.now()
     }
 
     /// Waits until nothing is left to do at the present time: what was sent is committed, what is
@@ -203,13 +157,12 @@ impl Engine {
     ///
     /// It does not return while others keep sending, nor if a listener awaits it.
     pub async fn settle(&self) -> Result<(), Error> {
-        let activity = &self.0.core.activity;
         loop {
-            let before = activity.load(Ordering::SeqCst);
-            for chain in self.controllers() {
+            let before = self.0.runtime.activity();
+            for chain in self.chains() {
                 chain.settle().await?;
             }
-            if activity.load(Ordering::SeqCst) == before {
+            if self.0.runtime.activity() == before {
                 return Ok(());
             }
         }
@@ -224,12 +177,12 @@ impl Engine {
     pub async fn shutdown(&self) -> Result<(), Error> {
         let stop = async || {
             let mut result = Ok(());
-            for chain in self.controllers().into_iter().rev() {
+            for chain in self.chains().into_iter().rev() {
                 result = result.and(chain.stop().await);
             }
             // Only a warning is at stake, so a failure to look is not the shutdown's.
             let _ = self.warn_of_idle_chains().await;
-            self.0.core.stop();
+            self.0.runtime.stop();
             result
         };
         self.0.shutdown.get_or_init(stop).await.clone()
@@ -238,15 +191,15 @@ impl Engine {
     /// Stops it as a crash would, whoever still holds a clone or a handle. It waits only for the
     /// commit that is under way.
     pub fn abort(&self) {
-        self.0.core.stop();
+        self.0.runtime.stop();
     }
 
     /// A renamed aggregator leaves its groups under the old name, where nothing else would show them.
     async fn warn_of_idle_chains(&self) -> Result<(), Error> {
-        let Some(disk) = self.0.core.durable().await? else {
+        let Some(disk) = self.0.runtime.durable().await? else {
             return Ok(());
         };
-        let id_stores = &self.0.core.id_stores;
+        let id_stores = &self.0.runtime.id_stores;
         for (name, space) in disk.spaces().await {
             let ran = lock(&self.0.chains)
                 .iter()
@@ -269,20 +222,20 @@ impl Engine {
         Ok(())
     }
 
-    fn controllers(&self) -> Vec<Controller> {
+    fn chains(&self) -> Vec<Arc<dyn RunningChain>> {
         lock(&self.0.chains)
             .iter()
             .filter_map(|(_, chain)| chain.clone())
             .collect()
     }
 
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.0.core
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.0.runtime
     }
 
     /// Keeps a second chain from using the same name, and with it the same stored state.
     pub(crate) fn reserve(&self, name: &str) -> Result<Reservation, Error> {
-        if self.0.core.is_stopped() {
+        if self.0.runtime.is_stopped() {
             return Err(Error::Stopped);
         }
         let mut chains = lock(&self.0.chains);
@@ -305,7 +258,7 @@ impl Engine {
 pub(crate) struct Reservation {
     pub engine: Engine,
     name: String,
-    pub chain: Option<Controller>,
+    pub chain: Option<Arc<dyn RunningChain>>,
 }
 
 impl Drop for Reservation {
@@ -323,75 +276,13 @@ impl Drop for Reservation {
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Engine")
-            .field("durable", &self.0.core.durable.is_some())
+            .field("durable", &self.0.runtime.store().is_ok())
             .finish_non_exhaustive()
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.core.stop();
-    }
-}
-
-impl Core {
-    pub async fn durable(&self) -> Result<Option<Persistence>, Error> {
-        match &self.durable {
-            Some(durable) => durable.get(&self.store_thread).await.map(Some),
-            None => Ok(None),
-        }
-    }
-
-    pub fn store(&self) -> Result<&SharedStore, Error> {
-        self.durable
-            .as_ref()
-            .map(|durable| &durable.store)
-            .ok_or_else(|| Error::NotFound("store, since the engine is in memory".into()))
-    }
-
-    pub async fn volatile(&self) -> Result<Persistence, Error> {
-        self.volatile.get(&self.store_thread).await
-    }
-
-    /// Tells [`Engine::settle`] that something happened which may have caused more work.
-    pub fn stir(&self) {
-        self.activity.fetch_add(1, Ordering::SeqCst);
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        *self.stopped.borrow()
-    }
-
-    pub async fn stopped(&self) {
-        let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
-    }
-
-    fn stop(&self) {
-        self.stopped.send_replace(true);
-        if let Some(durable) = &self.durable {
-            durable.store.close();
-        }
-        for threads in [
-            &self.chain_threads,
-            &self.shard_threads,
-            &self.listener_threads,
-            &self.store_thread,
-        ] {
-            threads.stop();
-        }
-    }
-}
-
-impl LazyPersistence {
-    fn new(store: impl Store, limit: Option<u64>) -> Self {
-        Self {
-            store: SharedStore::new(store, limit),
-            started: OnceCell::new(),
-        }
-    }
-
-    async fn get(&self, thread: &Pool) -> Result<Persistence, Error> {
-        let start = || Persistence::start(self.store.clone(), thread);
-        self.started.get_or_try_init(start).await.cloned()
+        self.runtime.stop();
     }
 }

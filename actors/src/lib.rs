@@ -15,38 +15,43 @@
 
 mod aggregator;
 mod budget;
+mod call;
 mod chain;
 mod clock;
 mod codec;
 mod dead_letter;
 mod engine;
 mod error;
+mod expiring;
 mod fingerprint;
 mod group;
 mod inspect;
 mod intervention;
 mod listener;
-mod marks;
 mod persistence;
 mod queue;
 mod refusal;
 mod release;
+mod runtime;
 mod scatter;
 mod split;
+mod stamp;
+mod stats;
 pub mod store;
+mod sync;
 mod threads;
 mod time;
+mod timer;
 mod validator;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod wakeup;
+mod weight;
 
 pub use actix;
 pub use uuid::Uuid;
 
 pub use aggregator::{Aggregator, Fold, List, Ordered, Position, Rank, Reduce, Selected, Standard};
-pub use chain::{
-    Add, Chain, Counts, Entrance, Feed, Handle, ListenerStats, Receipt, Report, Stats, StepStats,
-};
+pub use call::Call;
+pub use chain::{Add, Chain, Entrance, Feed, Handle, Receipt, Report, SourceProgress};
 pub use clock::ManualClock;
 pub use codec::{Codec, Data, DecodeError, Key};
 pub use dead_letter::{DeadLetter, Origin};
@@ -55,8 +60,7 @@ pub use error::Error;
 pub use group::{Closing, OpenGroup, Policy, Slot};
 pub use inspect::Inspector;
 pub use intervention::Intervention;
-pub use listener::{Call, Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
-pub use persistence::StoreStats;
+pub use listener::{Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
 pub use queue::{
     CorrelationId, Event, Mergeable, Merged, Queue, QueueHandle, Received, UnitOfWork,
 };
@@ -64,11 +68,7 @@ pub use refusal::{Code, Refusal, Refused};
 pub use release::{Aggregation, Missing, Outcome, Reason, Release};
 pub use scatter::{Gathered, LateReply, ScatterGather, ScatterHandle};
 pub use split::{Correlation, Part, Sequence, Splitter, Target};
+pub use stats::{Counts, ListenerStats, Stats, StepStats, StoreStats};
 pub use store::StoreError;
 pub use time::Time;
 pub use validator::{Claim, Digest, Validator, ValidatorHandle};
-
-/// No lock of the engine's guards a state that a panic could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

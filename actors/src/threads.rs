@@ -8,7 +8,8 @@ use std::sync::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::LocalSet;
 
-use crate::{Code, Error, Refusal, lock};
+use crate::sync::lock;
+use crate::{Code, Error, Refusal};
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -17,6 +18,8 @@ type Task = Box<dyn FnOnce() + Send>;
 pub(crate) struct Pool {
     name: &'static str,
     most: usize,
+    /// Users' handlers need sockets. Without them a thread parks and wakes at less cost.
+    with_io: bool,
     threads: Mutex<Option<Threads>>,
 }
 
@@ -31,8 +34,14 @@ impl Pool {
         Self {
             name,
             most,
+            with_io: false,
             threads: Mutex::new(Some(Threads::default())),
         }
+    }
+
+    pub fn with_io(self) -> Self {
+        let with_io = true;
+        Self { with_io, ..self }
     }
 
     /// Runs `start` on one of the threads, where it can start actors and local tasks.
@@ -55,7 +64,9 @@ impl Pool {
         let threads = threads.as_mut().ok_or(Error::Stopped)?;
         let turn = threads.turns % self.most;
         if turn == threads.inboxes.len() {
-            threads.inboxes.push(spawn(self.name).map_err(no_thread)?);
+            threads
+                .inboxes
+                .push(spawn(self.name, self.with_io).map_err(no_thread)?);
         }
         threads.turns += 1;
         Ok(threads.inboxes[turn].clone())
@@ -70,11 +81,13 @@ pub(crate) fn no_thread(cause: std::io::Error) -> Error {
     .into()
 }
 
-fn spawn(name: &str) -> std::io::Result<mpsc::UnboundedSender<Task>> {
+fn spawn(name: &str, with_io: bool) -> std::io::Result<mpsc::UnboundedSender<Task>> {
     let (inbox, mut tasks) = mpsc::unbounded_channel::<Task>();
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = match with_io {
+        true => builder.enable_all().build()?,
+        false => builder.enable_time().build()?,
+    };
     let subscriber = tracing::dispatcher::get_default(tracing::Dispatch::clone);
     std::thread::Builder::new()
         .name(name.into())

@@ -15,6 +15,9 @@ pub struct Time(i64);
 impl Time {
     /// The start of 1970.
     pub const EPOCH: Self = Self(0);
+    /// Earlier than every other time.
+    pub(crate) const MIN: Self = Self(i64::MIN);
+
     /// Later than every other time.
     pub const NEVER: Self = Self(i64::MAX);
 

@@ -15,7 +15,7 @@ use super::stream::{Failure, Stream, Warnings};
 use super::{Cluster, ClusterError, lease};
 
 /// The version of everything that workers write to JetStream and read from it.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = crate::store::FORMAT_VERSION;
 const KEY: &str = "layout";
 /// How long servers that have just started, or lost one of their number, are waited for.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -108,8 +108,14 @@ async fn attempt(
         subject: cluster.subject.clone(),
     };
     let stored = lease::last(&bucket, KEY).await?;
-    if let Some((stored, _)) = &stored {
-        return check(&cluster.name, &serde_json::from_slice(stored)?, &layout).map(|()| bucket);
+    if let Some((stored, revision)) = stored {
+        let stored: Layout = serde_json::from_slice(&stored)?;
+        check(&cluster.name, &stored, &layout)?;
+        // The journals stay as they are. The new number keeps out workers that would misread ours.
+        if stored.format < FORMAT {
+            (bucket.update(KEY, serde_json::to_vec(&layout)?.into(), revision)).await?;
+        }
+        return Ok(bucket);
     }
     // The subject is the likeliest to be refused, so it comes before anything depends on it.
     create(streams.inbox(INPUT), cluster).await?;
@@ -135,7 +141,7 @@ async fn create(stream: Stream, cluster: &Cluster) -> Result<(), Failure> {
 }
 
 fn check(name: &str, stored: &Layout, wanted: &Layout) -> Result<(), Failure> {
-    let cause = if stored.format != wanted.format {
+    let cause = if stored.format > wanted.format {
         format!(
             "has format {}; run the gatherer that made it",
             stored.format

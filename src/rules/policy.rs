@@ -76,6 +76,7 @@ impl Policy for Sessioning {
     const MAY_SLEEP: bool = false;
 
     const FINISHES_SAFELY: bool = true;
+    const APPLIES_SAFELY: bool = true;
 
     fn key(&self, input: &Input) -> Result<Key, Refusal> {
         Ok(match self.session(&input.session) {

@@ -1,11 +1,13 @@
 //! Where what an aggregator did goes next.
 
-use super::Released;
+use std::sync::Arc;
+
 use super::routes::kind_of;
-use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work};
-use crate::group::Happening;
-use crate::listener::{Kind, Topic};
+use super::stage::{Happening, Released};
+use crate::chain::{ChainContext, Epoch, Refuser, Stage, Topic, Work};
+use crate::listener::Kind;
 use crate::refusal::guarded;
+use crate::stamp::Stamped;
 use crate::{Codec, Error, Listener, Origin, Outcome, Policy, Refused};
 
 /// Sends refusals back, releases to their subscribers, and complete ones on down the chain.
@@ -49,24 +51,26 @@ impl<P: Policy> Dispatch<P> {
                     self.refuser.refuse(stamp, &item, refusal, epoch);
                     continue;
                 }
-                Happening::Release(release) => *release,
+                Happening::Release(release) => release,
             };
             let kind = kind_of(&release);
             let wanted = self.topic.wants(kind);
             match kind {
                 Kind::Complete if !self.last && !wanted => {
-                    onward.push((stamp, release));
+                    onward.push((stamp, Arc::unwrap_or_clone(release)));
                     continue;
                 }
-                Kind::Complete if !self.last => match guarded(|| Ok(release.clone())) {
-                    Ok(copy) => onward.push((stamp, copy)),
-                    Err(refusal) => epoch.dead_letter(
-                        Origin::Unclaimed(self.refuser.step.clone()),
-                        refusal,
-                        stamp.time,
-                        &release,
-                    ),
-                },
+                Kind::Complete if !self.last => {
+                    match guarded(|| Ok(Released::<P>::clone(&release))) {
+                        Ok(copy) => onward.push((stamp, copy)),
+                        Err(refusal) => epoch.dead_letter(
+                            Origin::Unclaimed(self.refuser.step.clone()),
+                            refusal,
+                            stamp.time,
+                            &release,
+                        ),
+                    }
+                }
                 Kind::Partial if !wanted && self.discard_timed_out => continue,
                 Kind::Incremental if !wanted => continue,
                 _ => {}
@@ -76,14 +80,17 @@ impl<P: Policy> Dispatch<P> {
                 .filter(|_| self.refuser.to_sender && self.topic.has_route(kind));
             let route = watcher.and_then(|watcher| watcher.route.take());
             self.topic.publish(release, stamp.time, route, epoch);
+            if self.topic.must_write_ahead() {
+                self.topic.write_ahead(epoch).await?;
+            }
         }
         self.topic.finish(epoch).await.map(|()| onward)
     }
 }
 
 impl<P: Policy> Stage<Happening<P>, Released<P>> for Dispatch<P> {
-    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
-        Box::pin(self.topic.open(site))
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        Box::pin(self.topic.open(context))
     }
 
     fn run<'a>(
@@ -116,9 +123,9 @@ impl<P: Policy> Stage<Happening<P>, Outcome<P::Item, P::Key, P::Output>> for AsO
             Happening::<P>::Accepted(item) => Outcome::Accepted(item),
             Happening::Refused(item, refusal) => Outcome::Refused(Refused { item, refusal }),
             Happening::Release(release) if kind_of(&release) == Kind::Incremental => {
-                Outcome::Incremental(release.into())
+                Outcome::Incremental(release)
             }
-            Happening::Release(release) => Outcome::Released(release.into()),
+            Happening::Release(release) => Outcome::Released(release),
         };
         let outcomes = happenings
             .into_iter()

@@ -7,8 +7,10 @@ mod dispatch;
 mod fold;
 mod order;
 mod routes;
+mod search;
 mod selected;
 mod settings;
+mod stage;
 mod standard;
 mod tally;
 
@@ -20,17 +22,15 @@ pub use self::order::{Ordered, Position, Rank};
 use self::routes::Routes;
 pub use self::selected::Selected;
 pub(crate) use self::selected::Selector;
+use self::stage::{GroupStage, Happening, Placement, Released};
 pub use self::standard::Standard;
 use crate::chain::Refuser;
 use crate::engine::MOST_SHARDS;
-use crate::group::{GroupStage, Happening, Limits, Placement, Rules};
+use crate::group::{GroupConfig, Limits};
 use crate::listener::{Kind, handler_of};
 use crate::{
-    Chain, Codec, Delivery, Engine, Error, Handle, Handled, Listener, Outcome, Policy, Release,
-    Retry,
+    Chain, Codec, Delivery, Engine, Error, Handle, Handled, Listener, Outcome, Policy, Retry,
 };
-
-type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
 
 /// An aggregator that is being set up. Say first how it correlates, merges and closes, and then
 /// who takes its releases.
@@ -324,7 +324,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             ],
         );
         let policy = Arc::new(policy);
-        let rules = Rules {
+        let config = GroupConfig {
             name,
             policy,
             codec: Codec::default(),
@@ -335,7 +335,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             keeps_inputs: refuser.to_sender && !passes_items_on,
         };
         (
-            self.then(GroupStage::new(rules, placement, refuser.clone())),
+            self.then(GroupStage::new(config, placement, refuser.clone())),
             refuser,
         )
     }

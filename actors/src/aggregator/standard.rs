@@ -86,6 +86,8 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
 
     const KEEPS_CHANGES: bool = F::KEEPS_PARTS;
     const FINISHES_SAFELY: bool = F::INFALLIBLE;
+    // A part that can fail has been tried on the second copy of the state.
+    const APPLIES_SAFELY: bool = true;
 
     fn key(&self, item: &T) -> Result<K, Refusal> {
         (self.key)(item)

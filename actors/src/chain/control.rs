@@ -1,105 +1,56 @@
 //! Steering a running chain, whatever its types.
 
 use std::any::Any;
-
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use actix::Recipient;
-use futures_util::future::join_all;
-use serde::Serialize;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::oneshot;
 
-use super::Action;
-use super::entrance::Order;
-use super::request::{Control, Finding};
-use crate::engine::Core;
-use crate::{Error, StoreStats, Time};
-
-/// A chain's state at one moment.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// The aggregators, validators, splitters and queues, in the chain's order.
-    pub steps: Vec<StepStats>,
-    /// Every subscription, and each step's routes.
-    pub listeners: Vec<ListenerStats>,
-    /// How many dead letters it has.
-    pub dead_letters: u64,
-    /// Interventions that wait for its next start.
-    pub queued_actions: u64,
-    /// The time on its clock. A store has one only under replay.
-    pub now: Option<Time>,
-    /// Its store, if it is running on one.
-    pub store: Option<StoreStats>,
-}
-
-/// One step's state.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct StepStats {
-    /// The step's name.
-    pub name: String,
-    /// Groups that are open.
-    pub open_groups: usize,
-    /// How many of them sleep in the store. Each of the others has an actor.
-    pub sleeping_groups: usize,
-    /// Items in those groups.
-    pub open_items: u64,
-    /// When the oldest of those groups opened, to within a second.
-    pub oldest_arrival: Option<Time>,
-    /// Events on its queue, with those that are being read.
-    pub queued: u64,
-    /// Closed or seen ids that are held. Expired ones are dropped a few hundred at a time.
-    pub remembered_ids: usize,
-    /// Group actors that were replaced after a panic, since the step was loaded.
-    pub restarts: u64,
-    /// What it has done so far.
-    pub counts: super::Counts,
-}
-
-/// One subscription's state.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct ListenerStats {
-    /// The step that it listens to.
-    pub step: String,
-    /// The listener's name.
-    pub name: String,
-    /// Releases that it has not acknowledged.
-    pub backlog: usize,
-    /// Whether nothing is taking them.
-    pub away: bool,
-}
+use super::admin::{Admin, GroupQuery, Paging, StepRequest};
+use super::entrance::ControlRequest;
+use super::inbox::{Control, ControlResult};
+use crate::engine::RunningChain;
+use crate::intervention::AdminCommand;
+use crate::listener::ListenerControl;
+use crate::runtime::Runtime;
+use crate::{Error, OpenGroup, Stats};
 
 #[derive(Clone)]
 pub(crate) struct Controller {
-    pub(super) entrance: Recipient<Order>,
-    pub core: Arc<Core>,
+    pub(super) entrance: Recipient<ControlRequest>,
+    pub runtime: Arc<Runtime>,
 }
 
 impl Controller {
     pub(super) fn ask(
         &self,
         control: Control,
-    ) -> impl Future<Output = Result<Finding, Error>> + use<> {
-        let (reply, finding) = oneshot::channel();
-        if !self.core.is_stopped() {
-            self.entrance.do_send(Order(control, reply));
+    ) -> impl Future<Output = Result<ControlResult, Error>> + use<> {
+        let (reply, result) = oneshot::channel();
+        if !self.runtime.is_stopped() {
+            self.entrance.do_send(ControlRequest(control, reply));
         }
-        async { finding.await.unwrap_or(Err(Error::Stopped)) }
+        async { result.await.unwrap_or(Err(Error::Stopped)) }
     }
 
     /// Sleeping groups are woken a few thousand at a time, each lot with a commit of its own.
     pub(super) async fn ask_until_done(
         &self,
         control: impl Fn() -> Control,
-    ) -> Result<Finding, Error> {
+    ) -> Result<ControlResult, Error> {
         loop {
-            let finding = self.ask(control()).await?;
-            if !finding.again {
-                return Ok(finding);
+            let result = self.ask(control()).await?;
+            if !result.unfinished {
+                return Ok(result);
             }
         }
+    }
+
+    pub(super) fn admin(&self, admin: Admin) -> impl Future<Output = Result<Admin, Error>> + use<> {
+        let result = self.ask(Control::Admin(Box::new(admin)));
+        async { Ok(result.await?.admin) }
     }
 
     /// Hands `request` to a step, and returns its answer after the commit.
@@ -109,32 +60,84 @@ impl Controller {
         step: &str,
         request: R,
     ) -> impl Future<Output = Result<A, Error>> + use<A, R> {
-        let finding = self.ask(Control::Act(Action::Request {
-            step: step.into(),
-            request: Box::new(request),
-        }));
+        let (step, request) = (step.into(), Box::new(request));
+        let admin = self.admin(Admin {
+            request: Some(StepRequest::Typed { step, request }),
+            ..Admin::default()
+        });
         async {
-            let answer = finding
+            let answer = admin
                 .await?
                 .answer
                 .and_then(|answer| answer.downcast().ok());
-            answer
-                .map(|answer| *answer)
-                .ok_or_else(|| Error::lost("step that was asked"))
+            (answer.map(|answer| *answer)).ok_or_else(|| Error::lost("step that was asked"))
         }
     }
 
-    pub async fn settle(&self) -> Result<(), Error> {
-        for outbox in self.ask(Control::Tick).await?.outboxes {
-            outbox.idle().await?;
+    pub(super) async fn stats(&self) -> Result<Stats, Error> {
+        let admin = Admin {
+            stats: Some(Stats::default()),
+            ..Admin::default()
+        };
+        let result = self.ask(Control::Admin(Box::new(admin))).await?;
+        Ok(Stats {
+            listeners: (result.listeners.iter().filter_map(|it| it.gauge.stats())).collect(),
+            ..result.admin.stats.unwrap_or_default()
+        })
+    }
+
+    /// Returns how many groups, ids or dead letters it changed.
+    pub(super) async fn intervene(&self, command: AdminCommand) -> Result<u64, Error> {
+        let mut admin = Admin {
+            commands: vec![command],
+            ..Admin::default()
+        };
+        while !admin.commands.is_empty() {
+            let mut done = self.admin(admin).await?;
+            let paging = done.paging.follow();
+            // A group that was not found may sleep in a later page.
+            done.later
+                .extend(done.commands.into_iter().filter(|_| paging.is_some()));
+            admin = Admin {
+                commands: done.later,
+                affected: done.affected,
+                paging: paging.unwrap_or_default(),
+                ..Admin::default()
+            };
         }
-        Ok(())
+        Ok(admin.affected)
+    }
+
+    /// Oldest first.
+    pub(super) async fn query(&self, query: GroupQuery) -> Result<Vec<OpenGroup>, Error> {
+        let is_list = matches!(query, GroupQuery::Oldest(_) | GroupQuery::Matching(_));
+        if is_list {
+            // Stored groups are listed from the store, which must have what was sent before.
+            self.ask(Control::Tick).await?;
+        }
+        let (mut groups, mut next) = (Vec::new(), Some(Paging::default()));
+        while let Some(paging) = next.filter(|_| is_list || groups.is_empty()) {
+            let query = Some(query.clone());
+            let page = self
+                .admin(Admin {
+                    query,
+                    paging,
+                    ..Admin::default()
+                })
+                .await?;
+            groups.extend(page.groups);
+            next = page.paging.follow();
+        }
+        // A key that closed and opened again between two pages is on both.
+        let mut ids = HashSet::new();
+        groups.retain(|group| ids.insert(group.aggregation.id));
+        groups.sort_by_key(|group| (group.aggregation.first_arrival, group.number));
+        Ok(groups)
     }
 
     /// A flush goes no further than a call with answers to come, so it is repeated after each.
     pub async fn flush(&self) -> Result<(), Error> {
-        let outboxes = self.ask_until_done(|| Control::Flush).await?.outboxes;
-        for call in outboxes.iter().filter(|outbox| outbox.is_call()) {
+        for call in calls(self.ask_until_done(|| Control::Flush).await?) {
             call.emptied().await?;
             self.ask_until_done(|| Control::Flush).await?;
         }
@@ -142,22 +145,42 @@ impl Controller {
     }
 
     pub async fn await_calls(&self) -> Result<(), Error> {
-        let outboxes = self.ask(Control::Tick).await?.outboxes;
-        for call in outboxes.iter().filter(|outbox| outbox.is_call()) {
+        for call in calls(self.ask(Control::Tick).await?) {
             call.emptied().await?;
         }
         Ok(())
     }
+}
 
-    pub async fn stop(&self) -> Result<(), Error> {
-        let outboxes = self.ask(Control::Close).await?.outboxes;
-        let (calls, others): (Vec<_>, Vec<_>) = outboxes.iter().partition(|it| it.is_call());
-        let mut result = Ok(());
-        for call in calls {
-            result = result.and(call.stop(self.core.grace).await);
-            result = result.and(self.ask(Control::Close).await.map(drop));
-        }
-        let others = join_all(others.iter().map(|outbox| outbox.stop(self.core.grace))).await;
-        others.into_iter().fold(result, Result::and)
+fn calls(result: ControlResult) -> impl Iterator<Item = ListenerControl> {
+    (result.listeners.into_iter()).filter(|listener| listener.gauge.is_call())
+}
+
+impl RunningChain for Controller {
+    fn settle(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async {
+            for listener in self.ask(Control::Tick).await?.listeners {
+                listener.idle().await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async {
+            let (listeners, grace) = (
+                self.ask(Control::Close).await?.listeners,
+                self.runtime.grace,
+            );
+            let (calls, others): (Vec<_>, Vec<_>) =
+                listeners.iter().partition(|it| it.gauge.is_call());
+            let mut result = Ok(());
+            for call in calls {
+                result = result.and(call.stop(grace).await);
+                result = result.and(self.ask(Control::Close).await.map(drop));
+            }
+            let others = join_all(others.iter().map(|listener| listener.stop(grace))).await;
+            others.into_iter().fold(result, Result::and)
+        })
     }
 }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use actix::dev::{MessageResponse, OneshotSender};
 use actix::{Actor, Context, Handler, Message};
 
-use super::Receipt;
-use super::request::{Control, ControlReply, Inbox, Request, Submission};
-use crate::engine::Core;
+use super::inbox::{Control, ControlReply, Inbox, Request, Submission};
+use super::receipt::Receipt;
 use crate::refusal::guarded;
+use crate::runtime::Runtime;
 use crate::{Data, Refusal, Refused};
 
 /// The actor behind [`Handle::address`](crate::Handle::address). It takes [`Add`] messages, stamps
 /// them with the time, and lines them up for the next commit.
 pub struct Entrance<T> {
     inbox: Arc<Inbox<T>>,
-    core: Arc<Core>,
+    runtime: Arc<Runtime>,
     closed: bool,
 }
 
@@ -30,9 +30,9 @@ impl<T: Data> Message for Add<T> {
     type Result = Result<Receipt<T>, Refused<T>>;
 }
 
-pub(super) struct Order(pub Control, pub ControlReply);
+pub(super) struct ControlRequest(pub Control, pub ControlReply);
 
-impl Message for Order {
+impl Message for ControlRequest {
     type Result = ();
 }
 
@@ -41,19 +41,19 @@ impl<T: Data> Message for Submission<T> {
 }
 
 impl<T: Data> Entrance<T> {
-    pub(super) fn new(inbox: Arc<Inbox<T>>, core: Arc<Core>) -> Self {
+    pub(super) fn new(inbox: Arc<Inbox<T>>, runtime: Arc<Runtime>) -> Self {
         Self {
             inbox,
-            core,
+            runtime,
             closed: false,
         }
     }
 
     fn admit(&self, submission: Submission<T>) {
         if !self.closed {
-            self.core.stir();
+            self.runtime.note_activity();
             self.inbox.push(Request::Submit(submission));
-        } else if submission.ticket.reply.fail(Refusal::stopped()).is_some() {
+        } else if submission.reply.fail(Refusal::stopped()).is_some() {
             tracing::error!("an item sent with do_send came after the shutdown, and is dropped");
         }
     }
@@ -84,10 +84,10 @@ impl<T: Data> Handler<Submission<T>> for Entrance<T> {
     }
 }
 
-impl<T: Data> Handler<Order> for Entrance<T> {
+impl<T: Data> Handler<ControlRequest> for Entrance<T> {
     type Result = ();
 
-    fn handle(&mut self, Order(control, reply): Order, _: &mut Context<Self>) {
+    fn handle(&mut self, ControlRequest(control, reply): ControlRequest, _: &mut Context<Self>) {
         self.closed |= matches!(control, Control::Close);
         self.inbox.push(Request::Control(control, reply));
     }
@@ -107,7 +107,8 @@ impl<T: Data> MessageResponse<Entrance<T>, Add<T>> for Answer<T> {
     ) {
         let Self { entrance, item } = self;
         // A `Clone` that panics must not take the entrance with it.
-        match guarded(|| Ok(Submission::mail(item, to, entrance.core.clock.now()))) {
+        let unread = entrance.inbox.unread.add(entrance.runtime.clock.now());
+        match guarded(|| Ok(Submission::mail(item, to, unread))) {
             Ok(submission) => entrance.admit(submission),
             Err(cause) => tracing::error!(%cause, "an item cannot be cloned, and is dropped"),
         }
@@ -120,7 +121,7 @@ impl<T: Data> Handler<Add<T>> for Entrance<T> {
     fn handle(&mut self, Add(item): Add<T>, _: &mut Context<Self>) -> Answer<T> {
         let entrance = Self {
             inbox: self.inbox.clone(),
-            core: self.core.clone(),
+            runtime: self.runtime.clone(),
             closed: self.closed,
         };
         Answer { entrance, item }

@@ -9,37 +9,83 @@ use md5::{Digest, Md5};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot::error::TryRecvError;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::Entrance;
-use super::request::{BatchAnswer, Reply, Submission, Ticket};
+use super::entrance::Entrance;
+use super::inbox::{Inbox, Submission};
+use super::receipt::{BatchAnswer, Reply};
+use super::settings::Settings;
 use crate::persistence::Lane;
+use crate::weight::weigh;
 use crate::{Codec, Data, Engine, Error, Refusal, Refused, codec};
 
 /// The frames of a stored position.
 const SOURCE: u8 = 1;
 const POSITION: u8 = 2;
 
-/// A chain's entrance, behind its bound on work in flight.
-#[derive(Clone)]
-pub(super) struct Door<T: Data> {
-    pub entrance: Addr<Entrance<T>>,
-    pub permits: Arc<Semaphore>,
-    pub in_flight: usize,
-    pub engine: Engine,
+/// A bound on the work in flight, in items or in bytes.
+struct Bound {
+    permits: Arc<Semaphore>,
+    most: u32,
 }
 
-impl<T: Data> Door<T> {
+impl Bound {
+    fn new(most: usize) -> Self {
+        let most = most.min(u32::MAX as usize >> 3);
+        Self {
+            permits: Arc::new(Semaphore::new(most)),
+            most: most as u32,
+        }
+    }
+
+    /// A batch beyond the bound is not cut, since it is one commit: it waits to go alone.
+    async fn acquire(&self, amount: usize) -> Option<OwnedSemaphorePermit> {
+        let amount = amount.clamp(1, self.most as usize) as u32;
+        self.permits.clone().acquire_many_owned(amount).await.ok()
+    }
+}
+
+/// A chain's entrance, behind its bounds on the work in flight.
+pub(super) struct Submitter<T: Data> {
+    pub entrance: Addr<Entrance<T>>,
+    pub inbox: Arc<Inbox<T>>,
+    items: Bound,
+    bytes: Option<Bound>,
+    engine: Engine,
+}
+
+impl<T: Data> Submitter<T> {
+    pub fn new(
+        entrance: Addr<Entrance<T>>,
+        inbox: Arc<Inbox<T>>,
+        settings: &Settings,
+        engine: Engine,
+    ) -> Self {
+        let bytes = Some(settings.in_flight_bytes).filter(|bytes| *bytes != usize::MAX);
+        Self {
+            entrance,
+            inbox,
+            items: Bound::new(settings.in_flight),
+            bytes: bytes.map(Bound::new),
+            engine,
+        }
+    }
+
     pub async fn submit(&self, items: Vec<T>, position: Option<(u128, Vec<u8>)>, reply: Reply<T>) {
-        // A batch beyond the bound is not cut, since it is one commit: it waits to go alone.
-        let weight = items.len().clamp(1, self.in_flight) as u32;
-        let permit = self.permits.clone().acquire_many_owned(weight).await.ok();
-        let ticket = Ticket { reply, permit };
+        // Before the wait for room, which is no lateness of the sender's.
+        let unread = self.inbox.unread.add(self.engine.now());
+        let bytes = items.iter().map(weigh).sum();
+        let mut permits = [self.items.acquire(items.len()).await, None];
+        if let Some(bound) = &self.bytes {
+            permits[1] = bound.acquire(bytes).await;
+        }
         self.entrance.do_send(Submission {
             items,
-            at: self.engine.now(),
+            bytes,
+            unread,
             position,
-            ticket,
+            reply,
+            permits,
         });
     }
 }
@@ -120,7 +166,7 @@ impl<T> std::error::Error for Report<T> {}
 /// # Ok(()) }
 /// ```
 pub struct Feed<T: Data> {
-    door: Door<T>,
+    submitter: Arc<Submitter<T>>,
     lane: Lane,
     /// The items are kept, to be handed back if they are refused.
     unanswered: VecDeque<(Vec<T>, oneshot::Receiver<BatchAnswer>)>,
@@ -129,9 +175,9 @@ pub struct Feed<T: Data> {
 }
 
 impl<T: Data> Feed<T> {
-    pub(super) fn new(door: Door<T>) -> Self {
+    pub(super) fn new(submitter: Arc<Submitter<T>>) -> Self {
         Self {
-            door,
+            submitter,
             lane: Lane::default(),
             unanswered: VecDeque::new(),
             report: Report::default(),
@@ -204,7 +250,7 @@ impl<T: Data> Feed<T> {
                     to,
                     feed: self.lane.clone(),
                 };
-                self.door.submit(items.clone(), position, reply).await;
+                self.submitter.submit(items.clone(), position, reply).await;
             }
             Err(refusal) => drop(to.send(Err(self.failure.insert(refusal).clone()))),
         }

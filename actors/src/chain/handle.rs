@@ -10,25 +10,26 @@ use std::sync::atomic::Ordering;
 use actix::prelude::Stream;
 use actix::{Actor, Addr};
 use futures_util::StreamExt;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use tracing::Instrument;
 use uuid::Uuid;
 
+use super::admin::{Admin, GroupQuery, StepRequest};
+use super::control::Controller;
 use super::driver::{Driver, Plan};
-use super::feed::{self, Door};
-use super::request::{Acceptance, Control, Reply};
-use super::{Action, Bell, Controller, Entrance, Feed, Report, Stats};
-use crate::dead_letter::DeadLetters;
-use crate::group::Survey;
+use super::entrance::Entrance;
+use super::feed::{self, Feed, Report, Submitter};
+use super::inbox::Control;
+use super::receipt::{Receipt, Reply};
 use crate::intervention::range_of;
-use crate::listener::RouteAnswer;
-use crate::persistence::{Persistence, Space};
+use crate::persistence::{DeadLetters, Persistence, Space};
 use crate::refusal::guarded;
 use crate::{
-    Aggregation, Data, DeadLetter, Engine, Error, Intervention, Listener, OpenGroup, Refusal,
-    Refused, RouteError, Time,
+    Codec, Data, DeadLetter, Engine, Error, Intervention, Listener, OpenGroup, Refusal, Refused,
+    Stats, Time,
 };
 
 /// A stream is sent in batches of whatever is ready, up to this many items.
@@ -61,7 +62,7 @@ const STREAM_BATCH: usize = 1024;
 /// # Ok(()) }
 /// ```
 pub struct Handle<In: Data, Out> {
-    door: Door<In>,
+    submitter: Arc<Submitter<In>>,
     shared: Arc<Shared>,
     results: PhantomData<fn() -> Out>,
 }
@@ -70,57 +71,14 @@ struct Shared {
     name: String,
     last_step: String,
     controller: Controller,
-    bell: Arc<Bell>,
     persistence: Persistence,
     positions: Option<Space>,
     dead_letters: DeadLetters,
 }
 
-/// Says that an item was accepted: with a store on disk, that it is synced there.
-#[non_exhaustive]
-pub struct Receipt<T> {
-    /// The item, which passes through for the sender to go on with.
-    pub item: T,
-    /// The aggregation as the item left it, if the first step is an aggregator.
-    pub aggregation: Option<Aggregation>,
-    route: RouteAnswer,
-}
-
-impl<T> Receipt<T> {
-    pub(super) fn new(item: T, Acceptance { aggregation, route }: Acceptance) -> Self {
-        Self {
-            item,
-            aggregation,
-            route,
-        }
-    }
-
-    /// Waits for what the route that this item set off returned the first time it ran. `R` is the
-    /// route's `Ok` type. The item stays accepted, and a route that failed is still retried.
-    pub async fn route<R: 'static>(self) -> Result<R, RouteError> {
-        let returned = self
-            .route
-            .await
-            .map_err(|_| RouteError::NotRun)?
-            .map_err(RouteError::Failed)?;
-        returned
-            .downcast()
-            .map(|value| *value)
-            .map_err(|_| RouteError::OtherType)
-    }
-}
-
-impl<T> fmt::Debug for Receipt<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receipt")
-            .field("aggregation", &self.aggregation)
-            .finish_non_exhaustive()
-    }
-}
-
 impl<In: Data, Out: Data> Handle<In, Out> {
     pub(super) async fn start(
-        plan: Plan<In, Out>,
+        plan: Plan<In>,
         last_step: String,
         engine: &Engine,
     ) -> Result<Self, Error> {
@@ -131,7 +89,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 
         // All on the chain's thread, so that dropping this future cannot leave the work half done.
         let launch = move || async move {
-            let driver = Driver::start(plan, reservation.engine.core().clone()).await;
+            let driver = Driver::start(plan, reservation.engine.runtime().clone()).await;
             let handle = driver
                 .as_ref()
                 .map(|driver| Self::of(driver, last_step, &reservation.engine))
@@ -139,7 +97,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             reservation.chain = handle
                 .as_ref()
                 .ok()
-                .map(|handle| handle.shared.controller.clone());
+                .map(|handle| Arc::new(handle.shared.controller.clone()) as _);
             drop(reservation);
             drop(reply.send(handle));
             if let Ok(driver) = driver {
@@ -147,7 +105,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             }
         };
         engine
-            .core()
+            .runtime()
             .chain_threads
             .run(|| drop(spawn_local(launch().instrument(span))))
             .await?;
@@ -157,31 +115,29 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         Ok(handle)
     }
 
-    fn of(driver: &Driver<In, Out>, last_step: String, engine: &Engine) -> Self {
-        let (site, core) = (&driver.site, engine.core());
-        let entrance = Entrance::new(driver.inbox.clone(), core.clone()).start();
+    fn of(driver: &Driver<In>, last_step: String, engine: &Engine) -> Self {
+        let (context, runtime) = (&driver.context, engine.runtime());
+        let entrance = Entrance::new(driver.inbox.clone(), runtime.clone()).start();
         let shared = Shared {
-            name: site.chain.clone(),
+            name: context.chain.clone(),
             last_step,
             controller: Controller {
                 entrance: entrance.clone().recipient(),
-                core: core.clone(),
+                runtime: runtime.clone(),
             },
-            bell: site.bell.clone(),
-            persistence: site.persistence.clone(),
+            persistence: context.persistence.clone(),
             positions: driver.positions,
-            dead_letters: site.dead_letters.clone(),
+            dead_letters: context.dead_letters.clone(),
         };
-        site.controller.get_or_init(|| shared.controller.clone());
-        let in_flight = driver.settings.in_flight;
-        let door = Door {
+        context.controller.get_or_init(|| shared.controller.clone());
+        let submitter = Arc::new(Submitter::new(
             entrance,
-            permits: Arc::new(Semaphore::new(in_flight)),
-            in_flight,
-            engine: engine.clone(),
-        };
+            driver.inbox.clone(),
+            &driver.settings,
+            engine.clone(),
+        ));
         Self {
-            door,
+            submitter,
             shared: Arc::new(shared),
             results: PhantomData,
         }
@@ -190,7 +146,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     /// Sends one item, and waits until it is committed. Concurrent sends share a commit.
     pub async fn send(&self, item: In) -> Result<Receipt<In>, Refused<In>> {
         let (reply, answer) = oneshot::channel();
-        self.door
+        self.submitter
             .submit(vec![item.clone()], None, Reply::One(reply))
             .await;
         match answer.await.unwrap_or_else(|_| Err(Refusal::stopped())) {
@@ -224,7 +180,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 
     /// A sender of batches that does not wait for one commit before it starts the next.
     pub fn feed(&self) -> Feed<In> {
-        Feed::new(self.door.clone())
+        Feed::new(self.submitter.clone())
     }
 
     /// The position last committed for `source` by [`Feed::push_at`]. A chain in memory has none.
@@ -238,7 +194,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         else {
             return Ok(None);
         };
-        persistence.catch_up().await?;
+        persistence.committed().await?;
         let entry = persistence.get(*space, feed::position_id(source))?;
         entry
             .map(|entry| feed::read_position(name, &entry))
@@ -248,7 +204,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     /// The actix address, for [`Add`](crate::Add) messages. An address does not keep the engine
     /// running; a `Handle` or the [`Engine`] does.
     pub fn address(&self) -> Addr<Entrance<In>> {
-        self.door.entrance.clone()
+        self.submitter.entrance.clone()
     }
 
     /// Subscribes a listener to the results from now on. One that was away also gets those that
@@ -263,10 +219,14 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 
     /// Ends a subscription for good. Releases that still wait for it become dead letters.
     pub async fn unsubscribe(&self, listener: &str) -> Result<(), Error> {
-        self.ask(Control::Act(Action::Unsubscribe {
+        let request = Some(StepRequest::Unsubscribe {
             listener: listener.into(),
-        }))
-        .await
+        });
+        let admin = Admin {
+            request,
+            ..Admin::default()
+        };
+        self.shared.controller.admin(admin).await.map(drop)
     }
 
     /// Releases every open group, those of earlier steps first, and waits for the commit. The
@@ -282,7 +242,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 
     /// Whether a backlog or the store is at its limit, so that a sender would wait or be refused.
     pub fn is_full(&self) -> bool {
-        self.shared.bell.is_full.load(Ordering::Relaxed)
+        self.submitter.inbox.is_full.load(Ordering::Relaxed)
     }
 
     /// Moves the clock of a chain under [`replay`](crate::Chain::replay) forward to `time`.
@@ -320,17 +280,10 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     /// Counts what the steps hold and what the listeners have yet to take. It scans nothing, so it
     /// can be asked often.
     pub async fn stats(&self) -> Result<Stats, Error> {
-        let finding = self.shared.controller.ask(Control::Stats).await?;
-        let listeners = finding
-            .outboxes
-            .iter()
-            .filter_map(|outbox| outbox.stats())
-            .collect();
-        let dead_letters = self.shared.dead_letters.count();
+        let stats = self.shared.controller.stats().await?;
         Ok(Stats {
-            listeners,
-            dead_letters,
-            ..finding.stats.unwrap_or_default()
+            dead_letters: self.shared.dead_letters.count(),
+            ..stats
         })
     }
 
@@ -355,40 +308,54 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     }
 
     /// Carries out an operator's action, and counts the groups, ids or dead letters that it changed.
-    pub async fn intervene(&self, Intervention(deed): Intervention) -> Result<u64, Error> {
-        let (mut next, mut affected) = (Some(deed.for_existing(&self.shared.dead_letters)), 0);
-        while let Some(deed) = next {
-            let finding = self.shared.controller.ask(Control::Intervene(deed)).await?;
-            (next, affected) = (finding.unfinished, affected + finding.affected);
-        }
-        Ok(affected)
+    pub async fn intervene(&self, Intervention(command): Intervention) -> Result<u64, Error> {
+        let command = command.for_existing(self.shared.dead_letters.next_id());
+        self.shared.controller.intervene(command).await
     }
 
     /// The oldest `most` open groups of each aggregator, oldest first. Those that sleep are woken.
     pub async fn open_groups(&self, most: usize) -> Result<Vec<OpenGroup>, Error> {
-        self.survey(Survey::Oldest(most)).await
+        self.shared.controller.query(GroupQuery::Oldest(most)).await
     }
 
-    /// The open groups that `wanted` picks by their step, key or attributes, oldest first. The chain
-    /// waits while it looks through all of them, but only those that it picks are woken.
+    /// The open groups that `wanted` picks by their step, key or attributes, oldest first. It sees
+    /// each group once, a few thousand between two commits. Only those that it picks are woken.
     pub async fn find_groups(
         &self,
         wanted: impl Fn(&OpenGroup) -> bool + Send + Sync + 'static,
     ) -> Result<Vec<OpenGroup>, Error> {
-        let sieve = move |group: &OpenGroup| guarded(|| Ok(wanted(group))).unwrap_or(false);
-        self.survey(Survey::Matching(Arc::new(sieve))).await
-    }
-
-    async fn survey(&self, survey: Survey) -> Result<Vec<OpenGroup>, Error> {
-        let controller = &self.shared.controller;
-        let mut groups = controller.ask(Control::Survey(survey)).await?.groups;
-        groups.sort_by_key(|group| group.aggregation.first_arrival);
-        Ok(groups)
+        let filter = move |group: &OpenGroup| guarded(|| Ok(wanted(group))).unwrap_or(false);
+        self.shared
+            .controller
+            .query(GroupQuery::Matching(Arc::new(filter)))
+            .await
     }
 
     /// The open group with this id, with what it holds and what it awaits.
     pub async fn group(&self, id: Uuid) -> Result<Option<OpenGroup>, Error> {
-        Ok(self.survey(Survey::One(id)).await?.pop())
+        Ok(self
+            .shared
+            .controller
+            .query(GroupQuery::Id(id))
+            .await?
+            .pop())
+    }
+
+    /// Like [`group`](Self::group), for the open group of this key in the aggregator `step`. `key` is
+    /// any value that serializes as the key does. It costs the same among any number of groups,
+    /// asleep or awake.
+    pub async fn group_by_key(
+        &self,
+        step: &str,
+        key: &impl Serialize,
+    ) -> Result<Option<OpenGroup>, Error> {
+        let (step, key) = (step.into(), Codec::SelfDescribing.to_bytes(key)?);
+        Ok(self
+            .shared
+            .controller
+            .query(GroupQuery::Key { step, key })
+            .await?
+            .pop())
     }
 
     pub(crate) fn controller(&self) -> &Controller {
@@ -403,7 +370,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 impl<In: Data, Out> Clone for Handle<In, Out> {
     fn clone(&self) -> Self {
         Self {
-            door: self.door.clone(),
+            submitter: self.submitter.clone(),
             shared: self.shared.clone(),
             results: PhantomData,
         }

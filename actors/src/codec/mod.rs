@@ -222,6 +222,18 @@ pub(crate) fn own_frame(tag: u8, value: &impl Serialize, out: &mut Vec<u8>) {
     close_frame(start, out);
 }
 
+/// An entry that is one [`own_frame`].
+pub(crate) fn own_entry(tag: u8, value: &impl Serialize) -> Vec<u8> {
+    let mut entry = Vec::new();
+    own_frame(tag, value, &mut entry);
+    entry
+}
+
+/// Reads the first [`own_frame`] with this tag.
+pub(crate) fn read_own<T: DeserializeOwned>(entry: &[u8], tag: u8) -> Result<T, StoreError> {
+    decode_own(find_frame(entry, tag)?)
+}
+
 /// Appends bytes that are already encoded to `out` as a frame.
 pub(crate) fn raw_frame(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
     let start = open_frame(tag, out);

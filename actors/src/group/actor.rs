@@ -1,153 +1,162 @@
 //! The actor of one live group: a mailbox and a timer around its state machine.
+//!
+//! Its timer is the only thing that closes it while no input comes. The timer asks the chain for an
+//! epoch at that time, since the release must be committed with all that it causes downstream.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::{Actor, ActorContext, Context, Handler, Message};
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::alarm::{Alarm, Timed};
-use super::errand::Errand;
-use super::machine::{Machine, Whereabouts};
-use super::workbench::{Parcel, Workbench};
-use super::{Policy, Rules};
+use super::batch::BatchTime;
+use super::command::GroupCommand;
+use super::config::GroupConfig;
+use super::machine::{GroupMeta, Machine};
+use super::policy::Policy;
+use super::shard_state::Envelope;
+use super::slot::StateOf;
 use crate::Time;
-use crate::chain::Bell;
 use crate::clock::Clock;
 use crate::fingerprint::Fingerprint;
+use crate::timer::{Timed, Timer};
+use crate::wakeup::Wakeup;
 
-/// Ends a list of items.
-pub(super) const NO_ITEM: u32 = u32::MAX;
+/// What timers wait on, and whom they tell. A chain under replay has none.
+#[derive(Clone)]
+pub(crate) struct Timers {
+    pub clock: Clock,
+    pub wakeup: Arc<Wakeup>,
+}
 
-/// What a supervisor and its group actors share. They live on one thread, so an epoch's items stay
-/// where they are, and a group's mail only says where its own begin.
-pub(super) struct Floor<P: Policy> {
-    pub rules: Arc<Rules<P>>,
-    pub timers: Option<Clock>,
-    pub bell: Arc<Bell>,
-    pub shift: RefCell<Shift<P>>,
+/// What a supervisor and its group actors share. They all live on one thread.
+pub(super) struct ShardContext<P: Policy> {
+    pub config: Arc<GroupConfig<P>>,
+    pub timers: Option<Timers>,
+    pub round: RefCell<Round<P>>,
     /// Told when the last actor has reported, and dropped if an actor dies.
     pub all_reported: Cell<Option<oneshot::Sender<()>>>,
 }
 
-/// The epoch that is being worked on.
-pub(super) struct Shift<P: Policy> {
-    pub bench: Workbench<P>,
-    pub parcels: Vec<Parcel<P::Item>>,
-    /// For each parcel, the index of the next one with the same key.
-    pub next: Vec<u32>,
-    pub now: Time,
+/// The part of a batch in which each actor gets at most one mail. Most batches have one.
+pub(super) struct Round<P: Policy> {
+    pub shard: StateOf<P>,
+    pub time: BatchTime,
     pub flush_below: u64,
-    pub reports: Vec<(u32, Report<P>)>,
+    pub reports: Vec<(u32, GroupReport<P>)>,
     pub awaited: usize,
 }
 
-/// An epoch's work for one group: its items from `first` on, and then the epoch's end.
-pub(super) struct Run<K> {
+pub(super) type Items<T> = SmallVec<[Envelope<T>; 1]>;
+
+/// A round's work for one group: its items, and then whatever is due by the round's end.
+pub(super) struct Mail<P: Policy> {
     /// The key to serve from now on, for an actor that has none.
-    pub key: Option<(K, Fingerprint)>,
-    pub first: u32,
+    pub key: Option<(P::Key, Fingerprint)>,
+    pub items: Items<P::Item>,
     /// Done in place of all that, so that even an overdue group can be discarded.
-    pub errand: Option<Errand>,
+    pub command: Option<GroupCommand>,
 }
 
-impl<K> Run<K> {
-    pub fn from(first: u32) -> Self {
-        Self {
-            key: None,
-            first,
-            errand: None,
-        }
-    }
-}
-
-impl<K> Message for Run<K> {
+impl<P: Policy> Message for Mail<P> {
     type Result = ();
 }
 
-/// What the supervisor tells an actor between runs.
-pub(super) enum Order<P: Policy> {
-    /// Take over this group, which was asleep or had another actor.
+/// What the supervisor tells an actor between rounds.
+pub(super) enum Lifecycle<P: Policy> {
+    /// Take over this group, which was passivated or had another actor.
     Adopt(Box<Machine<P>>),
     /// Let go of the group, which is in the store.
-    Sleep,
-    /// The supervisor has no further use for the actor.
-    Evict,
+    Passivate,
+    Stop,
 }
 
-impl<P: Policy> Message for Order<P> {
+impl<P: Policy> Message for Lifecycle<P> {
     type Result = ();
 }
 
-pub(super) enum Report<P: Policy> {
-    Open(Whereabouts),
+pub(super) enum GroupReport<P: Policy> {
+    Open(GroupMeta),
     /// No group is open, and the actor is free for another key.
     Closed,
-    /// The user's code panicked and the actor has stopped. This is its machine, and its next item.
-    Panicked(Box<Machine<P>>, u32),
+    /// The user's code panicked and the actor has stopped. This is its machine, and the rest of its mail.
+    Panicked(Box<(Machine<P>, Items<P::Item>)>),
 }
 
 pub(super) struct GroupActor<P: Policy> {
-    floor: Rc<Floor<P>>,
-    seat: u32,
+    context: Rc<ShardContext<P>>,
+    slot: u32,
     machine: Option<Machine<P>>,
-    alarm: Alarm,
+    timer: Timer,
     working: bool,
 }
 
 impl<P: Policy> GroupActor<P> {
-    pub fn new(floor: Rc<Floor<P>>, seat: u32) -> Self {
+    pub fn new(context: Rc<ShardContext<P>>, slot: u32) -> Self {
         Self {
-            floor,
-            seat,
+            context,
+            slot,
             machine: None,
-            alarm: Alarm::default(),
+            timer: Timer::default(),
             working: false,
         }
     }
 
-    fn work(
-        &mut self,
-        mut next: u32,
-        errand: Option<Errand>,
-        shift: &mut Shift<P>,
-    ) -> Option<Report<P>> {
-        let (machine, rules) = (self.machine.as_mut()?, &*self.floor.rules);
-        let bench = &mut shift.bench;
-        if let Some(errand) = errand {
-            machine.run_errand(errand, rules, bench, shift.now);
+    #[inline]
+    fn work(&mut self, mail: Mail<P>, round: &mut Round<P>) -> Option<GroupReport<P>> {
+        if let Some((key, print)) = mail.key {
+            let group = None;
+            self.machine = Some(Machine { key, print, group });
+        }
+        let (machine, config) = (self.machine.as_mut()?, &*self.context.config);
+        let (shard, time) = (&mut round.shard, &round.time);
+        if let Some(command) = mail.command {
+            machine.obey(command, config, shard, time.now);
         } else {
-            while let Some(parcel) = shift.parcels.get_mut(next as usize) {
-                next = shift.next[next as usize];
-                if machine.receive(rules, bench, parcel).is_err() {
-                    machine.save(rules, bench);
-                    return Some(Report::Panicked(Box::new(self.machine.take()?), next));
+            let mut items = mail.items.into_iter();
+            while let Some(envelope) = items.next() {
+                if machine.receive(config, shard, time, envelope).is_err() {
+                    machine.save(config, shard);
+                    let rest = (self.machine.take()?, items.collect());
+                    return Some(GroupReport::Panicked(Box::new(rest)));
                 }
             }
-            machine.advance(rules, bench, shift.now);
-            machine.flush_if_below(shift.flush_below, rules, bench, shift.now);
-            machine.save(rules, bench);
+            machine.expire(config, shard, time, time.due());
+            machine.flush_if_below(round.flush_below, config, shard, time.now);
+            machine.save(config, shard);
         }
-        let whereabouts = machine.whereabouts();
-        if whereabouts.is_none() {
+        let meta = machine.meta();
+        if meta.is_none() {
             self.machine = None;
         }
-        Some(whereabouts.map_or(Report::Closed, Report::Open))
+        Some(meta.map_or(GroupReport::Closed, GroupReport::Open))
+    }
+
+    fn deadline(&self) -> Time {
+        self.machine.as_ref().map_or(Time::NEVER, Machine::deadline)
+    }
+
+    #[inline]
+    fn set_timer(&mut self, shard: &ShardContext<P>, context: &mut Context<Self>) {
+        if let Some(timers) = &shard.timers {
+            self.arm(self.deadline(), &timers.clock, context);
+        }
     }
 }
 
 impl<P: Policy> Timed for GroupActor<P> {
-    fn alarm(&mut self) -> &mut Alarm {
-        &mut self.alarm
+    fn timer(&mut self) -> &mut Timer {
+        &mut self.timer
     }
 
-    fn deadline(&self) -> Option<Time> {
-        self.machine.as_ref()?.deadline()
-    }
-
-    fn clock_and_bell(&self) -> (Option<&Clock>, &Bell) {
-        (self.floor.timers.as_ref(), &self.floor.bell)
+    fn fire(&mut self, time: Time, context: &mut Context<Self>) {
+        let shard = self.context.clone();
+        match &shard.timers {
+            Some(timers) if self.deadline() <= time => timers.wakeup.ask_for_tick(),
+            _ => self.set_timer(&shard, context),
+        }
     }
 }
 
@@ -158,46 +167,42 @@ impl<P: Policy> Actor for GroupActor<P> {
     type Context = Context<Self>;
 }
 
-impl<P: Policy> Handler<Run<P::Key>> for GroupActor<P> {
+impl<P: Policy> Handler<Mail<P>> for GroupActor<P> {
     type Result = ();
 
-    fn handle(&mut self, run: Run<P::Key>, context: &mut Context<Self>) {
-        if let Some((key, print)) = run.key {
-            let group = None;
-            self.machine = Some(Machine { key, print, group });
-        }
-        let floor = self.floor.clone();
-        let mut shift = floor.shift.borrow_mut();
+    fn handle(&mut self, mail: Mail<P>, context: &mut Context<Self>) {
+        let shard = self.context.clone();
+        let mut round = shard.round.borrow_mut();
         self.working = true;
-        let report = self.work(run.first, run.errand, &mut shift);
+        let report = self.work(mail, &mut round);
         self.working = false;
         match report {
-            Some(Report::Panicked(..)) => context.stop(),
-            _ => self.arm(context),
+            Some(GroupReport::Panicked(_)) => context.stop(),
+            _ => self.set_timer(&shard, context),
         }
-        shift
-            .reports
-            .extend(report.map(|report| (self.seat, report)));
-        shift.awaited -= 1;
-        if shift.awaited == 0
-            && let Some(supervisor) = floor.all_reported.take()
+        if let Some(report) = report {
+            round.reports.push((self.slot, report));
+        }
+        round.awaited -= 1;
+        if round.awaited == 0
+            && let Some(supervisor) = shard.all_reported.take()
         {
             let _ = supervisor.send(());
         }
     }
 }
 
-impl<P: Policy> Handler<Order<P>> for GroupActor<P> {
+impl<P: Policy> Handler<Lifecycle<P>> for GroupActor<P> {
     type Result = ();
 
-    fn handle(&mut self, order: Order<P>, context: &mut Context<Self>) {
-        match order {
-            Order::Adopt(machine) => {
+    fn handle(&mut self, message: Lifecycle<P>, context: &mut Context<Self>) {
+        match message {
+            Lifecycle::Adopt(machine) => {
                 self.machine = Some(*machine);
-                self.arm(context);
+                self.set_timer(&self.context.clone(), context);
             }
-            Order::Sleep => self.machine = None,
-            Order::Evict => context.stop(),
+            Lifecycle::Passivate => self.machine = None,
+            Lifecycle::Stop => context.stop(),
         }
     }
 }
@@ -206,7 +211,7 @@ impl<P: Policy> Drop for GroupActor<P> {
     fn drop(&mut self) {
         // A panic that nothing caught. The supervisor must not wait for a report.
         if self.working {
-            self.floor.all_reported.take();
+            self.context.all_reported.take();
         }
     }
 }

@@ -1,25 +1,37 @@
-//! One key's state machine: items and the time go in; events, changes and the next deadline come out.
+//! One key's state machine: items and the time go in; events, changes and the next deadline come
+//! out. It has no clock and does no I/O.
+//!
+//! The caller gives it items in the order of their stamps, and calls [`Machine::save`] before it
+//! works on another key, since the frames that are not saved yet are in a buffer of the shard's.
 
 use uuid::Uuid;
 
-use super::stored::{self, Group};
-use super::workbench::{Cause, Event, Parcel, Workbench};
-use super::{Policy, Rules, Slot};
+use super::batch::BatchTime;
+use super::command::GroupCommand;
+use super::config::GroupConfig;
+use super::open_group::OpenGroup;
+use super::policy::Policy;
+use super::shard_state::{Cause, Envelope, GroupEvent};
+use super::slot::{Slot, StateOf, merge};
+use super::state::{Group, Unsaved};
+use super::stored::{self, Parts};
 use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
-use crate::{Code, Reason, Refusal, Time, codec};
+use crate::weight::weigh;
+use crate::{Code, DecodeError, Error, Reason, Refusal, Release, Time, codec};
 
 /// A state replaces its changes once the entry is this many times its size, and not tiny. The cost
 /// of the snapshots is then a fixed share of the cost of the changes.
 const SNAPSHOT_RATIO: usize = 3;
 const SNAPSHOT_FLOOR: usize = 4096;
-
-/// The memory of a group's actor, mailbox, timer and seat.
-const ACTOR_BYTES: usize = 1400;
+/// The memory of a group's actor, mailbox, timer and slot.
+pub(super) const ACTOR_BYTES: usize = 1400;
+/// A list says what a group awaits only up to this size, where that takes little work and room.
+const SMALL_GROUP: u64 = 32;
 
 /// What a supervisor knows of an open group.
 #[derive(Clone, Copy)]
-pub(super) struct Whereabouts {
+pub(super) struct GroupMeta {
     pub id: Uuid,
     pub number: u64,
     pub deadline: Time,
@@ -30,37 +42,61 @@ pub(super) struct Whereabouts {
 pub(super) struct Machine<P: Policy> {
     pub key: P::Key,
     pub print: Fingerprint,
-    pub group: Option<Group<P>>,
+    pub group: Option<Group<P::State>>,
 }
 
 /// The user's code panicked. The item has been refused, and the group is as it was.
 pub(super) struct Panicked;
 
 impl<P: Policy> Machine<P> {
-    /// The open group's deadline, if it has one.
-    pub fn deadline(&self) -> Option<Time> {
-        self.group.as_ref()?.progress.deadline.map(|(time, _)| time)
-    }
-
-    pub fn whereabouts(&self) -> Option<Whereabouts> {
-        self.group.as_ref().map(|group| Whereabouts {
-            id: group.progress.id,
-            number: group.number,
-            deadline: group.progress.due(),
-            bytes: ACTOR_BYTES + group.stored,
+    /// Rebuilds a group by applying its stored changes.
+    pub fn read(config: &GroupConfig<P>, number: u64, entry: &[u8]) -> Result<Self, Error> {
+        let parts = Parts::of(entry)?;
+        with_users_types(config, || {
+            let (mut state, mut weight) = (codec::decode(parts.state)?, parts.state.len());
+            for change in parts.changes() {
+                config.policy.apply(&mut state, codec::decode(change)?);
+                weight += change.len();
+            }
+            config.policy.restored(&mut state);
+            let group = Some(Group {
+                stored: entry.len(),
+                snapshot: parts.state.len(),
+                weight,
+                ..Group::new(number, parts.progress, state)
+            });
+            let key = codec::decode(parts.key)?;
+            let print = Fingerprint::of(&key);
+            Ok(Self { key, print, group })
         })
     }
 
-    pub fn slot<'a>(
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        (self.group.as_ref()).map_or(Time::NEVER, |group| group.progress.due())
+    }
+
+    #[inline]
+    pub fn meta(&self) -> Option<GroupMeta> {
+        self.group.as_ref().map(|group| GroupMeta {
+            id: group.progress.id,
+            number: group.number,
+            deadline: group.progress.due(),
+            bytes: ACTOR_BYTES + group.stored.max(group.copied as usize),
+        })
+    }
+
+    #[inline]
+    fn slot<'a>(
         &'a mut self,
-        rules: &'a Rules<P>,
-        bench: &'a mut Workbench<P>,
+        config: &'a GroupConfig<P>,
+        shard: &'a mut StateOf<P>,
         now: Time,
         cause: Cause,
     ) -> Slot<'a, P> {
         Slot {
-            rules,
-            bench,
+            config,
+            shard,
             key: &self.key,
             print: self.print,
             group: &mut self.group,
@@ -72,124 +108,208 @@ impl<P: Policy> Machine<P> {
         }
     }
 
-    /// Closes the group if its deadline is at or before `now`. Only this comparison closes a group
+    /// Closes the group if its deadline is at or before `due`. Only this comparison closes a group
     /// by time, so a timer that is late, early or left over from an earlier group changes nothing.
     #[inline]
-    pub fn advance(&mut self, rules: &Rules<P>, bench: &mut Workbench<P>, now: Time) {
+    pub fn expire(
+        &mut self,
+        config: &GroupConfig<P>,
+        shard: &mut StateOf<P>,
+        time: &BatchTime,
+        due: Time,
+    ) {
         if let Some(group) = &self.group
             && let Some((deadline, reason)) = group.progress.deadline
-            && deadline <= now
+            && deadline <= due
         {
-            let cause = Cause::Deadline(group.number);
-            self.slot(rules, bench, deadline, cause).close(reason);
+            let cause = Cause::Deadline(deadline, group.number);
+            (self.slot(config, shard, deadline.max(time.reached), cause)).close(reason);
         }
     }
 
+    #[inline]
     pub fn flush_if_below(
         &mut self,
         bound: u64,
-        rules: &Rules<P>,
-        bench: &mut Workbench<P>,
+        config: &GroupConfig<P>,
+        shard: &mut StateOf<P>,
         now: Time,
     ) {
         if let Some(group) = self.group.as_ref().filter(|group| group.number < bound) {
             let cause = Cause::Flush(group.number);
-            self.slot(rules, bench, now, cause).close(Reason::Flush);
+            self.slot(config, shard, now, cause).close(Reason::Flush);
         }
     }
 
+    #[inline]
     pub fn receive(
         &mut self,
-        rules: &Rules<P>,
-        bench: &mut Workbench<P>,
-        parcel: &mut Parcel<P::Item>,
+        config: &GroupConfig<P>,
+        shard: &mut StateOf<P>,
+        time: &BatchTime,
+        envelope: Envelope<P::Item>,
     ) -> Result<(), Panicked> {
-        let now = parcel.stamp.time;
-        self.advance(rules, bench, now);
+        let (stamp, cause) = (envelope.stamp, envelope.cause());
+        self.expire(config, shard, time, time.due_before(stamp));
         if self.group.is_none()
-            && let Some(late) = bench.lateness(&self.key, self.print, now)
+            && let Some(late) = shard.lateness(&self.key, self.print, stamp.time)
         {
-            bench.refuse(parcel, late);
+            shard.events.push(envelope.refused(late));
             return Ok(());
         }
-        let mut slot = self.slot(rules, bench, now, parcel.cause());
-        let keep = rules.keeps_inputs && parcel.stamp.input().is_some();
-        let verdict = guarded(|| match (parcel.item.take_if(|_| keep), &mut parcel.item) {
-            (Some(item), _) => rules.policy.receive_owned(&mut slot, item),
-            (None, Some(item)) => rules.policy.receive(&mut slot, item),
-            (None, None) => Ok(()),
-        });
+        let mut slot = self.slot(config, shard, stamp.time, cause);
+        let (verdict, item) = if config.keeps_inputs && stamp.input().is_some() {
+            let receive = || config.policy.receive_owned(&mut slot, envelope.item);
+            (guarded(receive), None)
+        } else {
+            let mut item = envelope.item;
+            (
+                guarded(|| config.policy.receive(&mut slot, &mut item)),
+                Some(item),
+            )
+        };
         if slot.opened && slot.count() == 0 {
             slot.remove();
         }
         match verdict {
-            Ok(()) => {
-                slot.accept(&mut parcel.item);
-                Ok(())
-            }
+            Ok(()) => accept(&mut slot, item),
             Err(refusal) => {
                 let panicked = refusal.code() == Code::Panic;
-                bench.refuse(parcel, refusal);
-                if panicked { Err(Panicked) } else { Ok(()) }
+                slot.emit(GroupEvent::refused(item, refusal));
+                if panicked {
+                    return Err(Panicked);
+                }
             }
         }
+        Ok(())
     }
 
-    /// Puts what has changed into the record. It must come before another key is worked on.
-    pub fn save(&mut self, rules: &Rules<P>, bench: &mut Workbench<P>) {
-        let (Some(space), Some(group)) = (
-            rules.space,
-            self.group.as_mut().filter(|group| group.changed),
-        ) else {
+    /// Puts what has changed into the shard's record.
+    #[inline]
+    pub fn save(&mut self, config: &GroupConfig<P>, shard: &mut StateOf<P>) {
+        let changed = (self.group.as_mut()).filter(|group| group.unsaved != Unsaved::Nothing);
+        let (Some(space), Some(group)) = (config.space, changed) else {
             return;
         };
-        let length = group.stored + bench.frames.len();
+        let length = group.stored + shard.frames.len();
         if !P::KEEPS_CHANGES && length > SNAPSHOT_FLOOR.max(group.snapshot * SNAPSHOT_RATIO) {
             // If the state does not encode, its changes still hold everything.
-            if let Ok(snapshot) = snapshot(rules, &self.key, &group.state) {
+            if let Ok(snapshot) = snapshot(config, &self.key, &group.state) {
                 (group.stored, group.snapshot) = (0, snapshot.len());
-                bench.frames = snapshot;
+                shard.frames = snapshot;
             }
         }
-        codec::own_frame(stored::PROGRESS, &group.progress, &mut bench.frames);
-        if group.stored == 0 {
-            bench.record.put(space.key(group.number), &bench.frames);
-        } else {
-            bench.record.append(space.key(group.number), &bench.frames);
+        match (group.stored, group.unsaved) {
+            (0, _) | (_, Unsaved::SizeOrDeadline) => group.progress.write(&mut shard.frames),
+            _ => group.progress.write_arrivals(&mut shard.frames),
         }
-        group.stored += bench.frames.len();
-        group.changed = false;
-        bench.frames.clear();
+        match group.stored {
+            0 => shard.record.put(space.key(group.number), &shard.frames),
+            _ => shard.record.append(space.key(group.number), &shard.frames),
+        }
+        group.stored += shard.frames.len();
+        group.unsaved = Unsaved::Nothing;
+        shard.frames.clear();
+    }
+
+    pub fn obey(
+        &mut self,
+        command: GroupCommand,
+        config: &GroupConfig<P>,
+        shard: &mut StateOf<P>,
+        now: Time,
+    ) {
+        let Some(group) = &self.group else {
+            return;
+        };
+        let (cause, progress) = (Cause::Flush(group.number), group.progress);
+        match command {
+            GroupCommand::Release => self.slot(config, shard, now, cause).close(Reason::Flush),
+            GroupCommand::Discard => {
+                tracing::warn!(aggregator = config.name, id = %progress.id, progress.count, "an operator discarded a group");
+                self.slot(config, shard, now, cause).remove();
+                shard.results.discarded_items += progress.count;
+            }
+            GroupCommand::List | GroupCommand::Show => {
+                let with_body = command == GroupCommand::Show;
+                return (shard.results.listed).push(describe(config, &self.key, group, with_body));
+            }
+        }
+        shard.results.closed.push(progress.id);
+    }
+}
+
+#[inline]
+fn accept<P: Policy>(slot: &mut Slot<'_, P>, item: Option<P::Item>) {
+    if slot.config.incremental
+        && slot.added
+        && let Some(group) = slot.group.as_mut()
+        && let Ok(state) = guarded(|| Ok(group.state.clone()))
+    {
+        group.copied = weigh(&state).try_into().unwrap_or(u32::MAX);
+        let aggregation = group.progress.aggregation();
+        slot.release(state, false, aggregation);
+    }
+    if slot.shard.receipts || slot.config.pass_through {
+        let open = slot.group.as_ref().filter(|_| slot.shard.receipts);
+        let open = open.map(|group| Box::new(group.progress.aggregation()));
+        let item = item.filter(|_| slot.config.pass_through).map(Box::new);
+        let aggregation = open.or(slot.closed.take());
+        slot.emit(GroupEvent::Accepted(item, aggregation));
     }
 }
 
 fn snapshot<P: Policy>(
-    rules: &Rules<P>,
+    config: &GroupConfig<P>,
     key: &P::Key,
     state: &P::State,
 ) -> Result<Vec<u8>, Refusal> {
     let mut frames = Vec::new();
-    rules.codec.frame(stored::KEY, key, &mut frames)?;
-    rules.codec.frame(stored::STATE, state, &mut frames)?;
+    config.codec.frame(stored::KEY, key, &mut frames)?;
+    config.codec.frame(stored::STATE, state, &mut frames)?;
     Ok(frames)
 }
 
-impl<P: Policy> Slot<'_, P> {
-    #[inline]
-    fn accept(&mut self, item: &mut Option<P::Item>) {
-        if self.rules.incremental
-            && self.added
-            && let Some(group) = self.group.as_ref()
-            && let Ok(state) = guarded(|| Ok(group.state.clone()))
-        {
-            self.release(state, false, group.progress.aggregation());
-        }
-        if self.bench.receipts || self.rules.pass_through {
-            let open = self.group.as_ref().filter(|_| self.bench.receipts);
-            let open = open.map(|group| Box::new(group.progress.aggregation()));
-            let item = item.take_if(|_| self.rules.pass_through).map(Box::new);
-            let aggregation = open.or(self.closed.take());
-            self.emit(Event::Accepted(item, aggregation));
-        }
+fn describe<P: Policy>(
+    config: &GroupConfig<P>,
+    key: &P::Key,
+    group: &Group<P::State>,
+    with_body: bool,
+) -> OpenGroup {
+    let (progress, key_bytes) = (&group.progress, config.codec.to_bytes(key));
+    let mut open = OpenGroup::new(
+        &config.name,
+        group.number,
+        progress,
+        key_bytes.unwrap_or_default(),
+    );
+    if with_body || progress.size.is_some_and(|size| size <= SMALL_GROUP) {
+        // What cannot be merged is shown without a body, which `body` then reports.
+        let _ = guarded(|| {
+            let closing = (config.policy).closing(&group.state, progress.size, Reason::Flush);
+            open.aggregation.missing = closing.missing;
+            let release = with_body.then(|| Release {
+                id: progress.id,
+                key: key.clone(),
+                body: group.state.clone(),
+                partial: true,
+                aggregation: progress.aggregation(),
+            });
+            if let Some(GroupEvent::Release(merged)) = release.map(|it| merge(config, it)) {
+                open.body = config.codec.to_bytes(&merged.body)?;
+            }
+            Ok(())
+        });
     }
+    open
+}
+
+/// Runs the user's code on stored values. Its failure means that they no longer fit its types.
+pub(super) fn with_users_types<P, V>(
+    config: &GroupConfig<P>,
+    decode: impl FnOnce() -> Result<V, DecodeError>,
+) -> Result<V, Error> {
+    guarded(|| Ok(decode()))
+        .map_err(|panic| Error::undecodable(&config.name, "open groups", panic))?
+        .map_err(|cause| Error::undecodable(&config.name, "open groups", cause))
 }

@@ -1,32 +1,38 @@
 //! The one engine under every aggregator: correlate, fold, close, release, remember.
 //!
-//! [`machine`] is one key's logic, with no clock and no I/O. A group [`actor`] drives it, each
-//! shard's [`supervisor`] spawns and evicts those, and the aggregator's own actor in [`correlator`]
-//! finds each item's key and shard, and puts the results in order.
+//! | File | Holds |
+//! |---|---|
+//! | [`machine`], [`slot`] | one key's logic, with no clock and no I/O |
+//! | [`actor`] | the actor of one live group: its mailbox and its timer |
+//! | [`supervisor`], [`table`] | the actor of one shard, which starts, passivates and replaces those |
+//! | [`aggregator`] | the actor that finds each item's shard, and puts the results in order |
 
 mod actor;
-mod agenda;
-mod alarm;
-mod correlator;
-mod errand;
-mod job;
+mod aggregator;
+mod batch;
+mod command;
+mod config;
+mod deadline_index;
 mod loading;
 mod machine;
 mod open_group;
 mod openings;
+mod passivated;
 mod policy;
-mod seats;
-mod sleepers;
+mod shard_state;
 mod slot;
-mod stage;
+mod state;
 mod stored;
-mod summons;
 mod supervisor;
-mod workbench;
+mod table;
 
-pub(crate) use errand::Survey;
+pub(crate) use actor::Timers;
+pub(crate) use aggregator::{Aggregate, AggregatorActor};
+pub(crate) use batch::{BatchTime, ShardStatus};
+pub(crate) use command::{CommandResults, GroupCommand, GroupCommands, Listing};
+pub(crate) use config::{GroupConfig, Limits};
 pub use open_group::OpenGroup;
 pub use policy::{Closing, Policy};
+pub(crate) use shard_state::{Cause, GroupEvent};
 pub use slot::Slot;
-pub(crate) use stage::{GroupStage, Happening, Placement};
-pub(crate) use workbench::{Limits, Rules};
+pub(crate) use slot::{EventOf, merge};

@@ -20,7 +20,7 @@ pub struct OpenGroup {
     pub deadline: Option<Time>,
     /// Its place in the order of opening.
     pub(crate) number: u64,
-    pub(super) key: Vec<u8>,
+    pub(crate) key: Vec<u8>,
     pub(super) body: Vec<u8>,
     pub(crate) state: Vec<u8>,
     pub(crate) changes: Vec<Vec<u8>>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Slot;
+use super::slot::Slot;
 use crate::{Data, Key, Missing, Reason, Refusal};
 
 /// The rules of an aggregator of your own, for when the options of
@@ -74,6 +74,10 @@ pub trait Policy: Sized + Send + Sync + 'static {
     /// the state is encoded first, to be kept as a dead letter should either fail.
     const FINISHES_SAFELY: bool = false;
 
+    /// Whether [`apply`](Self::apply) cannot panic. If not, each group keeps an earlier copy of its
+    /// state and the changes since, so that a panic can be undone.
+    const APPLIES_SAFELY: bool = false;
+
     /// Whether an idle group may leave memory, to be rebuilt from the store when it is needed.
     const MAY_SLEEP: bool = true;
 
@@ -94,7 +98,7 @@ pub trait Policy: Sized + Send + Sync + 'static {
         self.receive(group, &mut item)
     }
 
-    /// Applies a change. It must not panic, and must give the same result every time.
+    /// Applies a change. It must give the same result every time. A panic refuses the item.
     fn apply(&self, state: &mut Self::State, change: Self::Change);
 
     /// Sees each open group once it has been loaded, to rebuild what is not stored.

@@ -1,21 +1,30 @@
 //! What a policy can do to the group of one key.
 
+use std::sync::Arc;
+
 use uuid::Uuid;
 
-use super::stored::{self, Group, Progress};
-use super::workbench::{Cause, Event, Released, Workbench};
-use super::{Closing, Policy, Rules};
+use super::config::GroupConfig;
+use super::policy::{Closing, Policy};
+use super::shard_state::{Cause, GroupEvent, ShardState};
+use super::state::{Group, Unsaved, too_heavy};
+use super::stored::{self, Progress};
 use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
-use crate::{Aggregation, Code, Reason, Refusal, Release, Time};
+use crate::{Aggregation, Code, Error, Reason, Refusal, Release, Time, codec};
+
+pub(super) type StateOf<P> =
+    ShardState<<P as Policy>::Item, <P as Policy>::Key, <P as Policy>::Output>;
+pub(crate) type EventOf<P> =
+    GroupEvent<<P as Policy>::Item, <P as Policy>::Key, <P as Policy>::Output>;
 
 /// The place of one key's group, which may or may not be open, at one moment.
 pub struct Slot<'a, P: Policy> {
-    pub(super) rules: &'a Rules<P>,
-    pub(super) bench: &'a mut Workbench<P>,
+    pub(super) config: &'a GroupConfig<P>,
+    pub(super) shard: &'a mut StateOf<P>,
     pub(super) key: &'a P::Key,
     pub(super) print: Fingerprint,
-    pub(super) group: &'a mut Option<Group<P>>,
+    pub(super) group: &'a mut Option<Group<P::State>>,
     pub(super) now: Time,
     pub(super) cause: Cause,
     /// Whether this item was added to the group that is open now.
@@ -60,29 +69,25 @@ impl<P: Policy> Slot<'_, P> {
                 "the policy opened a second group",
             ));
         };
-        self.bench.frames.clear();
+        self.shard.frames.clear();
         self.encode_opening(&state)
-            .inspect_err(|_| self.bench.frames.clear())?;
+            .inspect_err(|_| self.shard.frames.clear())?;
         let (id, now) = (Uuid::new_v4(), self.now);
+        let progress = Progress {
+            id,
+            count: 0,
+            size: None,
+            first_arrival: now,
+            last_arrival: now,
+            deadline: None,
+        };
         *self.group = Some(Group {
-            number: self.bench.first_number + u64::from(place),
-            progress: Progress {
-                id,
-                count: 0,
-                size: None,
-                first_arrival: now,
-                last_arrival: now,
-                deadline: None,
-            },
-            state,
-            stored: 0,
-            snapshot: self.bench.frames.len(),
-            changed: true,
-            weight: 0,
-            full: false,
+            snapshot: self.shard.frames.len(),
+            unsaved: Unsaved::SizeOrDeadline,
+            ..Group::new(self.shard.first_number + u64::from(place), progress, state)
         });
         self.opened = true;
-        self.bench.openings.add(now);
+        self.shard.openings.add(now);
         Ok(())
     }
 
@@ -93,7 +98,7 @@ impl<P: Policy> Slot<'_, P> {
         if let Some(Group { progress, .. }) = self.group {
             progress.count += 1;
             progress.last_arrival = self.now;
-            self.bench.open_items += 1;
+            self.shard.open_items += 1;
             self.added = true;
         }
         Ok(())
@@ -102,34 +107,43 @@ impl<P: Policy> Slot<'_, P> {
     /// Stores and applies a change to the open group that does not count as an item.
     #[inline]
     pub fn note(&mut self, change: P::Change) -> Result<(), Refusal> {
-        let before = self.bench.frames.len();
+        let before = self.shard.frames.len();
         let bytes = self.encode_change(&change)?;
         let Some(group) = self.group else {
-            self.bench.frames.truncate(before);
+            self.shard.frames.truncate(before);
             return Err(Refusal::new(
                 Code::AggregatorConfig,
                 "the policy changed a group that is not open",
             ));
         };
-        if let Some(limit) = self.rules.limits.group_bytes {
+        if let Some(limit) = self.config.limits.group_bytes {
             group
-                .weigh(bytes, limit, self.rules.codec)
-                .inspect_err(|_| self.bench.frames.truncate(before))?;
+                .weigh(bytes, limit, self.config.codec, !P::KEEPS_CHANGES)
+                .inspect_err(|_| self.shard.frames.truncate(before))?;
         }
-        group.changed = true;
-        guarded(|| {
-            self.rules.policy.apply(&mut group.state, change);
+        group.unsaved = group.unsaved.max(Unsaved::Changes);
+        let policy = &*self.config.policy;
+        let mut logged = None;
+        let applied = guarded(|| {
+            logged = (!P::APPLIES_SAFELY).then(|| group.prepare_undo(&change));
+            policy.apply(&mut group.state, change);
             Ok(())
-        })
-        // Stored, it would panic again at every start.
-        .inspect_err(|_| self.bench.frames.truncate(before))
+        });
+        if applied.is_err() {
+            // Stored, the change would panic again at every start.
+            self.shard.frames.truncate(before);
+            if let Some(Err(error)) = logged.map(|length| undo(policy, group, length)) {
+                self.shard.failure = Some(error);
+            }
+        }
+        applied
     }
 
     /// Sets the size that the open group's attributes show. It closes nothing by itself.
     pub fn set_size(&mut self, size: Option<u64>) {
-        if let Some(group) = self.group {
+        if let Some(group) = self.group.as_mut().filter(|it| it.progress.size != size) {
             group.progress.size = size;
-            group.changed = true;
+            group.unsaved = Unsaved::SizeOrDeadline;
         }
     }
 
@@ -139,8 +153,10 @@ impl<P: Policy> Slot<'_, P> {
             // What is due now has already fired, so the earliest is a moment later.
             let earliest = self.now + std::time::Duration::from_millis(1);
             let deadline = deadline.filter(|(time, _)| *time != Time::NEVER);
-            group.progress.deadline = deadline.map(|(time, reason)| (time.max(earliest), reason));
-            group.changed = true;
+            let deadline = deadline.map(|(time, reason)| (time.max(earliest), reason));
+            if std::mem::replace(&mut group.progress.deadline, deadline) != deadline {
+                group.unsaved = Unsaved::SizeOrDeadline;
+            }
         }
     }
 
@@ -152,31 +168,36 @@ impl<P: Policy> Slot<'_, P> {
         else {
             return;
         };
-        let closing = guarded(|| Ok(self.rules.policy.closing(&state, progress.size, reason)));
+        let closing = guarded(|| Ok(self.config.policy.closing(&state, progress.size, reason)));
         let Closing {
             complete,
             partial,
             missing,
             remember,
         } = closing.unwrap_or_else(|cause| {
-            tracing::error!(aggregator = self.rules.name, %cause, "the policy cannot say how a group ends");
+            tracing::error!(aggregator = self.config.name, %cause, "the policy cannot say how a group ends");
             Closing::usual(reason)
         });
         if !remember.is_zero() {
-            let Workbench {
+            let ShardState {
                 closed,
                 record,
                 failure,
                 ..
-            } = self.bench;
+            } = self.shard;
             let timed_out = matches!(reason, Reason::Timeout | Reason::Flush);
             let key = (self.key, self.print);
             if let Err(error) = closed.insert(key, timed_out, self.now, remember, record) {
                 *failure = Some(error);
             }
         }
-        tracing::debug!(aggregator = self.rules.name, id = %progress.id, count = progress.count, %reason, "group closed");
-        let (reason, closed_at) = (Some(reason), Some(self.now));
+        tracing::debug!(aggregator = self.config.name, id = %progress.id, count = progress.count, %reason, "group closed");
+        let closed_at = match self.cause {
+            // A deadline that waited for unread input fires after its time.
+            Cause::Deadline(deadline, _) => deadline.max(progress.last_arrival),
+            _ => self.now,
+        };
+        let (reason, closed_at) = (Some(reason), Some(closed_at));
         let aggregation = Aggregation {
             complete,
             reason,
@@ -184,7 +205,7 @@ impl<P: Policy> Slot<'_, P> {
             closed_at,
             ..progress.aggregation()
         };
-        self.closed = self.bench.receipts.then(|| Box::new(aggregation.clone()));
+        self.closed = self.shard.receipts.then(|| Box::new(aggregation.clone()));
         self.release(state, partial, aggregation);
     }
 
@@ -194,13 +215,13 @@ impl<P: Policy> Slot<'_, P> {
         state: &P::State,
         change: &P::Change,
     ) -> Result<(), Refusal> {
-        let before = self.bench.frames.len();
+        let before = self.shard.frames.len();
         let encoded = self
             .encode_opening(state)
             .and_then(|()| self.encode_change(change));
-        self.bench.frames.truncate(before);
-        match (encoded?, self.rules.limits.group_bytes) {
-            (bytes, Some(limit)) if bytes > limit => Err(stored::too_heavy(limit)),
+        self.shard.frames.truncate(before);
+        match (encoded?, self.config.limits.group_bytes) {
+            (bytes, Some(limit)) if bytes > limit => Err(too_heavy(limit)),
             _ => Ok(()),
         }
     }
@@ -208,11 +229,11 @@ impl<P: Policy> Slot<'_, P> {
     fn encode_opening(&mut self, state: &P::State) -> Result<(), Refusal> {
         let (
             codec,
-            Workbench {
+            ShardState {
                 frames, spot_check, ..
             },
-        ) = (self.rules.codec, &mut *self.bench);
-        if self.rules.space.is_some() {
+        ) = (self.config.codec, &mut *self.shard);
+        if self.config.space.is_some() {
             codec.checked_frame(stored::KEY, self.key, spot_check, frames)?;
             codec.checked_frame(stored::STATE, state, spot_check, frames)?;
         }
@@ -222,30 +243,30 @@ impl<P: Policy> Slot<'_, P> {
     /// Returns the bytes that it takes, unless they are neither stored nor limited.
     #[inline]
     fn encode_change(&mut self, change: &P::Change) -> Result<usize, Refusal> {
-        let Workbench {
+        let ShardState {
             frames, spot_check, ..
-        } = self.bench;
+        } = self.shard;
         let before = frames.len();
-        if self.rules.space.is_some() {
-            self.rules
+        if self.config.space.is_some() {
+            self.config
                 .codec
                 .checked_frame(stored::CHANGE, change, spot_check, frames)?;
-        } else if self.rules.limits.group_bytes.is_some() {
-            self.rules.codec.frame(stored::CHANGE, change, frames)?;
+        } else if self.config.limits.group_bytes.is_some() {
+            self.config.codec.frame(stored::CHANGE, change, frames)?;
             return Ok(frames.drain(before..).len());
         }
         Ok(frames.len() - before)
     }
 
     /// Takes the group away, with whatever is stored or about to be stored of it.
-    pub(super) fn remove(&mut self) -> Option<Group<P>> {
+    pub(super) fn remove(&mut self) -> Option<Group<P::State>> {
         let group = self.group.take()?;
-        self.bench.frames.clear();
-        self.bench.open_items -= group.progress.count;
-        self.bench.openings.remove(group.progress.first_arrival);
+        self.shard.frames.clear();
+        self.shard.open_items -= group.progress.count;
+        self.shard.openings.remove(group.progress.first_arrival);
         self.added = false;
-        if let Some(space) = self.rules.space.filter(|_| group.stored > 0) {
-            self.bench.record.delete(space.key(group.number));
+        if let Some(space) = self.config.space.filter(|_| group.stored > 0) {
+            self.shard.record.delete(space.key(group.number));
         }
         Some(group)
     }
@@ -258,33 +279,53 @@ impl<P: Policy> Slot<'_, P> {
             partial,
             aggregation,
         };
-        self.emit(merge(self.rules, release));
+        self.emit(merge(self.config, release));
     }
 
-    pub(super) fn emit(&mut self, event: Event<P>) {
-        self.bench.events.push((self.now, self.cause, event));
+    pub(super) fn emit(&mut self, event: EventOf<P>) {
+        self.shard.events.push((self.now, self.cause, event));
     }
 }
 
+/// Rebuilds the state from the first `length` bytes of its undo log.
+fn undo<P: Policy>(policy: &P, group: &mut Group<P::State>, length: usize) -> Result<(), Error> {
+    let Some(undo) = group.undo.take() else {
+        return Ok(());
+    };
+    Ok(guarded(|| {
+        group.state = undo.base;
+        for change in stored::changes(&undo.changes[..length]) {
+            let change = codec::decode(change)
+                .map_err(|cause| Refusal::new(Code::Encoding, cause.to_string()))?;
+            policy.apply(&mut group.state, change);
+        }
+        policy.restored(&mut group.state);
+        Ok(())
+    })?)
+}
+
 /// Turns a release of a state into a release of its output, without losing it if that fails.
-pub(super) fn merge<P: Policy>(rules: &Rules<P>, release: Release<P::Key, P::State>) -> Event<P> {
-    let spare = (!P::FINISHES_SAFELY).then(|| rules.codec.to_bytes(&release));
+pub(crate) fn merge<P: Policy>(
+    config: &GroupConfig<P>,
+    release: Release<P::Key, P::State>,
+) -> EventOf<P> {
+    let spare = (!P::FINISHES_SAFELY).then(|| config.codec.to_bytes(&release));
     let (release, state) = release.with_body(());
     let merged = guarded(|| {
-        let release: Released<P> = release.with_body(rules.policy.finish(state)).0;
+        let release = release.with_body(config.policy.finish(state)).0;
         if !P::FINISHES_SAFELY {
-            rules.codec.to_bytes(&release.body)?;
+            config.codec.to_bytes(&release.body)?;
         }
-        Ok(Box::new(release))
+        Ok(Arc::new(release))
     });
     merged.map_or_else(
         |refusal| {
-            Event::Unmerged(Box::new((
+            GroupEvent::Unmerged(Box::new((
                 refusal,
                 spare.and_then(Result::ok).unwrap_or_default(),
             )))
         },
-        Event::Release,
+        GroupEvent::Release,
     )
 }
 

@@ -1,11 +1,11 @@
-//! The actor of one shard. It spawns, wakes, replaces and evicts group actors, and puts idle groups
-//! to sleep.
+//! The actor of one shard. It starts, activates, passivates and replaces group actors, and gives
+//! each its items.
 //!
-//! All of a key's items in an epoch go to its actor as one message, and an actor is evicted only
-//! between epochs. So no mail can be waiting for an actor that has stopped.
+//! It works on one batch at a time, in rounds. A round ends when every actor that got mail has
+//! reported, so between rounds the table says exactly which groups are open.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,300 +14,315 @@ use actix::{
 };
 use tokio::sync::oneshot;
 
-use super::actor::{Floor, NO_ITEM, Shift};
-use super::alarm::{Alarm, Timed};
-use super::errand::{Errand, Errands};
-use super::job::{Done, Job, Load, Reply, Standing, Terms};
-use super::loading::Loaded;
-use super::seats::Seats;
-use super::sleepers::Sleepers;
-use super::{Policy, Rules};
+use super::actor::{Round, ShardContext, Timers};
+use super::batch::{Batch, BatchResult, BatchTime, ShardStatus};
+use super::command::{GroupCommand, GroupCommands, Listing};
+use super::config::GroupConfig;
+use super::loading::LoadedShard;
+use super::passivated::PassivatedGroups;
+use super::policy::Policy;
+use super::table::GroupTable;
 use crate::budget::{Account, Generations, Usage};
-use crate::chain::Bell;
-use crate::clock::Clock;
 use crate::fingerprint::Fingerprint;
+use crate::timer::{Timed, Timer};
 use crate::{Code, Error, Refusal, StepStats, Time};
 
-/// What is left of a job.
-struct Rest<P: Policy> {
-    /// Those of the parcels that have not been handed out.
-    keys: VecDeque<(P::Key, Fingerprint)>,
-    handed_out: bool,
-    terms: Terms,
-    reply: Reply<P>,
-}
+/// A group is large if it takes this part of the budget, and at least this much.
+const LARGE_PART: usize = 8;
+const LEAST_LARGE: usize = 64 << 10;
 
 /// The aggregator has been dropped or reloaded.
-pub(super) struct Dismiss;
+pub(super) struct StopShard;
 
-impl Message for Dismiss {
+impl Message for StopShard {
     type Result = ();
 }
 
 pub(super) struct Supervisor<P: Policy> {
-    floor: Rc<Floor<P>>,
-    seats: Seats<P>,
-    sleepers: Sleepers,
-    /// None if its groups are in memory, and so cannot sleep.
+    context: Rc<ShardContext<P>>,
+    active: GroupTable<P>,
+    passivated: PassivatedGroups,
     account: Option<Account>,
-    generations: Generations,
-    /// For the sleeping groups.
-    alarm: Alarm,
+    /// For the passivated groups, which have no timers of their own.
+    timer: Timer,
+    /// Whether the batch's last round has begun.
+    is_routed: bool,
 }
 
 impl<P: Policy> Supervisor<P> {
-    /// Brings back the shard's groups, and gives those that are awake their actors.
     pub fn new(
-        rules: Arc<Rules<P>>,
-        loaded: Loaded<P>,
+        config: Arc<GroupConfig<P>>,
+        loaded: LoadedShard<P>,
         generations: Generations,
-        (timers, bell): (Option<Clock>, Arc<Bell>),
+        timers: Option<Timers>,
     ) -> Result<Self, Error> {
-        let shift = Shift {
-            bench: loaded.bench,
-            parcels: Vec::new(),
-            next: Vec::new(),
-            now: Time::from_millis(i64::MIN),
+        let round = Round {
+            shard: loaded.state,
+            time: BatchTime {
+                now: Time::MIN,
+                hold: Time::MIN,
+                reached: Time::MIN,
+            },
             flush_below: 0,
             reports: Vec::new(),
             awaited: 0,
         };
-        let floor = Rc::new(Floor {
-            rules,
+        let context = Rc::new(ShardContext {
+            config,
             timers,
-            bell,
-            shift: RefCell::new(shift),
+            round: RefCell::new(round),
             all_reported: Cell::new(None),
         });
-        let mut seats = Seats::new(floor.clone(), generations.clone());
-        for machine in loaded.awake {
-            if seats.find(&machine.key, machine.print).is_some() {
-                let cause = "two of them now have one key";
-                return Err(Error::undecodable(&floor.rules.name, "open groups", cause));
+        let large_from = (loaded.account.as_ref()).map_or(usize::MAX, |account| {
+            (account.budget().limit() / LARGE_PART).max(LEAST_LARGE)
+        });
+        let mut active = GroupTable::new(context.clone(), generations, large_from);
+        for machine in loaded.active {
+            if active.find(&machine.key, machine.print).is_some() {
+                let (name, cause) = (&context.config.name, "two of them now have one key");
+                return Err(Error::undecodable(name, "open groups", cause));
             }
-            seats.adopt(machine);
+            active.activate(machine);
         }
         Ok(Self {
-            floor,
-            seats,
-            sleepers: loaded.sleepers,
+            context,
+            active,
+            passivated: loaded.passivated,
             account: loaded.account,
-            generations,
-            alarm: Alarm::default(),
+            timer: Timer::default(),
+            is_routed: false,
         })
     }
 
-    /// How it stands before its first job.
-    pub fn first_standing(&mut self) -> Standing {
-        self.standing(&self.floor.clone().shift.borrow())
+    /// How it stands before its first batch.
+    pub fn first_status(&mut self) -> ShardStatus {
+        self.status(&self.context.clone().round.borrow())
     }
 
-    fn begin(&mut self, errands: Errands<P::Key>, shift: &mut Shift<P>) -> Result<(), Error> {
-        let rules = &*self.floor.rules;
-        while let Some(machine) = self.sleepers.wake_due(rules, shift.now)? {
-            self.seats.adopt(machine);
+    /// The slot of the key's group, which is activated if need be.
+    #[inline]
+    fn locate(&mut self, key: &P::Key, print: Fingerprint) -> Result<Option<u32>, Error> {
+        if let Some(slot) = self.active.find(key, print) {
+            return Ok(Some(slot));
         }
-        for &(print, number) in &errands.wake {
-            if let Some(machine) = self.sleepers.wake_number(rules, print, number)? {
-                self.seats.adopt(machine);
-            }
-        }
-        let bench = &mut shift.bench;
-        for (number, key) in &errands.forget {
-            if bench.closed.forget(key, shift.now, &mut bench.record)? {
-                bench.errands.forgotten.push(*number);
-            }
-        }
-        if !errands.by_id.is_empty() || errands.list_oldest > 0 {
-            self.send_on_errands(errands);
-        }
-        Ok(())
+        let machine = self.passivated.take(&self.context.config, key, print)?;
+        Ok(machine.map(|machine| self.active.activate(machine)))
     }
 
-    /// Errands are a round of their own.
-    fn send_on_errands(&mut self, errands: Errands<P::Key>) {
-        // Reversed, so that the first of two errands for one group is the one that is run.
-        let by_id: HashMap<_, _> = errands.by_id.into_iter().rev().collect();
-        let of_seat = |(seat, group): (u32, &super::machine::Whereabouts)| {
-            (group.number, seat, by_id.get(&group.id).copied())
-        };
-        let mut groups: Vec<_> = self.seats.groups().map(of_seat).collect();
-        if errands.list_oldest < groups.len() {
-            groups.select_nth_unstable_by_key(errands.list_oldest, |(number, ..)| *number);
-        }
-        for (place, (_, seat, errand)) in groups.into_iter().enumerate() {
-            if let Some(errand) = errand.or((place < errands.list_oldest).then_some(Errand::List)) {
-                self.seats.send_on(errand, seat);
-            }
-        }
-    }
-
-    /// Gives each key's items to its actor, and calls the actors that have something due.
-    ///
-    /// That is usually the epoch's one round. At the limit of open groups it stops early, since
-    /// the items so far may close some, and so the limit does not depend on the size of epochs.
-    fn hand_out(&mut self, rest: &mut Rest<P>, shift: &mut Shift<P>) -> Result<(), Error> {
-        let limit = self.floor.rules.limits.open_groups.unwrap_or(usize::MAX);
-        while let Some((key, print)) = rest.keys.pop_front() {
-            let parcel = (shift.parcels.len() - rest.keys.len() - 1) as u32;
-            let open = self.seats.len() + self.sleepers.len();
-            // A store from before the limit was lowered. No key may close and reopen unseen.
-            if open > limit && self.ends_round_before(parcel, shift) {
-                rest.keys.push_front((key, print));
-                return Ok(());
-            }
-            if let Some(seat) = self.seats.find(&key, print) {
-                self.seats.give(seat, parcel, shift);
-                continue;
-            }
-            if let Some(machine) = self.sleepers.wake_key(&self.floor.rules, &key, print)? {
-                let seat = self.seats.adopt(machine);
-                self.seats.give(seat, parcel, shift);
-                continue;
-            }
-            if open < limit {
-                self.seats.begin(key, print, parcel);
-                continue;
-            }
-            let time = shift.parcels[parcel as usize].stamp.time;
-            let late = shift.bench.lateness(&key, print, time);
-            if late.is_none() && self.ends_round_before(parcel, shift) {
-                rest.keys.push_front((key, print));
-                return Ok(());
-            }
-            let refusal = late.unwrap_or_else(|| {
-                let message = format!("{limit} groups are open, which is the limit");
-                Refusal::new(Code::LimitExceeded, message)
-            });
-            (shift.bench).refuse(&mut shift.parcels[parcel as usize], refusal);
-        }
-        (shift.now, shift.flush_below) = (rest.terms.now, rest.terms.flush_below);
-        rest.handed_out = true;
-        self.seats.call_due(shift);
-        Ok(())
-    }
-
-    /// Ends the round at the parcel's time, if any group may close by then.
-    fn ends_round_before(&mut self, parcel: u32, shift: &mut Shift<P>) -> bool {
-        let time = shift.parcels[parcel as usize].stamp.time;
-        let ends = self.seats.has_calls() || self.seats.next_deadline() <= time;
-        if ends {
-            (shift.now, shift.flush_below) = (time, 0);
-            self.seats.call_due(shift);
-        }
-        ends
-    }
-
-    /// Reads the reports of a wave and starts the next, round after round, until the job is done.
-    fn collect(&mut self, mut rest: Rest<P>, context: &mut Context<Self>) {
-        let floor = self.floor.clone();
-        let mut shift = floor.shift.borrow_mut();
-        for (seat, report) in shift.reports.drain(..) {
-            self.seats.note(seat, report);
-        }
-        if !self.seats.has_calls()
-            && !rest.handed_out
-            && let Err(error) = self.hand_out(&mut rest, &mut shift)
+    fn begin(&mut self, batch: &mut Batch<P>, round: &mut Round<P>) -> Result<(), Error> {
+        (round.time, round.flush_below, self.is_routed) = (batch.time, 0, false);
+        (round.shard.receipts, round.shard.first_number) = (batch.receipts, batch.first_number);
+        while let Some(machine) =
+            (self.passivated).take_due(&self.context.config, batch.time.due())?
         {
-            return drop(rest.reply.send(Err(error)));
+            self.active.activate(machine);
         }
-        shift.bench.closed.warm(self.seats.newcomers_of_wave());
-        shift.awaited = self.seats.send_wave();
-        if shift.awaited == 0 {
-            let _ = rest.reply.send(self.end(rest.keys, &mut shift));
-            return self.arm(context);
+        (batch.commands.take()).map_or(Ok(()), |commands| self.post_commands(commands, round))
+    }
+
+    /// Commands are a round of their own. Of two for one group, the first is carried out.
+    fn post_commands(
+        &mut self,
+        commands: GroupCommands<P::Key>,
+        round: &mut Round<P>,
+    ) -> Result<(), Error> {
+        let shard = &mut round.shard;
+        for (number, key) in &commands.forget {
+            if shard
+                .closed
+                .forget(key, round.time.now, &mut shard.record)?
+            {
+                shard.results.forgotten.push(*number);
+            }
+        }
+        let mut calls = Vec::new();
+        for (key, command) in &commands.by_key {
+            calls.extend(self.locate(key, Fingerprint::of(key))?.zip(*command));
+        }
+        if !commands.by_id.is_empty() {
+            let by_id: HashMap<_, _> = commands.by_id.into_iter().rev().collect();
+            let groups = self.active.groups(0);
+            calls.extend(groups.filter_map(|(slot, group)| Some((slot, *by_id.get(&group.id)?))));
+        }
+        let listed: Vec<_> = match commands.list {
+            None => Vec::new(),
+            Some(Listing::Oldest(most)) => {
+                let groups = self.active.groups(0);
+                let mut groups: Vec<_> = groups.map(|(slot, it)| (it.number, slot)).collect();
+                if most < groups.len() {
+                    groups.select_nth_unstable(most);
+                }
+                groups
+                    .into_iter()
+                    .take(most)
+                    .map(|(_, slot)| slot)
+                    .collect()
+            }
+            Some(Listing::Slots(slots)) => {
+                shard.results.more_slots = self.active.slots() > slots.end;
+                let all = self.active.groups(slots.start).map(|(slot, _)| slot);
+                all.take_while(|slot| (*slot as usize) < slots.end)
+                    .collect()
+            }
+        };
+        calls.extend(listed.into_iter().map(|slot| (slot, GroupCommand::List)));
+        (calls.into_iter()).for_each(|(slot, command)| self.active.call(slot, Some(command)));
+        Ok(())
+    }
+
+    /// Makes a round's mail from the batch's items, and calls the actors that have something due.
+    ///
+    /// That is usually the batch's one round. At the limit of open groups it stops early, since
+    /// the items so far may close some, and the limit must not depend on the size of batches.
+    fn route(&mut self, batch: &mut Batch<P>, round: &mut Round<P>) -> Result<(), Error> {
+        let limit = self.context.config.limits.open_groups.unwrap_or(usize::MAX);
+        while let Some((key, print, envelope)) = batch.items.pop_front() {
+            let (time, open) = (
+                envelope.stamp.time,
+                self.active.len() + self.passivated.len(),
+            );
+            // Only a store from before the limit was lowered has more open. A key that closed and
+            // opened again within one mail would pass the limit unchecked, so each item gets a round.
+            if open > limit && self.ends_round_at(time, round) {
+                batch.items.push_front((key, print, envelope));
+                return Ok(());
+            }
+            if let Some(slot) = self.locate(&key, print)? {
+                self.active.post(slot, envelope);
+            } else if open < limit {
+                self.active.post_first(key, print, envelope);
+            } else if let Some(late) = round.shard.lateness(&key, print, time) {
+                round.shard.events.push(envelope.refused(late));
+            } else if self.ends_round_at(time, round) {
+                batch.items.push_front((key, print, envelope));
+                return Ok(());
+            } else {
+                let message = format!("{limit} groups are open, which is the limit");
+                let refusal = Refusal::new(Code::LimitExceeded, message);
+                round.shard.events.push(envelope.refused(refusal));
+            }
+        }
+        (round.time, round.flush_below, self.is_routed) = (batch.time, batch.flush_below, true);
+        self.active.call_due(round.time.due(), round.flush_below);
+        Ok(())
+    }
+
+    /// Ends the round at this time, if any group may close by then.
+    fn ends_round_at(&mut self, time: Time, round: &mut Round<P>) -> bool {
+        round.time.now = time;
+        self.active.call_due(round.time.due(), 0);
+        self.active.has_mail()
+    }
+
+    /// Reads the reports of a wave and sends the next, round after round, until the batch is done.
+    fn proceed(&mut self, mut batch: Box<Batch<P>>, context: &mut Context<Self>) {
+        let shard = self.context.clone();
+        let mut round = shard.round.borrow_mut();
+        for (slot, report) in round.reports.drain(..) {
+            self.active.take_report(slot, report);
+        }
+        if !self.active.has_mail()
+            && !self.is_routed
+            && let Err(error) = self.route(&mut batch, &mut round)
+        {
+            return drop(batch.reply.send(Err(error)));
+        }
+        round.shard.closed.warm(self.active.new_keys_of_wave());
+        round.awaited = self.active.send_wave();
+        if round.awaited == 0 {
+            let result = self.end(&mut batch, &mut round);
+            drop(batch.reply.send(result));
+            return self.set_timer(context);
         }
         let (tell, all_reported) = oneshot::channel();
-        floor.all_reported.set(Some(tell));
+        shard.all_reported.set(Some(tell));
+        let all_reported = all_reported.into_actor(self);
         context.spawn(
-            all_reported
-                .into_actor(self)
-                .map(|reported, supervisor, context| match reported {
-                    Ok(()) => supervisor.collect(rest, context),
-                    Err(_) => drop(rest.reply.send(Err(Error::lost("actor of a group")))),
-                }),
+            all_reported.map(|reported, supervisor, context| match reported {
+                Ok(()) => supervisor.proceed(batch, context),
+                Err(_) => drop(batch.reply.send(Err(Error::lost("actor of a group")))),
+            }),
         );
     }
 
-    fn end(
-        &mut self,
-        keys: VecDeque<(P::Key, Fingerprint)>,
-        shift: &mut Shift<P>,
-    ) -> Result<Done<P>, Error> {
-        let bench = &mut shift.bench;
-        bench.closed.expire(shift.now, &mut bench.record)?;
-        bench.closed.save(&mut bench.record);
-        if let Some(failure) = bench.failure.take() {
+    fn end(&mut self, batch: &mut Batch<P>, round: &mut Round<P>) -> Result<BatchResult<P>, Error> {
+        let shard = &mut round.shard;
+        shard.closed.expire(round.time.now, &mut shard.record)?;
+        shard.closed.save(&mut shard.record);
+        if let Some(failure) = shard.failure.take() {
             return Err(failure);
         }
         // Stable, since one cause can have several events.
-        bench.events.sort_by_key(|(time, cause, _)| (*time, *cause));
-        shift.parcels.clear();
-        self.keep_to_budget(shift);
-        let standing = self.standing(shift);
-        let (bench, parcels) = (&mut shift.bench, std::mem::take(&mut shift.parcels));
-        Ok(Done {
-            load: Load { parcels, keys },
-            events: std::mem::take(&mut bench.events),
-            record: bench.record.take(),
-            errands: std::mem::take(&mut bench.errands),
-            standing,
+        shard.events.sort_by_key(|(time, cause, _)| (*time, *cause));
+        self.keep_to_budget(round);
+        let status = self.status(round);
+        Ok(BatchResult {
+            items: std::mem::take(&mut batch.items),
+            events: std::mem::take(&mut round.shard.events),
+            record: round.shard.record.take(),
+            results: std::mem::take(&mut round.shard.results),
+            status,
         })
     }
 
-    fn keep_to_budget(&mut self, shift: &mut Shift<P>) {
+    fn keep_to_budget(&mut self, round: &mut Round<P>) {
         let Some(account) = &mut self.account else {
             return;
         };
-        let closed = &mut shift.bench.closed;
-        let usage = |seats: &Seats<P>, sleepers: &Sleepers| Usage {
-            awake: if P::MAY_SLEEP { seats.bytes } else { 0 },
-            indexes: sleepers.bytes(),
+        let closed = &mut round.shard.closed;
+        let usage = |active: &GroupTable<P>, passivated: &PassivatedGroups| Usage {
+            awake: if P::MAY_SLEEP {
+                active.passivatable_bytes()
+            } else {
+                0
+            },
+            indexes: passivated.index_bytes(),
         };
-        account.set(usage(&self.seats, &self.sleepers) + closed.usage());
-        // Closed ids go first, since they are seldom asked for again.
-        let mut excess = closed.shed(account.excess());
+        account.set(usage(&self.active, &self.passivated) + closed.usage());
+        // Closed keys go first, since they are seldom asked for again.
+        let excess = closed.shed(account.excess());
         if P::MAY_SLEEP {
-            let mut asleep = Vec::new();
-            excess = self.seats.shed(excess, &mut asleep);
-            self.sleepers.add(&asleep);
+            self.passivated.add(&self.active.passivate(excess));
         }
-        if excess > 0 {
-            self.generations.fall_behind();
-        }
-        account.set(usage(&self.seats, &self.sleepers) + closed.usage());
+        account.set(usage(&self.active, &self.passivated) + closed.usage());
     }
 
-    fn standing(&mut self, Shift { bench, now, .. }: &Shift<P>) -> Standing {
-        let sleeping = self.sleepers.next_deadline().unwrap_or(Time::NEVER);
-        Standing {
-            next_deadline: self.seats.next_deadline().min(sleeping),
-            next_expiry: bench.closed.next_expiry(),
-            horizon: self.sleepers.horizon(*now),
+    fn status(&mut self, Round { shard, time, .. }: &Round<P>) -> ShardStatus {
+        ShardStatus {
+            next_deadline: (self.active.next_deadline()).min(self.passivated.next_deadline()),
+            next_expiry: shard.closed.next_expiry(),
+            horizon: self.passivated.horizon(time.due()),
+            activation_limit: self.passivated.activation_limit(),
+            largest_group: self.active.largest_group().max(self.passivated.largest),
             stats: StepStats {
-                open_groups: self.seats.len() + self.sleepers.len(),
-                sleeping_groups: self.sleepers.len(),
-                open_items: bench.open_items,
-                oldest_arrival: bench.openings.oldest(),
-                remembered_ids: bench.closed.len(),
-                restarts: self.seats.restarts,
+                open_groups: self.active.len() + self.passivated.len(),
+                sleeping_groups: self.passivated.len(),
+                open_items: shard.open_items,
+                oldest_arrival: shard.openings.oldest(),
+                remembered_ids: shard.closed.len(),
+                restarts: self.active.restarts,
                 ..StepStats::default()
             },
+        }
+    }
+
+    fn set_timer(&mut self, context: &mut Context<Self>) {
+        if let Some(timers) = &self.context.clone().timers {
+            self.arm(self.passivated.next_deadline(), &timers.clock, context);
         }
     }
 }
 
 impl<P: Policy> Timed for Supervisor<P> {
-    fn alarm(&mut self) -> &mut Alarm {
-        &mut self.alarm
+    fn timer(&mut self) -> &mut Timer {
+        &mut self.timer
     }
 
-    fn deadline(&self) -> Option<Time> {
-        self.sleepers.next_deadline()
-    }
-
-    fn clock_and_bell(&self) -> (Option<&Clock>, &Bell) {
-        (self.floor.timers.as_ref(), &self.floor.bell)
+    fn fire(&mut self, time: Time, context: &mut Context<Self>) {
+        match &self.context.timers {
+            Some(timers) if self.passivated.next_deadline() <= time => timers.wakeup.ask_for_tick(),
+            _ => self.set_timer(context),
+        }
     }
 }
 
@@ -317,45 +332,27 @@ impl<P: Policy> Actor for Supervisor<P> {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.arm(context);
+        self.set_timer(context);
     }
 }
 
-impl<P: Policy> Handler<Job<P>> for Supervisor<P> {
+impl<P: Policy> Handler<Batch<P>> for Supervisor<P> {
     type Result = ();
 
-    fn handle(&mut self, job: Job<P>, context: &mut Context<Self>) {
-        let Job {
-            load: Load { parcels, keys },
-            terms,
-            errands,
-            reply,
-        } = job;
-        let floor = self.floor.clone();
-        {
-            let shift = &mut *floor.shift.borrow_mut();
-            shift.next.clear();
-            shift.next.resize(parcels.len(), NO_ITEM);
-            (shift.parcels, shift.now, shift.flush_below) = (parcels, terms.now, 0);
-            (shift.bench.receipts, shift.bench.first_number) = (terms.receipts, terms.first_number);
-            if let Err(error) = self.begin(errands, shift) {
-                return drop(reply.send(Err(error)));
-            }
+    fn handle(&mut self, mut batch: Batch<P>, context: &mut Context<Self>) {
+        let shard = self.context.clone();
+        let begun = self.begin(&mut batch, &mut shard.round.borrow_mut());
+        match begun {
+            Ok(()) => self.proceed(Box::new(batch), context),
+            Err(error) => drop(batch.reply.send(Err(error))),
         }
-        let rest = Rest {
-            keys,
-            handed_out: false,
-            terms,
-            reply,
-        };
-        self.collect(rest, context);
     }
 }
 
-impl<P: Policy> Handler<Dismiss> for Supervisor<P> {
+impl<P: Policy> Handler<StopShard> for Supervisor<P> {
     type Result = ();
 
-    fn handle(&mut self, _: Dismiss, context: &mut Context<Self>) {
+    fn handle(&mut self, _: StopShard, context: &mut Context<Self>) {
         context.stop();
     }
 }

@@ -1,7 +1,7 @@
 //! Text that a program leaves with a chain, for whoever inspects the store without that program.
 
-use super::Inspector;
-use crate::persistence::{Lane, Role, SpaceName};
+use super::inspector::Inspector;
+use crate::persistence::{Role, SpaceName};
 use crate::store::Record;
 use crate::{Engine, Error, codec};
 
@@ -13,7 +13,7 @@ impl Engine {
     /// Stores `text` with a chain, in place of any earlier one, for [`Inspector::description`].
     /// An engine in memory keeps nothing.
     pub async fn describe(&self, chain: &str, text: &str) -> Result<(), Error> {
-        let Some(store) = self.core().durable().await? else {
+        let Some(store) = self.runtime().durable().await? else {
             return Ok(());
         };
         let name = SpaceName {
@@ -24,7 +24,7 @@ impl Engine {
         let (mut entry, mut record) = (Vec::new(), Record::default());
         codec::own_frame(TEXT, &text, &mut entry);
         record.put(store.space(name).await?.key(ENTRY), &entry);
-        Ok(store.commit(record, &Lane::default()).done().await?)
+        Ok(store.write(record).await?)
     }
 }
 

@@ -1,11 +1,10 @@
 //! Counting what a store holds.
 
-use super::Inspector;
-use crate::chain::Ledger;
-use crate::dead_letter::existing_ids;
-use crate::listener::{count_undelivered, subscribed_names};
-use crate::persistence::{Role, Space, SpaceName};
-use crate::{Error, ListenerStats, OpenGroup, Stats, StepStats, marks, queue};
+use super::inspector::Inspector;
+use crate::chain::{Ledger, first_uncommitted, subscribed_names};
+use crate::listener::segment::{UNCOMMITTED, count_undelivered};
+use crate::persistence::{Role, Space, SpaceName, existing_ids};
+use crate::{Error, ListenerStats, OpenGroup, Stats, StepStats, expiring, queue};
 
 impl Inspector {
     /// What [`Handle::stats`](crate::Handle::stats) would give for the chain's stored steps. Every
@@ -40,6 +39,7 @@ impl Inspector {
                 name: listener.into(),
                 backlog: more,
                 away: true,
+                failure: None,
             }),
         };
         if matches!(name.role, Role::Groups | Role::SeenIds | Role::Queue) {
@@ -50,6 +50,13 @@ impl Inspector {
         } else {
             0
         };
+        let mut committed_below = u64::MAX;
+        if matches!(name.role, Role::Outbox { .. }) {
+            self.scan(space, UNCOMMITTED.into(), |_, marker| {
+                committed_below = first_uncommitted(marker)?;
+                Ok(false)
+            })?;
+        }
         self.scan(space, from, |id, entry| {
             match &name.role {
                 Role::Groups => {
@@ -61,12 +68,13 @@ impl Inspector {
                     *oldest = group.first_arrival.min(*oldest);
                 }
                 Role::ClosedIds | Role::SeenIds => {
-                    step(stats, &name.step).remembered_ids += marks::count_page(entry)?
+                    step(stats, &name.step).remembered_ids += expiring::count_page(entry)?
                 }
                 Role::QueueIndex => step(stats, &name.step).queued = queue::stored_depth(entry)?,
                 Role::Subscriptions => subscribed_names(entry)?
                     .iter()
                     .for_each(|name| listener(stats, name, 0)),
+                Role::Outbox { .. } if id >= committed_below.into() => return Ok(false),
                 Role::Outbox { listener: name } => match count_undelivered(id, entry)? {
                     0 => {}
                     waiting => listener(stats, name, waiting),

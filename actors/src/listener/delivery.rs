@@ -7,18 +7,15 @@ use std::hash::BuildHasher;
 use std::mem::discriminant;
 use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Recipient;
 use futures_util::FutureExt;
-use futures_util::future::{Either, LocalBoxFuture, select};
+use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::segment::Place;
-use crate::clock::Clock;
-use crate::refusal::guarded;
 use crate::{Code, Data, Refusal};
 
 /// A result on its way to a listener or a route. It dereferences to the result.
@@ -26,6 +23,7 @@ use crate::{Code, Data, Refusal};
 pub struct Delivery<T> {
     pub(crate) item: Arc<T>,
     pub(crate) attempt: u32,
+    pub(crate) is_repeat: bool,
     /// Where its subscription keeps it.
     pub(crate) place: Option<Place>,
 }
@@ -36,6 +34,7 @@ impl<T> Delivery<T> {
         Self {
             item: Arc::new(item),
             attempt: 1,
+            is_repeat: false,
             place: None,
         }
     }
@@ -43,6 +42,11 @@ impl<T> Delivery<T> {
     /// 1, plus the number of earlier attempts that are known to have failed.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Whether an earlier attempt may have been made, in this run or before a restart.
+    pub fn is_repeat(&self) -> bool {
+        self.is_repeat
     }
 
     /// The result as an owned value. That is a copy, since the engine keeps it for a retry.
@@ -70,17 +74,35 @@ impl<T: Data> actix::Message for Delivery<T> {
 #[derive(Clone, Debug)]
 pub struct Nack {
     cause: String,
-    retry: bool,
+    terms: Terms,
+}
+
+/// What is to follow a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Terms {
+    Retry {
+        /// Whether it uses up one of the attempts.
+        counts: bool,
+        least_pause: Duration,
+    },
+    Reject,
+}
+
+impl Terms {
+    pub const RETRY: Self = Self::Retry {
+        counts: true,
+        least_pause: Duration::ZERO,
+    };
 }
 
 thread_local! {
-    /// Whether the first `Nack` that was displayed since this was cleared asks for a retry.
-    static DISPLAYED: Cell<Option<bool>> = const { Cell::new(None) };
+    /// The terms of the first `Nack` that was displayed since this was cleared.
+    static DISPLAYED: Cell<Option<Terms>> = const { Cell::new(None) };
 }
 
 impl Display for Nack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        DISPLAYED.set(DISPLAYED.get().or(Some(self.retry)));
+        DISPLAYED.set(DISPLAYED.get().or(Some(self.terms)));
         f.write_str(&self.cause)
     }
 }
@@ -92,15 +114,37 @@ impl Nack {
     pub fn retry(cause: impl Display) -> Self {
         Self {
             cause: cause.to_string(),
-            retry: true,
+            terms: Terms::RETRY,
         }
+    }
+
+    /// The far side is away, through no fault of this result. The delivery is tried again after the
+    /// usual pauses for as long as that lasts, and uses up none of its attempts.
+    pub fn unavailable(cause: impl Display) -> Self {
+        let (counts, least_pause) = (false, Duration::ZERO);
+        Self {
+            cause: cause.to_string(),
+            terms: Terms::Retry {
+                counts,
+                least_pause,
+            },
+        }
+    }
+
+    /// Makes the pause before the next attempt at least this long, as for a `Retry-After` header.
+    #[must_use]
+    pub fn after(mut self, pause: Duration) -> Self {
+        if let Terms::Retry { least_pause, .. } = &mut self.terms {
+            *least_pause = pause;
+        }
+        self
     }
 
     /// The delivery can never work, and becomes a dead letter at once.
     pub fn reject(cause: impl Display) -> Self {
         Self {
             cause: cause.to_string(),
-            retry: false,
+            terms: Terms::Reject,
         }
     }
 
@@ -115,8 +159,8 @@ impl Nack {
             // By convention the alternate form also shows an error's sources.
             let _ = format!("{error:#}");
         }
-        let retry = DISPLAYED.get().unwrap_or(true);
-        Self { cause, retry }
+        let terms = DISPLAYED.get().unwrap_or(Terms::RETRY);
+        Self { cause, terms }
     }
 }
 
@@ -205,38 +249,15 @@ pub(crate) type Attempt = LocalBoxFuture<'static, Result<Returned, Failure>>;
 pub(crate) type Handler<T> = Box<dyn Fn(Delivery<T>) -> Attempt + Send>;
 
 pub(crate) enum Failure {
-    Retry(Refusal),
-    Reject(Refusal),
+    Nack(Refusal, Terms),
     /// The listener's actor had stopped before the attempt.
     Away,
 }
 
 impl From<Nack> for Failure {
-    fn from(Nack { cause, retry }: Nack) -> Self {
-        let refusal = Refusal::new(Code::DeliveryFailed, cause);
-        if retry {
-            Self::Retry(refusal)
-        } else {
-            Self::Reject(refusal)
-        }
+    fn from(Nack { cause, terms }: Nack) -> Self {
+        Self::Nack(Refusal::new(Code::DeliveryFailed, cause), terms)
     }
-}
-
-/// Runs the handler once. Its panic, or its passing the time limit, is a failure to be retried.
-pub(crate) fn attempt<T>(
-    handler: &Handler<T>,
-    delivery: Delivery<T>,
-    limit: Option<Duration>,
-    clock: &Clock,
-) -> impl Future<Output = Result<Returned, Failure>> + Unpin + use<T> {
-    let attempt = match (guarded(|| Ok(handler(delivery))), limit) {
-        (Ok(attempt), Some(limit)) => within(limit, clock, attempt),
-        (Ok(attempt), None) => attempt,
-        (Err(panic), _) => Box::pin(async { Err(Failure::Retry(panic)) }),
-    };
-    AssertUnwindSafe(attempt)
-        .catch_unwind()
-        .map(|answer| answer.unwrap_or_else(|panic| Err(Failure::Retry(Refusal::panic(&*panic)))))
 }
 
 /// Runs work of the user's that is not retried, with its error or panic as a refusal.
@@ -249,16 +270,6 @@ pub(crate) async fn run_guarded<H: Handled>(
     answer
         .map_err(|panic| Refusal::panic(&*panic))?
         .map_err(|nack| Refusal::new(Code::DeliveryFailed, nack.cause))
-}
-
-fn within(limit: Duration, clock: &Clock, attempt: Attempt) -> Attempt {
-    let timeout = clock.clone().sleep_until(clock.now() + limit);
-    Box::pin(async move {
-        match select(attempt, pin!(timeout)).await {
-            Either::Left((answer, _)) => answer,
-            Either::Right(_) => Err(Nack::retry(format!("no answer within {limit:?}")).into()),
-        }
-    })
 }
 
 pub(crate) fn handler_of<T, Handling>(

@@ -1,48 +1,60 @@
-//! How far behind the listeners are, and what that means for the chain.
+//! How far behind a listener is. The chain raises it and the listener's actor lowers it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
-use actix::Recipient;
-use tokio::sync::oneshot;
+use crate::ListenerStats;
+use crate::sync::lock;
+use crate::wakeup::Wakeup;
 
-use super::{Options, Signal};
-use crate::chain::{Bell, Site};
-use crate::{Code, Error, ListenerStats, Refusal};
+/// The most memory that one listener's results take. Past it, stored ones wait only in the store,
+/// and those that are only in memory hold the chain back.
+const RESIDENT_BYTES: usize = 64 << 20;
 
-/// How full a subscription is. The chain fills it and the listener's actor empties it.
 pub(crate) struct Gauge {
     step: String,
     pub listener: String,
+    pub stored: bool,
     backlog: AtomicUsize,
     limit: AtomicUsize,
+    resident_bytes: AtomicUsize,
     away: AtomicBool,
     /// If not, nothing more is added, so it holds nobody back.
     subscribed: AtomicBool,
     /// Its answers go on down the chain, so the later steps wait for them before they flush.
     call: AtomicBool,
-    bell: Arc<Bell>,
+    /// Whether there is a `failure`, which a success can tell without the lock.
+    failing: AtomicBool,
+    failure: Mutex<Option<String>>,
+    wakeup: Arc<Wakeup>,
 }
 
 impl Gauge {
     /// A gauge of a listener that is away and not subscribed.
-    pub fn new(site: &Site, step: &str, listener: &str, backlog: usize) -> Arc<Self> {
+    pub fn new(step: &str, listener: &str, stored: bool, wakeup: &Arc<Wakeup>) -> Arc<Self> {
         Arc::new(Self {
             step: step.into(),
             listener: listener.into(),
-            backlog: backlog.into(),
-            limit: Options::default().backlog.into(),
+            stored,
+            backlog: 0.into(),
+            limit: usize::MAX.into(),
+            resident_bytes: 0.into(),
             away: true.into(),
             subscribed: false.into(),
             call: false.into(),
-            bell: site.bell.clone(),
+            failing: false.into(),
+            failure: Mutex::default(),
+            wakeup: wakeup.clone(),
         })
     }
 
     pub fn subscribe(&self, subscribed: bool, limit: usize) {
         self.limit.store(limit, SeqCst);
         self.subscribed.store(subscribed, SeqCst);
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.subscribed.load(SeqCst)
     }
 
     pub fn set_call(&self, call: bool) {
@@ -53,132 +65,66 @@ impl Gauge {
         self.call.load(SeqCst)
     }
 
-    pub fn limit(&self) -> usize {
-        self.limit.load(SeqCst)
+    pub fn set_away(&self, away: bool) {
+        self.away.store(away, SeqCst);
+        self.wakeup.wake();
     }
 
-    pub fn raise(&self, by: usize) {
-        self.backlog.fetch_add(by, SeqCst);
+    pub fn is_away(&self) -> bool {
+        self.away.load(SeqCst)
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit.load(SeqCst)
     }
 
     pub fn backlog(&self) -> usize {
         self.backlog.load(SeqCst)
     }
 
-    pub fn lower(&self, by: usize) {
-        let (before, limit) = (self.backlog.fetch_sub(by, SeqCst), self.limit.load(SeqCst));
-        if before >= limit && before - by < limit {
-            self.bell.ring();
+    pub fn is_memory_full(&self) -> bool {
+        self.resident_bytes.load(SeqCst) >= RESIDENT_BYTES
+    }
+
+    pub fn raise(&self, results: usize, bytes: usize) {
+        self.backlog.fetch_add(results, SeqCst);
+        self.resident_bytes.fetch_add(bytes, SeqCst);
+    }
+
+    pub fn lower(&self, results: usize, bytes: usize) {
+        let held = self.resident_bytes.fetch_sub(bytes, SeqCst);
+        let before = self.backlog.fetch_sub(results, SeqCst);
+        let falls_below = |limit, before, by| before >= limit && before - by < limit;
+        if falls_below(self.limit(), before, results) || falls_below(RESIDENT_BYTES, held, bytes) {
+            self.wakeup.wake();
         }
-        if before == by && by > 0 {
-            self.bell.drained();
+        if before == results && results > 0 {
+            self.wakeup.drained();
         }
     }
 
-    pub fn set_away(&self, away: bool) {
-        self.away.store(away, SeqCst);
-        self.bell.ring();
+    pub fn note_failure(&self, cause: &str) {
+        *lock(&self.failure) = Some(cause.into());
+        self.failing.store(true, SeqCst);
     }
-}
 
-/// What the listeners' backlogs mean for senders.
-pub(crate) enum Room {
-    /// This many more results fit. At 0, senders wait.
-    For(usize),
-    Refuse(Refusal),
-}
-
-impl Room {
-    pub fn of(outboxes: &[OutboxControl]) -> Self {
-        let mut least = usize::MAX;
-        for gauge in outboxes
-            .iter()
-            .map(|outbox| &outbox.gauge)
-            .filter(|gauge| gauge.subscribed.load(SeqCst))
-        {
-            let room = gauge.limit.load(SeqCst).saturating_sub(gauge.backlog());
-            if room == 0 && gauge.away.load(SeqCst) {
-                let (listener, backlog) = (&gauge.listener, gauge.backlog());
-                let message = format!(
-                    "listener `{listener}` is away and {backlog} releases wait for it; start it, or unsubscribe it"
-                );
-                return Self::Refuse(Refusal::new(Code::BacklogFull, message));
-            }
-            least = least.min(room);
+    #[inline]
+    pub fn note_success(&self) {
+        if self.failing.load(SeqCst) {
+            self.failing.store(false, SeqCst);
+            *lock(&self.failure) = None;
         }
-        Self::For(least)
-    }
-}
-
-/// A subscription, whatever the type of its results.
-#[derive(Clone)]
-pub(crate) struct OutboxControl {
-    actor: Recipient<Signal>,
-    gauge: Arc<Gauge>,
-}
-
-impl OutboxControl {
-    pub fn new(actor: Recipient<Signal>, gauge: Arc<Gauge>) -> Self {
-        Self { actor, gauge }
-    }
-
-    /// The most results that any subscribed listener has yet to take.
-    pub fn longest_backlog(outboxes: &[Self]) -> usize {
-        let subscribed = outboxes
-            .iter()
-            .filter(|outbox| outbox.gauge.subscribed.load(SeqCst));
-        subscribed
-            .map(|outbox| outbox.gauge.backlog())
-            .max()
-            .unwrap_or(0)
-    }
-
-    pub fn begin(&self) {
-        self.actor.do_send(Signal::Begin);
-    }
-
-    pub async fn idle(&self) -> Result<(), Error> {
-        self.ask(Signal::WhenIdle).await
-    }
-
-    pub fn is_call(&self) -> bool {
-        self.gauge.is_call()
-    }
-
-    pub async fn emptied(&self) -> Result<(), Error> {
-        self.ask(Signal::WhenEmpty).await
-    }
-
-    pub async fn stop(&self, grace: Duration) -> Result<(), Error> {
-        let stopped = self.ask(|reply| Signal::Stop(grace, reply)).await;
-        self.gauge.set_call(false);
-        stopped
     }
 
     /// None once it is unsubscribed and empty.
     pub fn stats(&self) -> Option<ListenerStats> {
-        let Gauge {
-            step,
-            listener,
-            away,
-            subscribed,
-            ..
-        } = &*self.gauge;
         let stats = ListenerStats {
-            step: step.clone(),
-            name: listener.clone(),
-            backlog: self.gauge.backlog(),
-            away: away.load(SeqCst),
+            step: self.step.clone(),
+            name: self.listener.clone(),
+            backlog: self.backlog(),
+            away: self.is_away(),
+            failure: lock(&self.failure).clone(),
         };
-        (subscribed.load(SeqCst) || stats.backlog > 0).then_some(stats)
-    }
-
-    async fn ask(
-        &self,
-        signal: impl FnOnce(oneshot::Sender<Result<(), Error>>) -> Signal,
-    ) -> Result<(), Error> {
-        let (reply, answer) = oneshot::channel();
-        self.actor.do_send(signal(reply));
-        answer.await.unwrap_or(Err(Error::Stopped))
+        (self.is_subscribed() || stats.backlog > 0).then_some(stats)
     }
 }

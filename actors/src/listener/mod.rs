@@ -2,235 +2,25 @@
 
 mod actor;
 mod backlog;
-mod call;
+mod builder;
+mod control;
+mod deliverer;
 mod delivery;
 mod gauge;
-mod outbox;
-mod segment;
+mod kind;
+mod retry;
+pub(crate) mod segment;
 mod sink;
-mod topic;
 
-use std::fmt;
-use std::time::Duration;
-
-use actix::Recipient;
-
-pub(crate) use self::actor::Signal;
-pub use self::call::Call;
-pub use self::delivery::{Delivery, Handled, Nack, RouteError};
-pub(crate) use self::delivery::{
-    Failure, Handler, RouteAnswer, RouteReply, attempt, handler_of, run_guarded,
-};
-pub(crate) use self::gauge::{Gauge, OutboxControl, Room};
-pub(crate) use self::segment::count_undelivered;
-pub use self::sink::{Sink, Written};
-pub(crate) use self::topic::{Kind, Kinds, Topic, subscribed_names};
-use crate::{Data, Error};
-
-/// How often, and how patiently, a failed delivery is tried again before it is a dead letter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct Retry {
-    pub(crate) attempts: u32,
-    first_pause: Duration,
-    longest_pause: Duration,
-}
-
-/// Ten attempts, with pauses that double from 100 ms up to 30 s.
-impl Default for Retry {
-    fn default() -> Self {
-        Self {
-            attempts: 10,
-            first_pause: Duration::from_millis(100),
-            longest_pause: Duration::from_secs(30),
-        }
-    }
-}
-
-impl Retry {
-    /// This many attempts in all, with the default pauses.
-    pub fn attempts(attempts: u32) -> Self {
-        Self {
-            attempts,
-            ..Self::default()
-        }
-    }
-
-    /// Never gives up.
-    pub fn forever() -> Self {
-        Self::attempts(u32::MAX)
-    }
-
-    /// Pauses that double from `first` up to `longest`, on the engine's clock.
-    pub fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self {
-            first_pause: first,
-            longest_pause: longest,
-            ..self
-        }
-    }
-
-    pub(crate) fn pause_after(self, failures: u32) -> Duration {
-        let factor = 2u32.saturating_pow(failures.saturating_sub(1));
-        self.first_pause
-            .saturating_mul(factor)
-            .min(self.longest_pause)
-    }
-}
-
-pub(crate) enum Target<T> {
-    Handler(Handler<T>),
-    Sink(Box<dyn Sink<T>>),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Options {
-    pub retry: Retry,
-    pub concurrency: usize,
-    backlog: usize,
-    pub time_limit: Option<Duration>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            retry: Retry::default(),
-            concurrency: 1,
-            backlog: 100_000,
-            time_limit: None,
-        }
-    }
-}
-
-/// A named subscription to the results of an aggregator or a chain.
-///
-/// Each result is delivered after its commit, in order, and again until it is acknowledged; so a
-/// listener may see one twice, with the same id. The subscription is stored: in a run without
-/// this listener, or once its actor has stopped, its results wait for it.
-///
-/// ```
-/// # use gatherer_actors::{Delivery, Listener, Release, Retry};
-/// let audit = Listener::from_fn("audit", |order: Delivery<Release<u64, Vec<String>>>| async move {
-///     println!("order {} has {} lines", order.key, order.body.len());
-/// })
-/// .include_timed_out()
-/// .retry(Retry::attempts(3));
-/// ```
-#[must_use]
-pub struct Listener<T> {
-    name: String,
-    pub(crate) target: Target<T>,
-    kinds: Kinds,
-    /// An aggregator's routes are not subscribed in a run that does not declare them.
-    stored: bool,
-    pub(crate) options: Options,
-}
-
-impl<T: Data> Listener<T> {
-    /// Delivers to an actix actor of yours, which acknowledges by answering `Ok`.
-    pub fn new(name: impl Into<String>, actor: Recipient<Delivery<T>>) -> Self {
-        Self::of(
-            name.into(),
-            Target::Handler(delivery::handler_of_actor(actor)),
-        )
-    }
-
-    /// Delivers to an async function, which acknowledges by returning `()` or `Ok`. It runs on a
-    /// thread of the engine's, in a tokio runtime.
-    pub fn from_fn<Handling>(
-        name: impl Into<String>,
-        handle: impl Fn(Delivery<T>) -> Handling + Send + 'static,
-    ) -> Self
-    where
-        Handling: Future<Output: Handled> + 'static,
-    {
-        Self::of(name.into(), Target::Handler(handler_of(handle)))
-    }
-
-    /// Delivers to a [`Sink`], many at a time. A sink is retried until it works, and makes no dead letters.
-    pub fn sink(name: impl Into<String>, sink: impl Sink<T>) -> Self {
-        Self::of(name.into(), Target::Sink(Box::new(sink)))
-    }
-
-    fn of(name: String, target: Target<T>) -> Self {
-        Self {
-            name,
-            target,
-            kinds: Kinds::NONE.with(Kind::Complete),
-            stored: true,
-            options: Options::default(),
-        }
-    }
-
-    pub(crate) fn routes(handler: Handler<T>, kinds: Kinds) -> Self {
-        Self {
-            kinds,
-            stored: false,
-            ..Self::of("(routes)".into(), Target::Handler(handler))
-        }
-    }
-
-    /// Also delivers partial releases: groups that timed out, or were flushed before they were whole.
-    pub fn include_timed_out(mut self) -> Self {
-        self.kinds = self.kinds.with(Kind::Partial);
-        self
-    }
-
-    /// How a failed delivery is retried. Later results wait behind it.
-    pub fn retry(mut self, retry: Retry) -> Self {
-        self.options.retry = retry;
-        self
-    }
-
-    /// Has this many deliveries under way at once, and so gives up their order. The default is 1.
-    pub fn concurrency(mut self, deliveries: usize) -> Self {
-        self.options.concurrency = deliveries;
-        self
-    }
-
-    /// Counts a delivery that takes longer than this as failed. By default there is no limit.
-    pub fn time_limit(mut self, limit: Duration) -> Self {
-        self.options.time_limit = Some(limit);
-        self
-    }
-
-    /// How many results may wait for this listener; 100,000 by default. At the limit senders wait,
-    /// or are refused with [`BacklogFull`](crate::Code::BacklogFull) if the listener is away.
-    pub fn backlog(mut self, results: usize) -> Self {
-        self.options.backlog = results;
-        self
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        let Options {
-            retry,
-            concurrency,
-            backlog,
-            time_limit,
-        } = self.options;
-        let rules = [
-            (self.name.is_empty(), "the listener's name is empty"),
-            (retry.attempts == 0, "`attempts` must be positive"),
-            (concurrency == 0, "`concurrency` must be positive"),
-            (backlog == 0, "`backlog` must be positive"),
-            (
-                time_limit == Some(Duration::ZERO),
-                "`time_limit` must be positive",
-            ),
-        ];
-        Error::unless_broken(&self.name, rules)
-    }
-}
-
-impl<T> fmt::Debug for Listener<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listener")
-            .field("name", &self.name)
-            .field("options", &self.options)
-            .finish_non_exhaustive()
-    }
-}
+pub(crate) use actor::{Attach, ListenerActor, Subscription};
+pub(crate) use backlog::{Backlog, Committed};
+pub use builder::Listener;
+pub(crate) use builder::Target;
+pub(crate) use control::{ListenerControl, Room, STORE_PAUSE, Signal, Waiters};
+pub(crate) use deliverer::{Deliverer, Verdict};
+pub use delivery::{Delivery, Handled, Nack, RouteError};
+pub(crate) use delivery::{Failure, Handler, RouteAnswer, RouteReply, handler_of, run_guarded};
+pub(crate) use gauge::Gauge;
+pub(crate) use kind::{Kind, Kinds};
+pub use retry::Retry;
+pub use sink::{Sink, Written};

@@ -1,41 +1,104 @@
-//! The actor that owns a store's writer thread.
+//! The one actor that writes to a store. It has a thread to itself, and blocks that for each sync.
+//!
+//! Whatever reaches its mailbox during one sync shares the next. Commits finish in the order in
+//! which they were sent, and each one's callback runs before the next one's.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use actix::{Actor, AsyncContext, Context, Handler};
-use crossbeam_channel::Sender;
-use tokio::sync::oneshot;
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, fut};
 
-use super::SharedStore;
-use super::writer::{self, Request, Work};
-use crate::Error;
-use crate::threads::no_thread;
+use super::shared::SharedStore;
+use crate::StoreError;
+use crate::store::Record;
 
-/// A store that has been quiet for this long is compacted, which keeps the next start short.
-const QUIET: Duration = Duration::from_secs(5);
+/// How long a commit that is not urgent waits for one that is.
+const PATIENCE: Duration = Duration::from_millis(2);
+/// A store that has been idle for this long has its log emptied, which keeps the next start short.
+const IDLE: Duration = Duration::from_secs(5);
+
+/// A sequence in which each step builds on the one before: once one fails, so do all later ones.
+#[derive(Clone, Default)]
+pub(crate) struct Lane(Arc<AtomicBool>);
+
+impl Lane {
+    pub fn is_broken(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+
+    pub fn mark_broken(&self) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
+/// Records that are stored together or not at all. With none, it only waits its turn.
+pub(crate) struct Commit {
+    pub records: Vec<Record>,
+    pub lane: Lane,
+    pub urgent: bool,
+    /// Runs on the actor's thread, so it must be quick. It is dropped if the engine stops first.
+    pub done: Box<dyn FnOnce(Result<(), StoreError>) + Send>,
+}
+
+impl Message for Commit {
+    type Result = ();
+}
 
 pub(super) struct PersistenceActor {
-    writer: Sender<Request>,
+    store: SharedStore,
+    waiting: Vec<Commit>,
+    /// Whether a write is to follow as soon as the mailbox is empty.
+    scheduled: bool,
+    /// Whether a commit has come since the last look for idleness.
     busy: bool,
 }
 
 impl PersistenceActor {
-    pub fn new(store: SharedStore) -> Result<Self, Error> {
-        // Unbounded, since the entrances bound the work in flight and an actor must never block.
-        let (writer, requests) = crossbeam_channel::unbounded();
-        let thread = std::thread::Builder::new().name("gatherer-writer".into());
-        thread
-            .spawn(move || writer::run(&store, &requests))
-            .map_err(no_thread)?;
-        Ok(Self {
-            writer,
+    pub fn new(store: SharedStore) -> Self {
+        Self {
+            store,
+            waiting: Vec::new(),
+            scheduled: false,
             busy: false,
-        })
+        }
     }
 
-    fn forward(&self, request: Request) {
-        // Without a writer the reply is dropped, which tells the requester that the store is closed.
-        let _ = self.writer.send(request);
+    fn write(&mut self) {
+        self.scheduled = false;
+        let (mut records, mut callbacks) = (Vec::new(), Vec::new());
+        for mut commit in self.waiting.drain(..) {
+            commit.records.retain(|record| !record.is_empty());
+            let is_written = !commit.records.is_empty() && !commit.lane.is_broken();
+            records.extend(commit.records.into_iter().filter(|_| is_written));
+            callbacks.push((commit.lane, is_written, commit.done));
+        }
+        let mut result = Ok(());
+        if !records.is_empty() {
+            result = self.store.append(&records);
+            // Before the answers, so that senders learn of a full store before they send more.
+            self.store.measure();
+        }
+        for (lane, is_written, done) in callbacks {
+            match &result {
+                Err(error) if is_written => {
+                    lane.mark_broken();
+                    done(Err(error.clone()));
+                }
+                _ if !is_written && lane.is_broken() => {
+                    let earlier = || StoreError::Access("an earlier commit failed".into());
+                    done(Err(result.clone().err().unwrap_or_else(earlier)));
+                }
+                _ => done(Ok(())),
+            }
+        }
+    }
+
+    /// Each step is followed by a pause, in which a commit can come and end the checkpoint.
+    fn checkpoint_while_idle(&mut self, context: &mut Context<Self>) {
+        if !self.busy && self.store.checkpoint() {
+            context.run_later(Duration::from_millis(1), Self::checkpoint_while_idle);
+        }
     }
 }
 
@@ -43,26 +106,24 @@ impl Actor for PersistenceActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(QUIET, |actor, _| {
-            if !std::mem::take(&mut actor.busy) {
-                actor.forward(Request {
-                    work: Work::Compact,
-                    reply: oneshot::channel().0,
-                });
-            }
+        context.run_interval(IDLE, |actor, context| {
+            actor.checkpoint_while_idle(context);
+            actor.busy = false;
         });
     }
 }
 
-impl actix::Message for Request {
-    type Result = ();
-}
-
-impl Handler<Request> for PersistenceActor {
+impl Handler<Commit> for PersistenceActor {
     type Result = ();
 
-    fn handle(&mut self, request: Request, _: &mut Context<Self>) {
-        self.busy = true;
-        self.forward(request);
+    fn handle(&mut self, commit: Commit, context: &mut Context<Self>) {
+        self.busy |= !commit.records.is_empty();
+        if commit.urgent && !std::mem::replace(&mut self.scheduled, true) {
+            // actix polls an actor's futures once its mailbox is empty.
+            context.spawn(fut::ready(()).map(|(), actor: &mut Self, _| actor.write()));
+        } else if self.waiting.is_empty() {
+            context.run_later(PATIENCE, |actor, _| actor.write());
+        }
+        self.waiting.push(commit);
     }
 }

@@ -1,11 +1,8 @@
 //! Which space of the store holds what.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Lane, Persistence};
-use crate::store::{EntryKey, Record};
+use crate::store::EntryKey;
 use crate::{Error, codec};
 
 /// The catalog's own space. An entry's id is the number of the space that it names.
@@ -14,7 +11,7 @@ const NAME: u8 = 1;
 
 /// One collection of entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Space(u32);
+pub(crate) struct Space(pub(super) u32);
 
 impl Space {
     pub fn key(self, id: impl Into<u128>) -> EntryKey {
@@ -35,6 +32,15 @@ pub(crate) struct SpaceName {
 }
 
 impl SpaceName {
+    pub fn new(chain: &str, step: &str, role: Role) -> Self {
+        let (chain, step) = (chain.into(), step.into());
+        Self { chain, step, role }
+    }
+
+    pub(super) fn entry(&self) -> Vec<u8> {
+        codec::own_entry(NAME, self)
+    }
+
     /// Reads an entry of the catalog.
     pub fn read(id: u128, entry: &[u8]) -> Result<(Self, Space), Error> {
         Ok((
@@ -59,49 +65,4 @@ pub(crate) enum Role {
     QueueIndex,
     Counts,
     Interventions,
-}
-
-pub(super) type Catalog = BTreeMap<SpaceName, Space>;
-
-impl Persistence {
-    pub(super) async fn load_catalog(&self) -> Result<(), Error> {
-        self.catch_up().await?;
-        let mut catalog = self.catalog.lock().await;
-        self.scan(CATALOG, 0, |id, entry| {
-            catalog.extend([SpaceName::read(id, entry)?]);
-            Ok(true)
-        })
-    }
-
-    /// The space of this name, which is created if it is new.
-    pub async fn space(&self, name: SpaceName) -> Result<Space, Error> {
-        let mut catalog = self.catalog.lock().await;
-        if let Some(space) = catalog.get(&name) {
-            return Ok(*space);
-        }
-        let space = Space(catalog.values().map(|space| space.0).max().unwrap_or(0) + 1);
-        let (mut record, mut entry) = (Record::default(), Vec::new());
-        codec::own_frame(NAME, &name, &mut entry);
-        record.put(CATALOG.key(space.0), &entry);
-        self.commit(record, &Lane::default()).done().await?;
-        catalog.insert(name, space);
-        Ok(space)
-    }
-
-    pub async fn spaces(&self) -> Vec<(SpaceName, Space)> {
-        self.catalog
-            .lock()
-            .await
-            .iter()
-            .map(|(name, space)| (name.clone(), *space))
-            .collect()
-    }
-
-    pub async fn spaces_of(&self, chain: &str) -> Vec<(SpaceName, Space)> {
-        self.spaces()
-            .await
-            .into_iter()
-            .filter(|(name, _)| name.chain == chain)
-            .collect()
-    }
 }

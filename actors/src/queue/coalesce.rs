@@ -2,31 +2,32 @@
 
 use std::time::Duration;
 
-use tokio::task::{JoinHandle, spawn_local};
-
-use super::stock::Stock;
-use super::{Mergeable, Merged};
-use crate::chain::{Epoch, Site, Stage, Stamp, Stamped, Work, number_parts};
-use crate::listener::OutboxControl;
+use super::core::QueueCore;
+use super::event::{Mergeable, Merged};
+use crate::chain::{ChainContext, Epoch, Flush, PASS_BYTES, Stage, Work};
+use crate::listener::{Gauge, ListenerControl};
 use crate::persistence::{Role, Space};
+use crate::stamp::{PartNumbers, Stamp, Stamped};
 use crate::{Error, Time, codec};
 
 /// With no pace, the reader stops while a listener of the chain is this many results behind.
 const WINDOW: usize = 256;
+const EVENT_OVERHEAD: usize = 256;
 const LAST_READ: u8 = 1;
 
 pub(super) struct Coalesce<E> {
-    stock: Stock<E>,
+    core: QueueCore<E>,
     pace: Option<Duration>,
     last_read: Option<Time>,
     space: Option<Space>,
-    timer: Option<(Time, JoinHandle<()>)>,
 }
 
 /// The reads of one epoch.
 struct Reads<E> {
     results: Vec<Stamped<Merged<E>>>,
     most: usize,
+    /// The memory that they take, at a guess.
+    bytes: usize,
 }
 
 impl<E> Reads<E> {
@@ -36,26 +37,25 @@ impl<E> Reads<E> {
 }
 
 impl<E: Mergeable> Coalesce<E> {
-    pub fn new(stock: Stock<E>, pace: Option<Duration>) -> Self {
+    pub fn new(core: QueueCore<E>, pace: Option<Duration>) -> Self {
         Self {
-            stock,
+            core,
             pace,
             last_read: None,
             space: None,
-            timer: None,
         }
     }
 
-    async fn start(&mut self, site: &Site) -> Result<(), Error> {
-        self.stock.load(site).await?;
-        self.space = if self.stock.in_memory {
+    async fn start(&mut self, context: &ChainContext) -> Result<(), Error> {
+        self.core.load(context).await?;
+        self.space = if self.core.in_memory {
             None
         } else {
-            site.claim(&self.stock.refuser.step, Role::Clock).await?
+            context.claim(&self.core.refuser.step, Role::Clock).await?
         };
         let entry = self
             .space
-            .map(|space| site.persistence.get(space, 0))
+            .map(|space| context.persistence.get(space, 0))
             .transpose()?
             .flatten();
         self.last_read = entry
@@ -76,30 +76,34 @@ impl<E: Mergeable> Coalesce<E> {
         reads: &mut Reads<E>,
         epoch: &mut Epoch,
     ) -> Result<bool, Error> {
-        let Some((merged, members)) = self.stock.take_merged(stamp.time, epoch)? else {
+        let Some((merged, members)) = self.core.take_merged(stamp.time, epoch)? else {
             return Ok(false);
         };
         members
             .iter()
-            .for_each(|member| self.stock.shelf.remove(member, &mut epoch.record));
-        self.stock.counts.release(merged.aggregation.reason);
+            .for_each(|member| self.core.store.remove(member, &mut epoch.writes.record));
+        self.core.counts.release(merged.aggregation.reason);
+        reads.bytes += (members
+            .iter()
+            .map(|member| EVENT_OVERHEAD + member.body.len()))
+        .sum::<usize>();
         reads.results.push((stamp, merged));
         self.last_read = Some(stamp.time);
         Ok(true)
     }
 
     /// Makes every read of the waiting events that can be made by `now`.
-    fn catch_up(
+    fn read_due(
         &mut self,
         now: Time,
         reads: &mut Reads<E>,
         epoch: &mut Epoch,
     ) -> Result<(), Error> {
-        while self.stock.shelf.depth() > 0 && reads.has_room() {
+        while self.core.store.depth() > 0 && reads.has_room() {
             let at = match self.free_at() {
                 Some(free) if free > now => break,
                 // Real time that has passed cannot be used again, so only a replay goes back.
-                Some(free) if epoch.site.timers.is_none() => free,
+                Some(free) if epoch.context.timers.is_none() => free,
                 _ => now,
             };
             if !self.read(Stamp::deadline(at), reads, epoch)? {
@@ -114,29 +118,40 @@ impl<E: Mergeable> Coalesce<E> {
         mut events: Vec<Stamped<E>>,
         epoch: &mut Epoch,
     ) -> Result<Vec<Stamped<Merged<E>>>, Error> {
-        self.stock.lighten(std::iter::empty(), epoch).await?;
-        self.stock.refuser.readmit(&mut events, epoch);
-        let follows_route = self.pace.is_none() && epoch.site.timers.is_some();
+        self.core.free_memory(std::iter::empty(), epoch).await?;
+        self.core.refuser.readmit(&mut events, epoch);
+        let follows_route = self.pace.is_none() && epoch.context.timers.is_some();
         let most = if follows_route {
-            WINDOW.saturating_sub(backlog(&epoch.site))
+            WINDOW.saturating_sub(backlog(&epoch.context.listeners.borrow()))
         } else {
             usize::MAX
         };
         let mut reads = Reads {
             results: Vec::new(),
             most,
+            bytes: 0,
         };
         let earlier_read = self.last_read;
         for (stamp, event) in events {
-            self.catch_up(stamp.time, &mut reads, epoch)?;
-            self.stock.admit(stamp, &event, epoch);
+            self.read_due(stamp.time, &mut reads, epoch)?;
+            self.core.admit(stamp, &event, epoch);
             if reads.has_room() && self.free_at().is_none_or(|free| free <= stamp.time) {
                 self.read(stamp, &mut reads, epoch)?;
             }
         }
-        self.catch_up(epoch.now, &mut reads, epoch)?;
-        if epoch.flushes(self.stock.shelf.is_stored()) {
-            while self.read(Stamp::action(epoch.now), &mut reads, epoch)? {}
+        self.read_due(epoch.now, &mut reads, epoch)?;
+        let is_stored = self.core.store.is_stored();
+        if epoch.flushes(is_stored) {
+            // A stored backlog leaves a part at a time, each with a commit of its own.
+            let may_read = |reads: &Reads<E>, epoch: &Epoch| {
+                !is_stored || (epoch.pass.is_first && reads.bytes < PASS_BYTES)
+            };
+            while may_read(&reads, epoch)
+                && self.read(Stamp::action(epoch.now), &mut reads, epoch)?
+            {}
+            if self.core.store.depth() > 0 {
+                (epoch.flush, epoch.unfinished) = (Flush::Nothing, true);
+            }
         }
         if let Some((space, time)) = self
             .space
@@ -145,53 +160,49 @@ impl<E: Mergeable> Coalesce<E> {
         {
             let mut entry = Vec::new();
             codec::own_frame(LAST_READ, &time, &mut entry);
-            epoch.record.put(space.key(0u8), &entry);
+            epoch.writes.record.put(space.key(0u8), &entry);
         }
-        if self.stock.shelf.depth() > 0 {
+        if self.core.store.depth() > 0 {
             self.await_next_read(epoch);
         }
-        self.stock.finish(epoch);
-        number_parts(&mut reads.results);
+        self.core.finish(epoch);
+        PartNumbers::default().number(&mut reads.results);
         Ok(reads.results)
     }
 
     fn await_next_read(&mut self, epoch: &mut Epoch) {
-        let (site, next) = (epoch.site.clone(), self.free_at());
-        epoch.next_deadline = epoch.next_deadline.min(next.unwrap_or(epoch.now));
-        match (next, &site.timers) {
-            (_, None) => {}
-            (Some(next), Some(_))
-                if self.timer.as_ref().is_some_and(|(armed, _)| *armed == next) => {}
-            (Some(next), Some(clock)) => {
-                let (sleep, bell) = (clock.clone().sleep_until(next), site.bell.clone());
-                let timer = spawn_local(async move {
-                    sleep.await;
-                    bell.ask_for_tick();
+        let (context, next) = (&epoch.context, self.free_at());
+        // Without a pace, it is the listeners that say when the next read is due.
+        if next.is_some() || context.timers.is_none() {
+            epoch.upcoming.deadline = epoch.upcoming.deadline.min(next.unwrap_or(epoch.now));
+        }
+        match next {
+            _ if context.timers.is_none() => {}
+            Some(next) => epoch.upcoming.tick = epoch.upcoming.tick.min(next),
+            None => {
+                let (runtime, wakeup) = (context.runtime.clone(), context.wakeup.clone());
+                let listeners = context.listeners.borrow().clone();
+                // Asked before the backlog is looked at, so that its emptying cannot be missed.
+                epoch.writes.after_commit(move || {
+                    wakeup.ask_for_tick_when_drained();
+                    if backlog(&listeners) == 0 {
+                        runtime.note_activity();
+                        wakeup.ask_for_tick();
+                    }
                 });
-                self.timer
-                    .replace((next, timer))
-                    .into_iter()
-                    .for_each(|(_, earlier)| earlier.abort());
             }
-            // Asked before the backlog is looked at, so that its emptying cannot be missed.
-            (None, Some(_)) => epoch.after_commit.push(Box::new(move || {
-                site.bell.ask_for_tick_when_drained();
-                if backlog(&site) == 0 {
-                    site.core.stir();
-                    site.bell.ask_for_tick();
-                }
-            })),
         }
     }
 }
 
-fn backlog(site: &Site) -> usize {
-    OutboxControl::longest_backlog(&site.outboxes.borrow())
+/// The most results that any listener has yet to take.
+fn backlog(listeners: &[ListenerControl]) -> usize {
+    (ListenerControl::gauges(listeners).map(Gauge::backlog).max()).unwrap_or(0)
 }
 
 impl<E: Mergeable> Stage<E, Merged<E>> for Coalesce<E> {
-    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
-        Box::pin(self.start(site))
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        Box::pin(self.start(context))
     }
 
     fn run<'a>(

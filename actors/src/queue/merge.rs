@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::shelf::{Label, Shelf, Shelved};
-use super::{CorrelationId, Mergeable, Merged};
+use super::event::{CorrelationId, Mergeable, Merged};
+use super::store::{EventMeta, QueueStore, StoredEvent};
 use crate::refusal::guarded;
 use crate::{Aggregation, Code, Error, Reason, Refusal, Release, Time, codec};
 
@@ -18,18 +18,21 @@ pub(super) struct MergeRules<E> {
     pub merge_below_percent: u32,
 }
 
-/// What one merging read found. Its events are still on the shelf.
-pub(super) struct Reading<E> {
-    pub members: Vec<Shelved>,
-    /// `Err` if the oldest event cannot be decoded.
-    pub merged: Result<Merged<E>, Refusal>,
+/// The oldest event, and the later ones that their metadata allows to be merged into it.
+pub(super) struct Candidates {
+    pub events: Vec<StoredEvent>,
+    /// Why there are no more.
+    reason: Reason,
 }
+
+/// A read takes no further event once it has this many bytes.
+const CANDIDATE_BYTES: usize = 64 << 20;
 
 fn below(count: u64, threshold: u64, percent: u32) -> bool {
     u128::from(count) * 100 < u128::from(threshold) * u128::from(percent.clamp(1, 100))
 }
 
-pub(super) fn decode<E: Mergeable>(event: &Shelved) -> Result<E, Refusal> {
+pub(super) fn decode<E: Mergeable>(event: &StoredEvent) -> Result<E, Refusal> {
     codec::decode(&event.body).map_err(|cause| {
         Refusal::new(
             Code::Encoding,
@@ -39,8 +42,8 @@ pub(super) fn decode<E: Mergeable>(event: &Shelved) -> Result<E, Refusal> {
 }
 
 impl<E: Mergeable> MergeRules<E> {
-    /// The label of an event that is being written. Only one with room for more is tagged.
-    pub fn label(&self, event: &E, arrival: Time) -> Label {
+    /// The meta of an event that is being written. Only one with room for more is tagged.
+    pub fn meta(&self, event: &E, arrival: Time) -> EventMeta {
         let (count, threshold) = (event.count(), (self.threshold)(event));
         let tagged = self.enabled && below(count, threshold, self.tag_below_percent);
         let correlation = if tagged {
@@ -48,7 +51,7 @@ impl<E: Mergeable> MergeRules<E> {
         } else {
             CorrelationId::NONE
         };
-        Label {
+        EventMeta {
             id: Uuid::new_v4(),
             correlation,
             count,
@@ -83,80 +86,86 @@ impl<E: Mergeable> MergeRules<E> {
         merged
     }
 
-    /// Reads the oldest event, and merges into it what is already waiting.
-    pub fn read(&self, shelf: &mut Shelf, now: Time) -> Result<Option<Reading<E>>, Error> {
-        let Some(oldest) = shelf.first(Shelf::EVERYWHERE)? else {
+    /// Finds the oldest event, and then the next with its tag until one of the stop rules holds.
+    /// It decodes none of them, and leaves them in the store.
+    pub fn candidates(&self, store: &mut QueueStore) -> Result<Option<Candidates>, Error> {
+        let Some(oldest) = store.first(QueueStore::EVERYWHERE)? else {
             return Ok(None);
         };
-        let label = oldest.label;
-        let mut members = vec![oldest];
-        let mut event = decode::<E>(&members[0]);
-        let mut reason = Reason::Single;
-        let tagged = label.correlation != CorrelationId::NONE;
-        if let Ok(merging) = &mut event
-            && self.enabled
-            && tagged
-            && !label.alone
-            && below(label.count, label.threshold, self.merge_below_percent)
-        {
-            match gather(merging, &mut members, shelf)? {
-                Ok(stop) => reason = stop,
-                // The event may be half merged, so the oldest is read again, and goes alone.
-                Err(cause) => {
-                    tracing::error!(%cause, "merging two events failed; the older one is read alone");
-                    members.truncate(1);
-                    event = decode(&members[0]);
+        let EventMeta {
+            correlation,
+            threshold,
+            mut count,
+            alone,
+            ..
+        } = oldest.meta;
+        let merges = self.enabled
+            && correlation != CorrelationId::NONE
+            && !alone
+            && below(count, threshold, self.merge_below_percent);
+        let (mut places, mut bytes) = (oldest.later_places(), oldest.body.len());
+        let mut events = vec![oldest];
+        let reason = loop {
+            if !merges {
+                break Reason::Single;
+            } else if count >= threshold {
+                break Reason::Threshold;
+            }
+            let Some(next) = store.first_with(correlation, places)? else {
+                break Reason::Drained;
+            };
+            count = count.saturating_add(next.meta.count);
+            if count > threshold || next.meta.alone || bytes >= CANDIDATE_BYTES {
+                break Reason::Unmergeable;
+            }
+            (places, bytes) = (next.later_places(), bytes + next.body.len());
+            events.push(next);
+        };
+        Ok(Some(Candidates { events, reason }))
+    }
+}
+
+impl Candidates {
+    /// Merges as many as their real fields allow. Returns how many that is, and the merged event
+    /// unless the oldest cannot be decoded.
+    pub fn merge<E: Mergeable>(&self, now: Time) -> (usize, Result<Merged<E>, Refusal>) {
+        let all = guarded(|| {
+            let mut event = decode::<E>(&self.events[0])?;
+            for (merged, later) in self.events.iter().enumerate().skip(1) {
+                match decode::<E>(later)
+                    .ok()
+                    .filter(|later| event.merges_with(later))
+                {
+                    Some(later) => event.merge(later),
+                    None => return Ok((event, merged, Reason::Unmergeable)),
                 }
             }
-        }
-        let merged = event.map(|event| release(event, &members, reason, now));
-        Ok(Some(Reading { members, merged }))
-    }
-}
-
-/// Takes the next event with the tag, again and again, until one of the three stop rules holds.
-fn gather<E: Mergeable>(
-    event: &mut E,
-    members: &mut Vec<Shelved>,
-    shelf: &mut Shelf,
-) -> Result<Result<Reason, Refusal>, Error> {
-    let Label {
-        correlation,
-        threshold,
-        mut count,
-        ..
-    } = members[0].label;
-    let mut places = members[0].later_places();
-    while count < threshold {
-        let Some(next) = shelf.first_with(correlation, places)? else {
-            return Ok(Ok(Reason::Drained));
-        };
-        count = count.saturating_add(next.label.count);
-        let later = decode::<E>(&next)
-            .ok()
-            .filter(|_| count <= threshold && !next.label.alone);
-        let joined = guarded(|| {
-            Ok(later
-                .filter(|later| event.merges_with(later))
-                .map(|later| event.merge(later)))
+            Ok((event, self.events.len(), self.reason))
         });
-        if !matches!(joined, Ok(Some(()))) {
-            return Ok(joined.map(|_| Reason::Unmergeable));
+        // The event may be half merged, so the oldest is read again, and goes alone.
+        let alone = |cause| {
+            let oldest = decode::<E>(&self.events[0])?;
+            tracing::error!(%cause, "merging two events failed; the older one is read alone");
+            Ok((oldest, 1, Reason::Single))
+        };
+        match all.or_else(alone) {
+            Ok((event, merged, reason)) => (
+                merged,
+                Ok(release(event, &self.events[..merged], reason, now)),
+            ),
+            Err(refusal) => (1, Err(refusal)),
         }
-        places = next.later_places();
-        members.push(next);
     }
-    Ok(Ok(Reason::Threshold))
 }
 
-fn release<E>(body: E, members: &[Shelved], reason: Reason, now: Time) -> Merged<E> {
-    let (oldest, newest) = (&members[0].label, &members[members.len() - 1].label);
+fn release<E>(body: E, members: &[StoredEvent], reason: Reason, now: Time) -> Merged<E> {
+    let (oldest, newest) = (&members[0].meta, &members[members.len() - 1].meta);
     let count = members.iter().fold(0u64, |count, member| {
-        count.saturating_add(member.label.count)
+        count.saturating_add(member.meta.count)
     });
     let together = members
         .iter()
-        .fold(0, |id, member| id ^ member.label.id.as_u128());
+        .fold(0, |id, member| id ^ member.meta.id.as_u128());
     let id = uuid::Builder::from_random_bytes(together.to_be_bytes()).into_uuid();
     let aggregation = Aggregation {
         id,

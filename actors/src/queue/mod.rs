@@ -1,13 +1,13 @@
 //! A durable queue whose readers merge what is already waiting, as IBM FTM does on MQ.
 
 mod coalesce;
+mod core;
 mod event;
+mod listener;
 mod merge;
-mod reader;
-mod round;
-mod shelf;
+mod request;
 mod stage;
-mod stock;
+mod store;
 mod table;
 mod unit;
 
@@ -17,15 +17,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::coalesce::Coalesce;
+use self::core::QueueCore;
 pub use self::event::{CorrelationId, Event, Mergeable, Merged};
+use self::listener::QueueListeners;
 use self::merge::MergeRules;
-use self::reader::Readers;
-use self::shelf::Shelf;
-pub(crate) use self::shelf::{COUNTERS as COUNTERS_ENTRY, stored_depth};
-use self::stage::{Arrivals, QueueStage};
-use self::stock::Stock;
-use self::unit::Counter;
-pub use self::unit::{QueueHandle, Received, UnitOfWork};
+use self::request::Arrivals;
+pub use self::request::Received;
+use self::stage::QueueStage;
+use self::store::QueueStore;
+pub(crate) use self::store::{COUNTERS as COUNTERS_ENTRY, stored_depth};
+use self::unit::QueueAccess;
+pub use self::unit::{QueueHandle, UnitOfWork};
 use crate::{Chain, Codec, Data, Engine, Error, Listener};
 
 /// A queue of events: first in, first out within a priority, with its backlog on disk.
@@ -140,7 +142,7 @@ impl<E: Mergeable> Queue<E> {
         self
     }
 
-    /// Adds a merging reader. Readers compete, so each event goes to one of them.
+    /// Adds a merging reader. QueueListeners compete, so each event goes to one of them.
     ///
     /// It takes the oldest event and merges later ones with the same tag into it, until the
     /// threshold is reached, none waits, or the next cannot merge. If a merged event fails, its
@@ -157,7 +159,7 @@ impl<E: Mergeable> Queue<E> {
         chain.start_queue(self, engine).await
     }
 
-    fn stock<In>(&self, chain: &mut Chain<In, E>, misplaced: (bool, &'static str)) -> Stock<E> {
+    fn core<In>(&self, chain: &mut Chain<In, E>, misplaced: (bool, &'static str)) -> QueueCore<E> {
         let names: HashSet<_> = self.listeners.iter().map(Listener::name).collect();
         let rules = [
             (
@@ -170,10 +172,10 @@ impl<E: Mergeable> Queue<E> {
             misplaced,
         ];
         chain.draft.report_broken(&self.name, rules);
-        Stock {
+        QueueCore {
             refuser: chain.draft.named_step(&self.name),
             rules: self.rules.clone(),
-            shelf: Shelf::in_memory(),
+            store: QueueStore::in_memory(),
             max_depth: self.max_depth,
             in_memory: self.in_memory,
             codec: self.codec,
@@ -197,14 +199,14 @@ impl<In: 'static, E: Mergeable> Chain<In, E> {
     /// The reader keeps the queue's [`pace`](Queue::pace). With none it reads at once, unless a
     /// listener of the chain is 256 results behind. A flush drains the queue whatever the pace.
     pub fn coalesce(mut self, queue: Queue<E>) -> Chain<In, Merged<E>> {
-        let stock = queue.stock(
+        let core = queue.core(
             &mut self,
             (
                 !queue.listeners.is_empty(),
                 "after `coalesce`, listeners go on the chain",
             ),
         );
-        self.then(Coalesce::new(stock, queue.pace))
+        self.then(Coalesce::new(core, queue.pace))
     }
 }
 
@@ -216,7 +218,7 @@ impl<In: Data, E: Mergeable> Chain<In, E> {
         queue: Queue<E>,
         engine: &Engine,
     ) -> Result<QueueHandle<E, In>, Error> {
-        let stock = queue.stock(
+        let core = queue.core(
             &mut self,
             (queue.pace.is_some(), "`pace` is for `coalesce` only"),
         );
@@ -229,20 +231,20 @@ impl<In: Data, E: Mergeable> Chain<In, E> {
         } = queue;
         let arrivals = Arrivals::default();
         let stage = QueueStage {
-            stock,
+            core,
             backout_limit,
             arrivals: arrivals.clone(),
             listeners,
-            readers: Readers::new(),
+            listener_actors: QueueListeners::new(),
             held: Default::default(),
         };
         let handle = self.then(stage).start(engine).await?;
-        let counter = Arc::new(Counter {
+        let queue = Arc::new(QueueAccess {
             controller: handle.controller().clone(),
             step,
             rules,
             arrivals,
         });
-        Ok(QueueHandle { handle, counter })
+        Ok(QueueHandle { handle, queue })
     }
 }

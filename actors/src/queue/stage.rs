@@ -1,141 +1,114 @@
 //! A queue at the end of a chain: it lends events to units of work until they commit or back out.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use tokio::sync::watch;
-
+use super::core::QueueCore;
+use super::event::{CorrelationId, Mergeable, Merged};
+use super::listener::QueueListeners;
 use super::merge::decode;
-use super::reader::Readers;
-use super::shelf::{Shelf, Shelved};
-use super::stock::Stock;
-use super::{CorrelationId, Mergeable, Merged, Received};
-use crate::chain::{Action, Epoch, Site, Stage, Stamped, Work};
+use super::request::{Arrivals, BackOut, Changes, QueueRequest, Received};
+use super::store::{QueueStore, StoredEvent};
+use crate::chain::{ChainContext, Epoch, Stage, StepRequest, Work};
+use crate::stamp::Stamped;
 use crate::{Code, Error, Listener, Reason, Refusal};
 
-/// What a unit of work asks for. Each names the unit.
-pub(super) enum Request<E> {
-    /// Answered with an `Option<Received<E>>`.
-    Get(u64, Option<CorrelationId>),
-    /// Answered with an `Option<Lent<E>>`.
-    GetMerged(u64),
-    /// Answered with a `Result<(), Refusal>`.
-    Commit(u64, Changes<E>),
-    BackOut(u64, BackOut),
-    /// Answered with a `Result<(), Error>`.
-    Listen(Listener<Merged<E>>),
-    /// Answered with a `u64`.
-    Depth,
-}
-
-pub(super) struct Changes<E> {
-    /// The places of the events that its owner saw. A read that was cancelled may have taken others.
-    pub seen: Vec<u128>,
-    /// What ended the merge, if they were read as one.
-    pub merged: Option<Reason>,
-    pub written: Vec<(E, Option<CorrelationId>)>,
-}
-
-pub(super) enum BackOut {
-    /// Counts against each event, which is a dead letter at the limit, or else at the queue's.
-    Failed { cause: Refusal, limit: Option<u32> },
-    /// The events failed as one, so which is at fault is not known. Each is tried alone.
-    Unmerge,
-    /// Nobody looked at them.
-    Untouched,
-}
-
-/// A merged event, whose members stay on the queue until its unit of work ends.
-pub(super) struct Lent<E> {
-    pub merged: Merged<E>,
-    pub places: Vec<u128>,
-    pub backouts: u32,
-}
-
-/// Moves on after each commit that makes events readable.
-pub(super) type Arrivals = Arc<watch::Sender<()>>;
-
 pub(super) struct QueueStage<E: Mergeable> {
-    pub stock: Stock<E>,
+    pub core: QueueCore<E>,
     pub backout_limit: u32,
     pub arrivals: Arrivals,
     /// Started by the first load.
     pub listeners: Vec<Listener<Merged<E>>>,
-    pub readers: Readers<E>,
-    pub held: HashMap<u64, Vec<Shelved>>,
+    pub listener_actors: QueueListeners<E>,
+    pub held: HashMap<u64, Vec<StoredEvent>>,
 }
 
 impl<E: Mergeable> QueueStage<E> {
-    async fn start(&mut self, site: &Site) -> Result<(), Error> {
+    async fn start(&mut self, context: &ChainContext) -> Result<(), Error> {
         self.held.clear();
-        self.stock.load(site).await?;
+        self.core.load(context).await?;
         self.arrivals.send_replace(());
         for listener in std::mem::take(&mut self.listeners) {
-            self.listen(listener, site).await?;
+            self.listen(listener, context).await?;
         }
         Ok(())
     }
 
-    async fn listen(&mut self, listener: Listener<Merged<E>>, site: &Site) -> Result<(), Error> {
-        let (step, drains) = (&self.stock.refuser.step, !self.stock.shelf.is_stored());
+    async fn listen(
+        &mut self,
+        listener: Listener<Merged<E>>,
+        context: &ChainContext,
+    ) -> Result<(), Error> {
+        let (step, drains) = (&self.core.refuser.step, !self.core.store.is_stored());
         (self
-            .readers
-            .add(listener, step, &self.arrivals, drains, site))
+            .listener_actors
+            .add(listener, step, &self.arrivals, drains, context))
         .await
     }
 
     async fn serve(&mut self, mut events: Vec<Stamped<E>>, epoch: &mut Epoch) -> Result<(), Error> {
-        self.stock
-            .lighten(self.held.values().flatten(), epoch)
+        self.core
+            .free_memory(self.held.values().flatten(), epoch)
             .await?;
-        self.stock.refuser.readmit(&mut events, epoch);
+        self.core.refuser.readmit(&mut events, epoch);
         let mut readable = !events.is_empty();
         events
             .iter()
-            .for_each(|(stamp, event)| self.stock.admit(*stamp, event, epoch));
-        match epoch.take_request::<Request<E>>(&self.stock.refuser.step) {
-            Some(Request::Get(unit, correlation)) => {
+            .for_each(|(stamp, event)| self.core.admit(*stamp, event, epoch));
+        match epoch
+            .admin
+            .take_request::<QueueRequest<E>>(&self.core.refuser.step)
+        {
+            Some(QueueRequest::Get(unit, correlation)) => {
                 let received = self.get(unit, correlation, epoch)?;
-                epoch.answer(received);
+                epoch.admin.answer(received);
             }
-            Some(Request::GetMerged(unit)) => {
-                let lent = self
-                    .stock
-                    .take_merged(epoch.now, epoch)?
-                    .map(|(merged, members)| self.lend(unit, merged, members));
-                epoch.answer(lent);
+            Some(QueueRequest::GetCandidates(unit)) => {
+                let candidates = self.core.take_candidates()?;
+                let events = candidates.iter().flat_map(|it| it.events.iter().cloned());
+                if candidates.is_some() {
+                    self.held.entry(unit).or_default().extend(events);
+                }
+                epoch.admin.answer(candidates);
             }
-            Some(Request::Commit(unit, changes)) => {
+            Some(QueueRequest::Keep(unit, kept)) => {
+                let held = self.held.get_mut(&unit).into_iter();
+                for event in held.flat_map(|held| held.split_off(kept.min(held.len()))) {
+                    self.core.store.put_back(&event, &mut epoch.writes.record);
+                }
+                readable = true;
+                epoch.admin.answer(());
+            }
+            Some(QueueRequest::Commit(unit, changes)) => {
                 readable |= !changes.written.is_empty()
                     || self.held.get(&unit).map_or(0, Vec::len) != changes.seen.len();
                 let committed = self.commit(unit, changes, epoch);
                 readable |= committed.is_err();
                 self.back_out(unit, &BackOut::Untouched, epoch);
-                epoch.answer(committed);
+                epoch.admin.answer(committed);
             }
-            Some(Request::BackOut(unit, how)) => {
+            Some(QueueRequest::BackOut(unit, how)) => {
                 readable |= self.held.contains_key(&unit);
                 self.back_out(unit, &how, epoch);
-                epoch.answer(());
+                epoch.admin.answer(());
             }
-            Some(Request::Listen(listener)) => {
-                let added = self.listen(listener, &epoch.site).await;
-                epoch.answer(added);
+            Some(QueueRequest::Listen(listener)) => {
+                let added = self.listen(listener, &epoch.context).await;
+                epoch.admin.answer(added);
             }
-            Some(Request::Depth) => epoch.answer(self.stock.shelf.depth()),
+            Some(QueueRequest::Depth) => epoch.admin.answer(self.core.store.depth()),
             None => {}
         }
-        epoch.action.take_if(|action| {
-            matches!(action, Action::Unsubscribe { listener } if self.readers.remove(listener))
+        epoch.admin.request.take_if(|action| {
+            matches!(action, StepRequest::Unsubscribe { listener } if self.listener_actors.remove(listener))
         });
         if readable {
-            let (arrivals, core) = (self.arrivals.clone(), epoch.site.core.clone());
-            epoch.after_commit.push(Box::new(move || {
-                core.stir();
+            let (arrivals, runtime) = (self.arrivals.clone(), epoch.context.runtime.clone());
+            epoch.writes.after_commit(move || {
+                runtime.note_activity();
                 arrivals.send_replace(());
-            }));
+            });
         }
-        self.stock.finish(epoch);
+        self.core.finish(epoch);
         Ok(())
     }
 
@@ -146,34 +119,24 @@ impl<E: Mergeable> QueueStage<E> {
         epoch: &mut Epoch,
     ) -> Result<Option<Received<E>>, Error> {
         loop {
-            let shelf = &mut self.stock.shelf;
+            let store = &mut self.core.store;
             let first = match correlation {
-                Some(correlation) => shelf.first_with(correlation, Shelf::EVERYWHERE)?,
-                None => shelf.first(Shelf::EVERYWHERE)?,
+                Some(correlation) => store.first_with(correlation, QueueStore::EVERYWHERE)?,
+                None => store.first(QueueStore::EVERYWHERE)?,
             };
-            let Some(shelved) = first else {
+            let Some(stored) = first else {
                 return Ok(None);
             };
-            shelf.take(&shelved);
-            match decode(&shelved) {
+            store.take(&stored);
+            match decode(&stored) {
                 Ok(event) => {
-                    let received = Received::new(event, &shelved);
-                    self.held.entry(unit).or_default().push(shelved);
+                    let received = Received::new(event, &stored);
+                    self.held.entry(unit).or_default().push(stored);
                     return Ok(Some(received));
                 }
-                Err(refusal) => self.stock.bury(shelved, refusal, epoch),
+                Err(refusal) => self.core.dead_letter(stored, refusal, epoch),
             }
         }
-    }
-
-    fn lend(&mut self, unit: u64, merged: Merged<E>, members: Vec<Shelved>) -> Lent<E> {
-        let lent = Lent {
-            merged,
-            places: members.iter().map(|member| member.place).collect(),
-            backouts: members[0].label.backouts,
-        };
-        self.held.entry(unit).or_default().extend(members);
-        lent
     }
 
     /// Changes nothing unless it can do all of it.
@@ -188,7 +151,7 @@ impl<E: Mergeable> QueueStage<E> {
         epoch: &mut Epoch,
     ) -> Result<(), Refusal> {
         seen.sort_unstable();
-        let was_seen = |event: &Shelved| seen.binary_search(&event.place).is_ok();
+        let was_seen = |event: &StoredEvent| seen.binary_search(&event.place).is_ok();
         if self
             .held
             .get(&unit)
@@ -204,14 +167,14 @@ impl<E: Mergeable> QueueStage<E> {
             ));
         }
         let room = self
-            .stock
+            .core
             .check_room(written.len() as u64, seen.len() as u64);
         let prepare = |(event, correlation): &(E, _)| {
-            self.stock
-                .prepare(event, *correlation, epoch.now, &epoch.site)
+            self.core
+                .prepare(event, *correlation, epoch.now, &epoch.context)
         };
         let prepared = room.and_then(|()| written.iter().map(prepare).collect());
-        let counts = &mut self.stock.counts;
+        let counts = &mut self.core.counts;
         let prepared: Vec<_> = prepared.inspect_err(|refusal: &Refusal| {
             written.iter().for_each(|_| counts.refuse(refusal.code()));
         })?;
@@ -223,11 +186,11 @@ impl<E: Mergeable> QueueStage<E> {
         }
         if let Some(held) = self.held.get_mut(&unit) {
             held.extract_if(.., |event| was_seen(event))
-                .for_each(|event| self.stock.shelf.remove(&event, &mut epoch.record));
+                .for_each(|event| self.core.store.remove(&event, &mut epoch.writes.record));
         }
         prepared
             .into_iter()
-            .for_each(|event| self.stock.add(event, epoch));
+            .for_each(|event| self.core.add(event, epoch));
         Ok(())
     }
 
@@ -235,24 +198,24 @@ impl<E: Mergeable> QueueStage<E> {
         for mut event in self.held.remove(&unit).unwrap_or_default() {
             match how {
                 BackOut::Untouched => {}
-                BackOut::Unmerge => event.label.alone = true,
+                BackOut::Unmerge => event.meta.alone = true,
                 BackOut::Failed { cause, limit } => {
-                    event.label.alone = true;
-                    event.label.backouts = event.label.backouts.saturating_add(1);
-                    if event.label.backouts >= limit.unwrap_or(self.backout_limit) {
-                        self.stock.bury(event, cause.clone(), epoch);
+                    event.meta.alone = true;
+                    event.meta.backouts = event.meta.backouts.saturating_add(1);
+                    if event.meta.backouts >= limit.unwrap_or(self.backout_limit) {
+                        self.core.dead_letter(event, cause.clone(), epoch);
                         continue;
                     }
                 }
             }
-            self.stock.shelf.put_back(&event, &mut epoch.record);
+            self.core.store.put_back(&event, &mut epoch.writes.record);
         }
     }
 }
 
 impl<E: Mergeable> Stage<E, ()> for QueueStage<E> {
-    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
-        Box::pin(self.start(site))
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        Box::pin(self.start(context))
     }
 
     fn run<'a>(
@@ -264,6 +227,6 @@ impl<E: Mergeable> Stage<E, ()> for QueueStage<E> {
     }
 
     fn end(&mut self, _: &mut Vec<Listener<()>>) -> Option<String> {
-        Some(self.stock.refuser.step.clone())
+        Some(self.core.refuser.step.clone())
     }
 }

@@ -125,14 +125,14 @@ impl Table {
 mod tests {
     use super::*;
     use crate::Engine;
-    use crate::persistence::{Lane, Role, SpaceName};
+    use crate::persistence::{Role, SpaceName};
 
-    /// The store is compacted at moments that the table is not told about.
+    /// The store is checkpointed at moments that the table is not told about.
     #[tokio::test]
     async fn agrees_with_a_map() {
         let directory = tempfile::tempdir().unwrap();
         let engine = Engine::open(&directory).unwrap();
-        let store = engine.core().durable().await.unwrap().unwrap();
+        let store = engine.runtime().durable().await.unwrap().unwrap();
         let space = store
             .space(SpaceName {
                 chain: "c".into(),
@@ -167,9 +167,9 @@ mod tests {
                     }
                 }
             }
-            store.commit(record, &Lane::default()).done().await.unwrap();
+            store.write(record).await.unwrap();
             if random.bool() {
-                store.catch_up().await.unwrap();
+                store.store.with(crate::store::Store::checkpoint).unwrap();
                 if random.bool() {
                     table.rely_on_store();
                 }

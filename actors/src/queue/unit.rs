@@ -4,38 +4,29 @@ use std::fmt;
 use std::ops::Deref;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::select;
-use uuid::Uuid;
 
+use super::event::{CorrelationId, Mergeable, Merged};
 use super::merge::MergeRules;
-use super::shelf::Shelved;
-use super::stage::{Arrivals, BackOut, Changes, Request};
-use super::{CorrelationId, Mergeable, Merged};
+use super::request::{Arrivals, BackOut, Changes, QueueRequest, Received, new_unit};
 use crate::chain::Controller;
 use crate::refusal::guarded;
-use crate::{Code, Data, Error, Handle, Listener, Refusal, Time};
-
-/// A number that no other unit of work has.
-pub(super) fn new_unit() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
+use crate::{Code, Data, Error, Handle, Listener, Refusal};
 
 /// What a unit of work needs of its queue.
-pub(super) struct Counter<E> {
+pub(super) struct QueueAccess<E> {
     pub controller: Controller,
     pub step: String,
     pub rules: MergeRules<E>,
     pub arrivals: Arrivals,
 }
 
-impl<E: Mergeable> Counter<E> {
+impl<E: Mergeable> QueueAccess<E> {
     fn request<A: 'static>(
         &self,
-        request: Request<E>,
+        request: QueueRequest<E>,
     ) -> impl Future<Output = Result<A, Error>> + use<A, E> {
         self.controller.request(&self.step, request)
     }
@@ -45,14 +36,14 @@ impl<E: Mergeable> Counter<E> {
 /// feeds it `In`; what is sent there is written as it is, without merging.
 pub struct QueueHandle<E, In: Data = E> {
     pub(super) handle: Handle<In, ()>,
-    pub(super) counter: Arc<Counter<E>>,
+    pub(super) queue: Arc<QueueAccess<E>>,
 }
 
 impl<E: Mergeable, In: Data> QueueHandle<E, In> {
     /// Begins a unit of work. Any number can be open, and no two ever hold the same event.
     pub fn begin(&self) -> UnitOfWork<E> {
         UnitOfWork {
-            counter: self.counter.clone(),
+            queue: self.queue.clone(),
             unit: new_unit(),
             reading: false,
             seen: Vec::new(),
@@ -62,13 +53,13 @@ impl<E: Mergeable, In: Data> QueueHandle<E, In> {
 
     /// How many events are on the queue, with those that units of work hold.
     pub async fn depth(&self) -> Result<u64, Error> {
-        self.counter.request(Request::Depth).await
+        self.queue.request(QueueRequest::Depth).await
     }
 
     /// Adds a merging reader, as [`Queue::listener`](crate::Queue::listener) does. One of the same
     /// name is replaced, and [`unsubscribe`](Handle::unsubscribe) takes it away.
     pub async fn listen(&self, listener: Listener<Merged<E>>) -> Result<(), Error> {
-        self.counter.request(Request::Listen(listener)).await?
+        self.queue.request(QueueRequest::Listen(listener)).await?
     }
 }
 
@@ -84,7 +75,7 @@ impl<E, In: Data> Clone for QueueHandle<E, In> {
     fn clone(&self) -> Self {
         Self {
             handle: self.handle.clone(),
-            counter: self.counter.clone(),
+            queue: self.queue.clone(),
         }
     }
 }
@@ -92,38 +83,8 @@ impl<E, In: Data> Clone for QueueHandle<E, In> {
 impl<E, In: Data> fmt::Debug for QueueHandle<E, In> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("QueueHandle")
-            .field("name", &self.counter.step)
+            .field("name", &self.queue.step)
             .finish_non_exhaustive()
-    }
-}
-
-/// An event that a unit of work has read.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Received<E> {
-    /// The event.
-    pub event: E,
-    /// Generated when it was written.
-    pub id: Uuid,
-    /// Its tag, the id that it was put with, or [`CorrelationId::NONE`].
-    pub correlation_id: CorrelationId,
-    /// How many units of work that read it were backed out.
-    pub backouts: u32,
-    /// When it was written.
-    pub arrival: Time,
-    place: u128,
-}
-
-impl<E> Received<E> {
-    pub(super) fn new(event: E, Shelved { place, label, .. }: &Shelved) -> Self {
-        Self {
-            event,
-            id: label.id,
-            correlation_id: label.correlation,
-            backouts: label.backouts,
-            arrival: label.arrival,
-            place: *place,
-        }
     }
 }
 
@@ -137,7 +98,7 @@ enum Write<E> {
 /// Dropping it backs it out. After a crash its events are back in their places, uncounted.
 #[must_use = "a unit of work is backed out when it is dropped"]
 pub struct UnitOfWork<E: Mergeable> {
-    counter: Arc<Counter<E>>,
+    queue: Arc<QueueAccess<E>>,
     unit: u64,
     /// Whether the queue may hold events for it.
     reading: bool,
@@ -153,18 +114,18 @@ impl<E: Mergeable> UnitOfWork<E> {
 
     /// Like [`get`](Self::get), and waits for an event for up to `patience` on the engine's clock.
     pub async fn get_within(&mut self, patience: Duration) -> Result<Option<Received<E>>, Error> {
-        let core = self.counter.controller.core.clone();
-        let deadline = core.clock.now() + patience;
-        let mut arrivals = self.counter.arrivals.subscribe();
+        let runtime = self.queue.controller.runtime.clone();
+        let deadline = runtime.clock.now() + patience;
+        let mut arrivals = self.queue.arrivals.subscribe();
         loop {
             // By the clock, since arrivals that other readers win may never let a timer be first.
-            let last_try = core.clock.now() >= deadline;
+            let last_try = runtime.clock.now() >= deadline;
             let received = self.get().await?;
             if received.is_some() || last_try {
                 return Ok(received);
             }
-            let timeout = core.clock.clone().sleep_until(deadline);
-            let (arrival, stop) = (pin!(arrivals.changed()), pin!(core.stopped()));
+            let timeout = runtime.clock.clone().sleep_until(deadline);
+            let (arrival, stop) = (pin!(arrivals.changed()), pin!(runtime.stopped()));
             select(select(arrival, stop), pin!(timeout)).await;
         }
     }
@@ -193,7 +154,7 @@ impl<E: Mergeable> UnitOfWork<E> {
     pub async fn commit(mut self) -> Result<(), Error> {
         let written = guarded(|| {
             Ok(merge_writes(
-                &self.counter.rules,
+                &self.queue.rules,
                 std::mem::take(&mut self.written),
             ))
         })?;
@@ -204,8 +165,8 @@ impl<E: Mergeable> UnitOfWork<E> {
             written,
         };
         Ok(self
-            .counter
-            .request::<Result<(), Refusal>>(Request::Commit(self.unit, changes))
+            .queue
+            .request::<Result<(), Refusal>>(QueueRequest::Commit(self.unit, changes))
             .await??)
     }
 
@@ -221,7 +182,7 @@ impl<E: Mergeable> UnitOfWork<E> {
             cause: Refusal::new(Code::DeliveryFailed, cause),
             limit: None,
         };
-        self.counter.request(Request::BackOut(
+        self.queue.request(QueueRequest::BackOut(
             self.unit,
             if self.seen.is_empty() {
                 BackOut::Untouched
@@ -237,8 +198,8 @@ impl<E: Mergeable> UnitOfWork<E> {
     ) -> Result<Option<Received<E>>, Error> {
         self.reading = true;
         let received: Option<Received<E>> = self
-            .counter
-            .request(Request::Get(self.unit, correlation))
+            .queue
+            .request(QueueRequest::Get(self.unit, correlation))
             .await?;
         self.seen
             .extend(received.as_ref().map(|received| received.place));

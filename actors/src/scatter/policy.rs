@@ -48,6 +48,7 @@ impl<R: Data> Policy for Gathering<R> {
 
     // It runs in memory only, where nothing is encoded.
     const FINISHES_SAFELY: bool = true;
+    const APPLIES_SAFELY: bool = true;
 
     fn key(&self, step: &Step<R>) -> Result<Uuid, Refusal> {
         Ok(step.gather)

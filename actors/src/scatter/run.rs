@@ -18,9 +18,10 @@ use super::policy::{Answers, Event, Step};
 use super::{Gathered, LateReply, ScatterGather};
 use crate::clock::Clock;
 use crate::listener::run_guarded;
+use crate::sync::lock;
 use crate::{
     Add, Aggregation, Aggregator, Chain, Code, Data, Delivery, Engine, Entrance, Error, Handle,
-    Handled, Listener, Nack, Outcome, Reason, Refused, Release, Time, lock,
+    Handled, Listener, Nack, Outcome, Reason, Refused, Release, Time,
 };
 
 type Job = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
@@ -101,14 +102,14 @@ impl<R: Data> ScatterHandle<R> {
             }
         };
         engine
-            .core()
+            .runtime()
             .listener_threads
             .run(|| drop(tokio::task::spawn_local(spawn_jobs())))
             .await?;
         let scatterer = Scatterer {
             entrance: chain.address(),
             waiting,
-            clock: engine.core().clock.clone(),
+            clock: engine.runtime().clock.clone(),
             concurrency,
             eviction,
         };

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::{Correlation, Knife, Part, Splitter};
-use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work, number_parts};
-use crate::listener::{Kind, Topic};
+use crate::chain::{ChainContext, Deferred, Epoch, Refuser, Stage, Topic, Work};
+use crate::listener::Kind;
 use crate::refusal::guarded;
+use crate::stamp::Stamped;
+use crate::weight::weigh;
 use crate::{Counts, Data, Error, Listener, StepStats};
 
 /// What the stage passes on for a part, and for a split that has none.
@@ -21,6 +23,7 @@ pub(super) struct SplitStage<T: Data, P, Out> {
     parents: Topic<T>,
     empties: Topic<T>,
     discard_empty: bool,
+    deferred: Deferred<T>,
 }
 
 impl<T: Data, P: Data, Out> SplitStage<T, P, Out> {
@@ -46,6 +49,7 @@ impl<T: Data, P: Data, Out> SplitStage<T, P, Out> {
             cut,
             refuser,
             discard_empty,
+            deferred: Deferred::default(),
         }
     }
 
@@ -57,7 +61,9 @@ impl<T: Data, P: Data, Out> SplitStage<T, P, Out> {
         self.refuser.readmit(&mut messages, epoch);
         let continues = self.parents.wants(Kind::Complete);
         let (mut results, mut counts) = (Vec::new(), Counts::default());
-        for (stamp, message) in messages {
+        let (mut parents, mut empties, mut made) = (Vec::new(), Vec::new(), 0);
+        self.deferred.begin(messages, epoch);
+        while let Some((stamp, message)) = self.deferred.next(made) {
             let split = guarded(|| self.knife.cut(&message));
             counts.judge(&split);
             let (correlation, parts) = match split {
@@ -71,17 +77,23 @@ impl<T: Data, P: Data, Out> SplitStage<T, P, Out> {
                 let onward = (self.cut.empty)(correlation);
                 let accounted_for = onward.is_some() || continues || self.discard_empty;
                 if self.empties.wants(Kind::Complete) || !accounted_for {
-                    self.empties
-                        .publish(message.clone(), stamp.time, None, epoch);
+                    empties.push((stamp, message.clone()));
                 }
                 results.extend(onward.map(|result| (stamp, result)));
             }
+            made += (parts
+                .iter()
+                .map(|part| size_of::<Stamped<Out>>() + weigh(&part.body)))
+            .sum::<usize>();
             results.extend(parts.into_iter().map(|part| (stamp, (self.cut.part)(part))));
             if continues {
-                self.parents.publish(message, stamp.time, None, epoch);
+                parents.push((stamp, message));
             }
         }
-        number_parts(&mut results);
+        self.deferred.end(epoch);
+        self.deferred.parts.number(&mut results);
+        self.parents.publish_all(parents, epoch).await?;
+        self.empties.publish_all(empties, epoch).await?;
         epoch.report(&self.refuser.step, counts, StepStats::default());
         self.parents.finish(epoch).await?;
         self.empties.finish(epoch).await.map(|()| results)
@@ -89,10 +101,11 @@ impl<T: Data, P: Data, Out> SplitStage<T, P, Out> {
 }
 
 impl<T: Data, P: Data, Out> Stage<T, Out> for SplitStage<T, P, Out> {
-    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        self.deferred = Deferred::default();
         Box::pin(async {
-            self.parents.open(site).await?;
-            self.empties.open(site).await
+            self.parents.open(context).await?;
+            self.empties.open(context).await
         })
     }
 

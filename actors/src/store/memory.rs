@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use super::{EntryKey, Operation, Record, Snapshot, Store, StoreError, Visitor};
+use super::error::StoreError;
+use super::interface::{Snapshot, Store, Visitor};
+use super::record::{EntryKey, Operation, Record};
 
 /// A store in memory. Clones share their entries, so a test can restart an engine without a disk.
 #[derive(Clone, Debug, Default)]
@@ -45,11 +47,6 @@ impl Store for MemoryStore {
         for (key, operation) in changes {
             entries.change(key, operation);
         }
-        Ok(())
-    }
-
-    /// Records are applied as they come, so there is never a journal to fold.
-    fn compact(&self) -> Result<(), StoreError> {
         Ok(())
     }
 

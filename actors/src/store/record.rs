@@ -1,6 +1,6 @@
-//! The journal's unit: a list of changes to entries, stored all or nothing.
+//! The log's unit: a list of changes to entries, stored all or nothing.
 
-use super::StoreError;
+use super::error::StoreError;
 
 /// Names an entry. Entries sort by space, then by id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +19,12 @@ impl EntryKey {
         bytes[..4].copy_from_slice(&self.space.to_be_bytes());
         bytes[4..].copy_from_slice(&self.id.to_be_bytes());
         bytes
+    }
+
+    pub(super) fn successor(self) -> Option<Self> {
+        let (id, carry) = self.id.overflowing_add(1);
+        let space = self.space.checked_add(carry.into())?;
+        Some(Self { space, id })
     }
 
     /// The key at the start of `bytes`, and what follows it.
@@ -47,13 +53,16 @@ pub enum Operation<'a> {
     Delete,
 }
 
-const PUT: u8 = 1;
-const APPEND: u8 = 2;
-const DELETE: u8 = 3;
+pub(super) const PUT: u8 = 1;
+pub(super) const APPEND: u8 = 2;
+pub(super) const DELETE: u8 = 3;
+/// Only an LMDB store's own log has these. The value is a row number, and the entry's changes in
+/// the rows below it are in the table of entries.
+pub(super) const CHECKPOINTED: u8 = 4;
 
 /// What comes before a change's bytes.
 pub(super) struct Header {
-    kind: u8,
+    pub kind: u8,
     pub key: EntryKey,
     pub length: usize,
 }
@@ -64,22 +73,23 @@ impl Header {
     pub fn read([kind, rest @ ..]: &[u8; Self::LENGTH]) -> Option<Self> {
         let (key, length) = EntryKey::split_from(rest)?;
         let (kind, length) = (*kind, u32::from_le_bytes(*length.first_chunk()?) as usize);
-        (PUT..=DELETE)
+        (PUT..=CHECKPOINTED)
             .contains(&kind)
             .then_some(Self { kind, key, length })
     }
 
-    pub fn operation<'a>(&self, value: &'a [u8]) -> Operation<'a> {
+    fn operation<'a>(&self, value: &'a [u8]) -> Option<Operation<'a>> {
         match self.kind {
-            PUT => Operation::Put(value),
-            APPEND => Operation::Append(value),
-            _ => Operation::Delete,
+            PUT => Some(Operation::Put(value)),
+            APPEND => Some(Operation::Append(value)),
+            DELETE => Some(Operation::Delete),
+            _ => None,
         }
     }
 }
 
 pub(super) fn unreadable() -> StoreError {
-    StoreError::Damaged("a journal record is unreadable".into())
+    StoreError::Damaged("a record of the log is unreadable".into())
 }
 
 const MOST_ROOM: usize = 16 << 20;
@@ -110,10 +120,14 @@ impl Record {
                 let header = Header::read(header)?;
                 let value;
                 (value, bytes) = rest.split_at_checked(header.length)?;
-                Some((header.key, header.operation(value)))
+                Some((header.key, header.operation(value)?))
             });
             Some(change.ok_or_else(unreadable))
         })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -152,7 +166,7 @@ impl Record {
         }
     }
 
-    fn push(&mut self, kind: u8, key: EntryKey, value: &[u8]) {
+    pub(super) fn push(&mut self, kind: u8, key: EntryKey, value: &[u8]) {
         let (value, rest) = value.split_at(value.len().min(u32::MAX as usize));
         self.0.push(kind);
         self.0.extend_from_slice(&key.to_bytes());

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::ids::{Hold, Id, Identify};
 use super::stage::Request;
 use crate::chain::Controller;
+use crate::expiring::ids::{Hold, Id, Identify};
 use crate::refusal::guarded;
 use crate::{Data, Error, Handle, Refusal, Refused};
 

@@ -1,7 +1,6 @@
 //! The idempotent validator: of the items with one id, only the first passes.
 
 mod handle;
-mod ids;
 mod stage;
 
 use std::fmt::{self, Write};
@@ -11,11 +10,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::handle::{Claim, ValidatorHandle};
-pub(crate) use self::ids::SharedIdStores;
-use self::ids::{Id, Identify};
 use self::stage::ValidatorStage;
 use crate::aggregator::Selector;
 use crate::chain::{Refuse, Refuser};
+use crate::expiring::ids::{Id, Identify};
 use crate::{Chain, Data, Engine, Error, Listener, Refused, Selected, Time};
 
 /// A hash of a payload, to recognise it by.

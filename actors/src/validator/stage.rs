@@ -1,15 +1,17 @@
 //! A validator as a stage of a chain.
 
-use super::ids::{Hold, Id, IdStore, Identify, Ids};
 use super::{Settings, Verdict};
 use crate::budget::{Account, Generations};
-use crate::chain::{Epoch, Refuser, Site, Stage, Stamped, Work};
+use crate::chain::{ChainContext, Epoch, Refuser, Stage, Work};
+use crate::expiring::ids::{Hold, Id, IdStore, Identify, Ids};
+use crate::expiring::{ExpiringSet, PageStore};
 use crate::fingerprint::Fingerprint;
-use crate::marks::{Marks, Shelf};
 use crate::persistence::{Role, Space, SpaceName};
 use crate::refusal::guarded;
+use crate::stamp::Stamped;
 use crate::store::Record;
-use crate::{Codec, Counts, Data, Error, Refusal, Refused, StepStats, Time, lock};
+use crate::sync::lock;
+use crate::{Codec, Counts, Data, Error, Refusal, Refused, StepStats, Time};
 
 pub(super) enum Request {
     /// Answered with a `Result<Hold, Refusal>`.
@@ -27,7 +29,7 @@ pub(super) struct ValidatorStage<T> {
     space: Option<Space>,
 }
 
-/// Throws the marks away, to be loaded again, unless the epoch that changed them is committed. So
+/// Throws the seen ids away, to be loaded again, unless the epoch that changed them is committed. So
 /// a failed commit never turns the retry into a duplicate.
 struct Uncommitted(Option<IdStore>);
 
@@ -50,11 +52,11 @@ impl<T: Data> ValidatorStage<T> {
         }
     }
 
-    async fn find_store(&mut self, site: &Site) -> Result<(), Error> {
-        let durable = site.durable && !self.settings.in_memory;
+    async fn find_store(&mut self, context: &ChainContext) -> Result<(), Error> {
+        let durable = context.durable && !self.settings.in_memory;
         let Some(name) = &self.settings.store else {
             if durable {
-                self.space = site.claim(&self.refuser.step, Role::SeenIds).await?;
+                self.space = context.claim(&self.refuser.step, Role::SeenIds).await?;
             }
             return Ok(());
         };
@@ -64,9 +66,9 @@ impl<T: Data> ValidatorStage<T> {
                 step: name.clone(),
                 role: Role::SeenIds,
             };
-            self.space = Some(site.persistence.space(name).await?);
+            self.space = Some(context.persistence.space(name).await?);
         }
-        let mut stores = lock(&site.core.id_stores.by_name);
+        let mut stores = lock(&context.runtime.id_stores.by_name);
         let (store, on_disk) = stores
             .entry(name.clone())
             .or_insert_with(|| (IdStore::default(), durable));
@@ -80,36 +82,37 @@ impl<T: Data> ValidatorStage<T> {
         Ok(())
     }
 
-    /// Waits for the right to change the marks in this epoch, and loads them if need be.
+    /// Waits for the right to change the seen ids in this epoch, and loads them if need be.
     async fn enter(&self, epoch: &mut Epoch) -> Result<(), Error> {
-        let site = epoch.site.clone();
+        let context = epoch.context.clone();
         if self.settings.store.is_some() && epoch.turn.is_none() {
-            epoch.turn = Some(site.core.id_stores.turn.clone().lock_owned().await);
+            epoch.turn = Some(context.runtime.id_stores.turn.clone().lock_owned().await);
         }
         if lock(&self.store).seen.is_none() {
-            let (generations, mut seen) = (Generations::default(), Marks::in_memory());
+            let (generations, mut seen) = (Generations::default(), ExpiringSet::in_memory());
             if let Some(space) = self.space {
-                site.persistence.catch_up().await?;
-                let shelf = Shelf::new(
+                context.persistence.committed().await?;
+                let pages = PageStore::new(
                     &self.refuser.step,
-                    &site,
+                    &context.persistence,
                     space,
                     Codec::Bincode,
                     &generations,
                 );
-                seen = shelf.load(1)?.swap_remove(0);
+                seen = ExpiringSet::load(&pages, 1)?.swap_remove(0);
             }
             let ids = &mut *lock(&self.store);
             (ids.seen, ids.generations) = (Some(seen), generations);
-            ids.account = self.space.map(|_| Account::open(&site.core.budget));
+            ids.account = self.space.map(|_| Account::open(&context.runtime.budget));
         }
-        let generations = lock(&self.store).generations.clone();
-        generations.begin(epoch).await;
+        epoch
+            .writes
+            .after_commit(lock(&self.store).generations.begin());
         let mut uncommitted = Uncommitted(Some(self.store.clone()));
-        epoch.after_commit.push(Box::new(move || {
+        epoch.writes.after_commit(move || {
             uncommitted.0 = None;
             drop(uncommitted);
-        }));
+        });
         Ok(())
     }
 
@@ -119,13 +122,13 @@ impl<T: Data> ValidatorStage<T> {
         epoch: &mut Epoch,
     ) -> Result<Vec<Stamped<Verdict<T>>>, Error> {
         self.refuser.readmit(&mut items, epoch);
-        let request = epoch.take_request(&self.refuser.step);
-        let to_forget = epoch.keys_to_forget(&self.refuser.step);
+        let request = epoch.admin.take_request(&self.refuser.step);
+        let to_forget = epoch.admin.keys_to_forget(&self.refuser.step);
         let due = lock(&self.store)
             .seen
             .as_ref()
             .is_none_or(|seen| seen.next_expiry() <= epoch.now);
-        let due = due || (self.space.is_some() && epoch.site.core.budget.is_exceeded());
+        let due = due || (self.space.is_some() && epoch.context.runtime.budget.is_exceeded());
         let mut verdicts = Vec::with_capacity(items.len());
         let mut counts = Counts::default();
         if due || request.is_some() || !items.is_empty() || !to_forget.is_empty() {
@@ -133,7 +136,7 @@ impl<T: Data> ValidatorStage<T> {
             let ids = &mut *lock(&self.store);
             // Not later than the first item's time, at which an id may still be remembered.
             let earliest = items.first().map_or(epoch.now, |(stamp, _)| stamp.time);
-            seen(ids)?.expire(earliest, &mut epoch.record)?;
+            seen(ids)?.expire(earliest, &mut epoch.writes.record)?;
             // Before the items, so that a dead letter replayed in the same epoch passes.
             self.forget_for_operator(to_forget, ids, epoch)?;
             for (stamp, item) in items {
@@ -144,7 +147,7 @@ impl<T: Data> ValidatorStage<T> {
                 counts.judge(&verdict);
                 verdicts.push(match verdict {
                     Ok(id) => self
-                        .mark(ids, id, stamp.time, &mut epoch.record)
+                        .mark(ids, id, stamp.time, &mut epoch.writes.record)
                         .map(|()| (stamp, Ok(item)))?,
                     Err(refusal) => (stamp, Err(Refused { item, refusal })),
                 });
@@ -152,12 +155,12 @@ impl<T: Data> ValidatorStage<T> {
             request
                 .map(|request| self.serve(request, ids, &mut counts, epoch))
                 .transpose()?;
-            seen(ids)?.save(&mut epoch.record);
+            seen(ids)?.save(&mut epoch.writes.record);
             ids.keep_to_budget();
         }
         let mut state = StepStats::default();
         if let Some(seen) = &lock(&self.store).seen {
-            epoch.next_expiry = epoch.next_expiry.min(seen.next_expiry());
+            epoch.upcoming.expiry = epoch.upcoming.expiry.min(seen.next_expiry());
             state.remembered_ids = seen.len();
         }
         epoch.report(&self.refuser.step, counts, state);
@@ -166,19 +169,19 @@ impl<T: Data> ValidatorStage<T> {
 
     fn forget_for_operator(
         &self,
-        deeds: Vec<(usize, String)>,
+        commands: Vec<(usize, String)>,
         ids: &mut Ids,
         epoch: &mut Epoch,
     ) -> Result<(), Error> {
         let mut done = Vec::new();
-        for (place, id) in deeds {
+        for (place, id) in commands {
             if let Ok(id) = Id::of(&self.settings.prefix, Some(id))
                 && forget(ids, &id, epoch)?
             {
                 done.push(place);
             }
         }
-        epoch.complete_deeds(|place, _| done.contains(&place));
+        epoch.admin.complete(|place, _| done.contains(&place));
         Ok(())
     }
 
@@ -213,19 +216,19 @@ impl<T: Data> ValidatorStage<T> {
                 if let Err(refusal) = &hold {
                     counts.refuse(refusal.code());
                 }
-                epoch.answer(hold);
+                epoch.admin.answer(hold);
             }
             Request::Confirm(hold) => {
                 let id = hold.id;
                 // Dropping it locks the store, so that waits; and until the commit it keeps others out.
-                epoch.after_commit.push(Box::new(|| drop(hold)));
-                self.mark(ids, id, epoch.now, &mut epoch.record)?;
+                epoch.writes.after_commit(|| drop(hold));
+                self.mark(ids, id, epoch.now, &mut epoch.writes.record)?;
                 counts.accepted += 1;
-                epoch.answer(());
+                epoch.admin.answer(());
             }
             Request::Forget(id) => {
                 let was_seen = forget(ids, &id, epoch)?;
-                epoch.answer(was_seen);
+                epoch.admin.answer(was_seen);
             }
         }
         Ok(())
@@ -234,19 +237,19 @@ impl<T: Data> ValidatorStage<T> {
 
 /// Forgets the id, and says whether it would have been refused as a duplicate.
 fn forget(ids: &mut Ids, id: &Id, epoch: &mut Epoch) -> Result<bool, Error> {
-    seen(ids)?.forget(id, epoch.now, &mut epoch.record)
+    seen(ids)?.forget(id, epoch.now, &mut epoch.writes.record)
 }
 
 /// They are gone only if an earlier epoch has just failed, and then this one is discarded too.
-fn seen(ids: &mut Ids) -> Result<&mut Marks<Id>, Error> {
+fn seen(ids: &mut Ids) -> Result<&mut ExpiringSet<Id>, Error> {
     ids.seen
         .as_mut()
         .ok_or_else(|| Error::lost("store of a validator"))
 }
 
 impl<T: Data> Stage<T, Verdict<T>> for ValidatorStage<T> {
-    fn load<'a>(&'a mut self, site: &'a Site) -> Work<'a, ()> {
-        Box::pin(self.find_store(site))
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        Box::pin(self.find_store(context))
     }
 
     fn run<'a>(

@@ -21,14 +21,17 @@ pub(super) struct Local(pub Box<dyn Store>);
 impl Local {
     /// The copy in `directory` if that can be used, and otherwise an empty one.
     pub fn open(directory: Option<&Path>) -> Result<Self, StoreError> {
-        // A crash inside `save` leaves records, and their mark, that only a compaction shows.
-        let open = |directory| LmdbStore::open(directory).and_then(|it| it.compact().map(|()| it));
+        // Looking up the mark reads the copy's whole log, which finds damage in it.
+        let open = |directory| {
+            let local = Self(Box::new(LmdbStore::open(directory)?));
+            local.mark().map(|_| local)
+        };
         match directory.map(open) {
             Some(Err(StoreError::Damaged(cause))) => {
                 tracing::warn!(cause, "replacing a damaged copy from the journal");
                 Self::empty(directory)
             }
-            Some(store) => Ok(Self(Box::new(store?))),
+            Some(local) => local,
             None => Self::empty(None),
         }
     }
@@ -55,14 +58,14 @@ impl Local {
         Ok(mark)
     }
 
-    /// Takes the records, which bring the copy up to `mark`, and makes them visible. Without a
-    /// mark the copy is not yet whole, and a later owner starts afresh.
+    /// Takes the records, which bring the copy up to `mark`. Without a mark the
+    /// copy is not yet whole, and a later owner starts afresh.
     pub fn save(&self, records: &mut Vec<Record>, mark: Option<Mark>) -> Result<(), StoreError> {
         if !records.is_empty() {
             records.extend(mark.map(record_of));
             self.0.append(&std::mem::take(records))?;
         }
-        self.0.compact()
+        Ok(())
     }
 
     /// A record that sets about `bytes` of entries from `from` upward, and the key after those.
@@ -112,7 +115,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_copy_that_was_killed_before_its_compaction_knows_how_far_it_goes() {
+    fn a_copy_that_is_opened_again_knows_how_far_it_goes() {
         let (directory, term) = (tempfile::tempdir().unwrap(), Uuid::new_v4());
         let mark = |sequence| Mark { sequence, term };
         let local = Local::open(Some(directory.path())).unwrap();

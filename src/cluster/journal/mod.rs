@@ -22,6 +22,9 @@ use crate::store::{EntryKey, Record, Snapshot, Store, Visitor};
 
 /// How much of a snapshot is written while the engine's commits wait.
 const SLICE_BYTES: usize = 4 << 20;
+/// The copy is written once this much has been committed, and before it is read.
+const UNSAVED_BYTES: usize = 4 << 20;
+const UNSAVED_RECORDS: usize = 4096;
 
 /// Any failure to write ends it for good. The write may yet be stored, so the engine must not go on
 /// as if it were not; the next term reads the truth from the journal.
@@ -37,7 +40,7 @@ struct Shared {
 
 struct Writer {
     log: Log,
-    /// Committed, and not yet in the copy. So a commit waits for no local disk.
+    /// Committed, and not yet in the copy. So most commits wait for no local disk.
     unsaved: Vec<Record>,
 }
 
@@ -128,6 +131,10 @@ impl Journal {
         self.read(|local| local.save(unsaved, Some(log.head)))
     }
 
+    fn update_copy(&self) -> Result<(), StoreError> {
+        self.write(|writer| self.save(writer))
+    }
+
     fn end(&self, cause: StoreError) {
         self.0.ended.send_modify(|ended| {
             ended.get_or_insert(cause);
@@ -143,24 +150,41 @@ impl Store for Journal {
             self.block_on(writer.log.write_record(&joined))??;
             writer.unsaved.push(Record::from_bytes(joined));
             Ok(())
-        })
-    }
-
-    fn compact(&self) -> Result<(), StoreError> {
-        self.write(|writer| self.save(writer))
+        })?;
+        let is_due = |unsaved: &[Record]| {
+            unsaved.len() >= UNSAVED_RECORDS
+                || unsaved.iter().map(|it| it.as_bytes().len()).sum::<usize>() >= UNSAVED_BYTES
+        };
+        // The records are committed. A failure here ends the journal, and is the next call's error.
+        let _ = self.write(|writer| {
+            if is_due(&writer.unsaved) {
+                self.save(writer)
+            } else {
+                Ok(())
+            }
+        });
+        Ok(())
     }
 
     fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
+        self.update_copy()?;
         self.read(|local| local.0.scan(from, visit))
     }
 
+    fn checkpoint(&self) -> Result<bool, StoreError> {
+        self.write(|writer| {
+            self.save(writer)?;
+            self.read(|local| local.0.checkpoint())
+        })
+    }
+
     fn snapshot(&self) -> Result<Box<dyn Snapshot>, StoreError> {
-        self.compact()?;
+        self.update_copy()?;
         self.read(|local| local.0.snapshot())
     }
 
     fn back_up(&self, to: &Path) -> Result<(), StoreError> {
-        self.compact()?;
+        self.update_copy()?;
         self.read(|local| local.0.back_up(to))
     }
 

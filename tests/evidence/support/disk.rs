@@ -1,4 +1,4 @@
-//! A store in memory that behaves like the one on disk, and fails at a chosen operation.
+//! A store in memory that fails at a chosen operation.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -16,14 +16,12 @@ pub enum Fault {
 
 #[derive(Clone, Default)]
 pub struct Disk {
-    /// A scan sees only this, so a read that does not wait for a compaction misses something.
-    pub compacted: MemoryStore,
+    pub entries: MemoryStore,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
-    journal: Vec<Record>,
     operations: usize,
     fault: Option<(usize, Fault)>,
     is_off: bool,
@@ -34,7 +32,7 @@ impl Disk {
         self.state.lock().unwrap()
     }
 
-    /// Appends, compactions and scans so far.
+    /// Appends and scans so far.
     pub fn operations(&self) -> usize {
         self.state().operations
     }
@@ -51,7 +49,7 @@ impl Disk {
         self.state().is_off = false;
     }
 
-    fn operate(&self, work: impl FnOnce(&mut State)) -> Result<(), StoreError> {
+    fn operate(&self, work: impl FnOnce()) -> Result<(), StoreError> {
         let mut state = self.state();
         if state.is_off {
             return Err(StoreError::Access("the power is off".into()));
@@ -59,11 +57,11 @@ impl Disk {
         let number = state.operations;
         state.operations += 1;
         let Some((_, fault)) = state.fault.take_if(|(at, _)| *at == number) else {
-            work(&mut state);
+            work();
             return Ok(());
         };
         if fault == Fault::PowerCutAfterSync {
-            work(&mut state);
+            work();
         }
         state.is_off = fault != Fault::Error;
         Err(StoreError::Access(format!("{fault:?}")))
@@ -72,18 +70,11 @@ impl Disk {
 
 impl Store for Disk {
     fn append(&self, records: &[Record]) -> Result<(), StoreError> {
-        self.operate(|state| state.journal.extend_from_slice(records))
-    }
-
-    fn compact(&self) -> Result<(), StoreError> {
-        self.operate(|state| {
-            let journal = std::mem::take(&mut state.journal);
-            self.compacted.append(&journal).unwrap();
-        })
+        self.operate(|| self.entries.append(records).unwrap())
     }
 
     fn scan(&self, from: EntryKey, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
-        self.operate(|_| ())?;
-        self.compacted.scan(from, visit)
+        self.operate(|| ())?;
+        self.entries.scan(from, visit)
     }
 }

@@ -1,71 +1,119 @@
-//! Making one epoch: stamping its inputs, running it, and handing its record to the store.
+//! Running one epoch: stamping its input, taking it through its passes, and handing it to the store.
 
-use std::ops::Range;
+use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::Driver;
-use crate::chain::commit::{Crossed, Cut};
-use crate::chain::request::{Acceptance, Control, ControlReply, Finding, Reply, Submission};
-use crate::chain::stage::Watcher;
-use crate::chain::{Action, Epoch, Stamp, Stamped, Stats};
+use super::{Driver, EPOCH_ITEMS};
+use crate::chain::admin::StepRequest;
+use crate::chain::commit::{PendingCommit, Sender};
+use crate::chain::epoch::{Epoch, Flush, Upcoming, Watcher};
+use crate::chain::inbox::{Control, ControlReply, ControlResult, Submission};
+use crate::chain::receipt::{Acceptance, Reply};
 use crate::listener::Room;
+use crate::stamp::{Stamp, Stamped};
 use crate::store::Record;
-use crate::{Code, Data, Error, Origin, Refusal, Time};
+use crate::{Code, Data, Error, Origin, Refusal, Stats, Time};
 
-/// How many deadlines, and about how many bytes, share one commit when a replay runs them out.
+/// How many deadlines share one commit when a replay runs them out.
 const DEADLINES_AT_ONCE: usize = 4096;
-const BYTES_AT_ONCE: usize = 16 << 20;
+/// An epoch that has written this much runs out no further deadline, and the next takes fewer items.
+const HEAVY_BYTES: usize = 32 << 20;
 
-impl<In: Data, Out: Data> Driver<In, Out> {
-    pub(super) async fn cut_items(
+/// An epoch that has not been handed to the store.
+pub(super) struct Running<T> {
+    epoch: Epoch,
+    /// Its input that no pass has taken, and how much there was in all.
+    input: VecDeque<Stamped<T>>,
+    inputs: usize,
+    /// The time and the flush that it ends with. A pass may fall short of them.
+    end: Time,
+    flush: Flush,
+    /// The time of the pass before, where items cross one at a time.
+    reached: Time,
+    /// How many further deadlines a replay's clock may be moved to.
+    deadlines_left: usize,
+    /// It runs beside a paused epoch, so it gets one pass, in which nothing deferred moves.
+    is_aside: bool,
+    senders: Vec<Sender<T>>,
+    /// Dead letters of the entrance that are its input.
+    readmitted: Vec<T>,
+    reply: Option<ControlReply>,
+    /// Why the request cannot be carried out. That is no failure of the epoch's.
+    rejection: Option<Error>,
+}
+
+impl<T> Running<T> {
+    fn new(epoch: Epoch) -> Self {
+        Self {
+            end: epoch.now,
+            flush: Flush::Nothing,
+            epoch,
+            input: VecDeque::new(),
+            inputs: 0,
+            reached: Time::MIN,
+            deadlines_left: 0,
+            is_aside: false,
+            senders: Vec::new(),
+            readmitted: Vec::new(),
+            reply: None,
+            rejection: None,
+        }
+    }
+}
+
+impl<In: Data> Driver<In> {
+    fn new_epoch(&self, hold: Time) -> Epoch {
+        Epoch::new(
+            self.context.clone(),
+            self.committer.lane.clone(),
+            self.clock.now(),
+            hold,
+        )
+    }
+
+    pub(super) fn epoch_of_items(
         &mut self,
         submissions: Vec<Submission<In>>,
         room: &Room,
-    ) -> Cut<In> {
-        let mut epoch = Epoch::new(self.site.clone(), self.clock.now());
-        epoch.record = Record::with_room(self.record_bytes);
-        let mut items = Vec::with_capacity(
-            submissions
-                .iter()
-                .map(|submission| submission.items.len())
-                .sum(),
-        );
-        let (mut crossed, mut inputs) = (Vec::new(), Vec::new());
+    ) -> Running<In> {
+        let mut epoch = self.new_epoch(Time::NEVER);
+        epoch.writes.record = Record::with_room(self.record_bytes);
+        let mut input = Vec::with_capacity(submissions.iter().map(|it| it.items.len()).sum());
+        let (mut senders, mut inputs) = (Vec::with_capacity(submissions.len()), 0);
         for submission in submissions {
+            let sent = submission.unread.sent;
+            epoch.hold = epoch.hold.min(sent.hold);
             if let Some(refusal) = turned_away(&submission, room) {
-                if let Some(item) = submission.ticket.reply.fail(refusal.clone()) {
-                    epoch.dead_letter(Origin::Entrance, refusal, submission.at, &item);
+                if let Some(item) = submission.reply.fail(refusal.clone()) {
+                    epoch.dead_letter(Origin::Entrance, refusal, sent.at, &item);
                 }
                 continue;
             }
-            let first = inputs
-                .last()
-                .map_or(0, |earlier: &Range<usize>| earlier.end);
-            inputs.push(first..first + submission.items.len());
-            for (input, item) in (first..).zip(submission.items) {
-                match self.clock.stamp(&item, submission.at) {
-                    Ok(time) => items.push((
-                        Stamp {
-                            time,
-                            cause: input as u32 + 1,
-                            part: 0,
-                        },
-                        item,
-                    )),
-                    Err(refusal) => epoch.refusals.push((input, refusal)),
+            let first_input = inputs;
+            inputs += submission.items.len();
+            let items = (first_input..).zip(submission.items);
+            if self.clock.is_replay() {
+                for (place, item) in items {
+                    match self.clock.time_of(&item) {
+                        Ok(time) => input.push((Stamp::of_input(place, time), item)),
+                        Err(refusal) => epoch.refusals.push((place, refusal)),
+                    }
                 }
+            } else {
+                let time = self.clock.advance_to(sent.at);
+                input.extend(items.map(|(place, item)| (Stamp::of_input(place, time), item)));
             }
             if let (Some(space), Some((id, position))) = (self.positions, submission.position) {
-                epoch.record.put(space.key(id), &position);
+                epoch.writes.record.put(space.key(id), &position);
             }
-            let acceptance = submission.ticket.reply.wants_receipt().then(|| {
+            let acceptance = submission.reply.wants_receipt().then(|| {
                 let (reply, route) = oneshot::channel();
                 epoch.watchers.push(Watcher {
-                    input: first,
+                    input: first_input,
                     aggregation: None,
                     route: Some(reply),
                 });
@@ -74,234 +122,307 @@ impl<In: Data, Out: Data> Driver<In, Out> {
                     route,
                 }
             });
-
-            crossed.push(Crossed {
-                ticket: submission.ticket,
+            senders.push(Sender {
+                reply: submission.reply,
+                permits: submission.permits,
+                first_input,
                 refusals: Vec::new(),
                 acceptance,
             });
         }
         epoch.now = self.clock.now();
-        let result = self.cross(items, &mut epoch).await;
-        self.record_bytes = epoch.record.as_bytes().len();
-        share_out(&mut epoch, &mut crossed, &inputs);
-        if self
-            .site
-            .timers
-            .as_ref()
-            .is_some_and(|clock| epoch.next_deadline <= clock.now())
-        {
-            self.site.bell.ask_for_tick();
-        }
-        Cut {
-            submissions: crossed,
-            ..self.seal(epoch, result)
+        Running {
+            input: input.into(),
+            inputs,
+            senders,
+            ..Running::new(epoch)
         }
     }
 
-    /// The first epoch, which carries the queued interventions. Returns whether it must be repeated.
-    pub(super) async fn cut_first(&mut self) -> (Cut<In>, bool) {
-        let mut epoch = self.present_epoch();
-        let (again, crossed) = match self.begin_queued_deeds(&mut epoch).await {
-            Ok(again) => (again, self.cross_without_input(&mut epoch).await),
-            Err(error) => (false, Err(error)),
-        };
-        for deed in &epoch.deeds {
-            tracing::warn!(?deed, "a queued intervention found nothing to act on");
+    /// An epoch with no input, at the present time as far as waiting input allows.
+    fn present_epoch(&mut self) -> Running<In> {
+        if self.paused.is_some() {
+            let mut epoch = self.new_epoch(Time::MIN);
+            (epoch.pass.is_first, epoch.pass.resume_from) = (false, usize::MAX);
+            return Running {
+                is_aside: true,
+                ..Running::new(epoch)
+            };
         }
-        (self.seal(epoch, crossed), again)
+        if self.clock.is_replay() {
+            return Running::new(self.new_epoch(Time::NEVER));
+        }
+        let limit = self.inbox.unread.limit(self.context.runtime.clock.now());
+        let horizon = self.context.horizon.get();
+        self.clock.advance_to(limit.at.min(horizon));
+        Running::new(self.new_epoch(limit.hold.min(horizon)))
     }
 
-    fn present_epoch(&mut self) -> Epoch {
-        if let Some(clock) = &self.site.timers {
-            // An item that waits its turn came when it was sent, so no deadline may pass it.
-            let present = clock.now().min(self.inbox.oldest_sending());
-            self.clock.advance_to(present.min(self.site.horizon.get()));
+    /// The epochs that carry the queued interventions. They come before any timer.
+    pub(super) async fn run_first_epochs(&mut self) -> Result<(), Error> {
+        loop {
+            let mut running = self.present_epoch();
+            running.epoch.admin.paging.whole = true;
+            let again = match self.begin_queued_commands(&mut running.epoch).await {
+                Ok(again) => again,
+                Err(error) => {
+                    self.finish(running, Err(error.clone()));
+                    return Err(error);
+                }
+            };
+            running.readmit();
+            self.drive(running).await?;
+            if !again || self.committer.lane.is_broken() {
+                return Ok(());
+            }
         }
-        Epoch::new(self.site.clone(), self.clock.now())
     }
 
-    /// The only items are the dead letters of the entrance that are being replayed.
-    async fn cross_without_input(&mut self, epoch: &mut Epoch) -> Result<(), Error> {
-        let readmitted = epoch.take_replays(|letter| match letter.origin {
-            Origin::Entrance => letter.item::<In>().ok(),
-            _ => None,
-        });
-        let now = epoch.now;
-        let stamps = (1..).map(|cause| Stamp {
-            time: now,
-            cause,
-            part: 0,
-        });
-        let result = self
-            .cross(stamps.zip(readmitted.iter().cloned()).collect(), epoch)
-            .await;
-        for (input, refusal) in std::mem::take(&mut epoch.refusals) {
-            epoch.dead_letter(Origin::Entrance, refusal, now, &readmitted[input]);
-        }
-        result
-    }
-
-    pub(super) async fn cut_control(
+    pub(super) async fn epoch_of_control(
         &mut self,
         control: Control,
         reply: Option<ControlReply>,
-    ) -> Cut<In> {
-        let mut epoch = self.present_epoch();
-        let runs_out = matches!(control, Control::RunOut) && self.clock.is_replay();
-        let mut finding = self.prepare(control, &mut epoch).await;
-        let mut result = self.cross_without_input(&mut epoch).await;
-        for _ in 0..DEADLINES_AT_ONCE {
-            let heavy = epoch.record.as_bytes().len() >= BYTES_AT_ONCE;
-            if !runs_out || heavy || result.is_err() || epoch.next_deadline == Time::NEVER {
-                break;
-            }
-            self.clock
-                .advance_to(std::mem::replace(&mut epoch.next_deadline, Time::NEVER));
-            (epoch.now, epoch.first_pass) = (self.clock.now(), false);
-            result = self.cross(Vec::new(), &mut epoch).await;
-        }
-
-        match (epoch.action.take(), &mut finding) {
-            (Some(Action::Request { step, .. }), _) => {
-                finding = Err(Error::NotFound(format!("step `{step}`")))
-            }
-            (Some(Action::Unsubscribe { listener }), _) => {
-                finding = Err(Error::NotFound(format!("listener `{listener}`")));
-            }
-            (None, Ok(finding)) => {
-                finding.affected = epoch.affected;
-                finding.again = epoch.unfinished;
-                finding.groups = std::mem::take(&mut epoch.groups);
-                finding.next_deadline =
-                    Some(epoch.next_deadline).filter(|time| *time != Time::NEVER);
-                finding.stats = epoch.stats.take();
-                finding.answer = epoch.answer.take();
-                finding.outboxes = self.site.outboxes.borrow().clone();
-            }
-            (None, Err(_)) => {}
-        }
-        Cut {
-            control: reply.map(|reply| (reply, finding)),
-            ..self.seal(epoch, result)
-        }
+    ) -> Running<In> {
+        let mut running = self.present_epoch();
+        running.reply = reply;
+        running.rejection = self.prepare(control, &mut running).await.err();
+        running.readmit();
+        running
     }
 
-    /// Puts what the control asks for into the epoch.
-    async fn prepare(&mut self, control: Control, epoch: &mut Epoch) -> Result<Finding, Error> {
-        let mut finding = Finding::default();
+    async fn prepare(&mut self, control: Control, running: &mut Running<In>) -> Result<(), Error> {
+        let epoch = &mut running.epoch;
         match control {
             Control::Tick => {}
-            Control::Flush => epoch.flush = true,
-            Control::Close => epoch.last = !self.settings.keep_at_shutdown,
+            Control::Flush => running.flush = Flush::Everything,
+            Control::Close if self.settings.keep_at_shutdown => {}
+            Control::Close => running.flush = Flush::Volatile,
             Control::AdvanceTo(time) if self.clock.is_replay() => {
-                self.clock.advance_to(time.min(self.site.horizon.get()));
-                epoch.now = self.clock.now();
-                epoch.unfinished = epoch.now < time;
+                running.end = self.clock.advance_to(time.min(self.context.horizon.get()));
+                (epoch.now, epoch.unfinished) = (running.end, running.end < time);
             }
-            Control::RunOut if self.clock.is_replay() => {}
+            Control::RunOut if self.clock.is_replay() => running.deadlines_left = DEADLINES_AT_ONCE,
             Control::AdvanceTo(_) | Control::RunOut => {
-                return Err(Error::config(
-                    &self.site.chain,
-                    "only a chain under replay has a clock to move",
-                ));
+                let problem = "only a chain under replay has a clock to move";
+                return Err(Error::config(&self.context.chain, problem));
             }
-            Control::Act(action) => epoch.action = Some(action),
-            Control::Stats => {
-                epoch.stats = Some(Stats {
-                    now: Some(epoch.now),
-                    store: self.site.durable.then(|| self.site.persistence.stats()),
-                    ..Stats::default()
-                });
-            }
-            Control::Survey(survey) => epoch.survey = Some(survey),
-            Control::Intervene(deed) => finding.unfinished = self.begin_deed(deed, epoch).await?,
-        }
-        Ok(finding)
-    }
-
-    async fn cross(&mut self, items: Vec<Stamped<In>>, epoch: &mut Epoch) -> Result<(), Error> {
-        self.site.horizon.set(Time::NEVER);
-        let span = tracing::debug_span!("epoch", items = items.len(), now = %epoch.now);
-        let crossing = AssertUnwindSafe(self.run_stages(items, epoch)).catch_unwind();
-        match crossing.instrument(span).await {
-            Ok(result) => result,
-            Err(panic) => Err(Refusal::panic(&*panic).into()),
-        }
-    }
-
-    async fn run_stages(
-        &mut self,
-        mut items: Vec<Stamped<In>>,
-        epoch: &mut Epoch,
-    ) -> Result<(), Error> {
-        if self.settings.one_at_a_time && !items.is_empty() {
-            let (end, mut reached) = (epoch.now, None);
-            for item in items.drain(..) {
-                epoch.now = item.0.time;
-                if reached.replace(epoch.now) != Some(epoch.now) {
-                    self.stage.run(Vec::new(), epoch).await?;
-                    epoch.first_pass = false;
+            Control::Admin(admin) => {
+                epoch.admin = *admin;
+                if let Some(stats) = &mut epoch.admin.stats {
+                    let store = &self.context.persistence.store;
+                    *stats = Stats {
+                        now: Some(epoch.now),
+                        store: self.context.durable.then(|| store.stats()),
+                        ..Stats::default()
+                    };
                 }
-                self.stage.run(vec![item], epoch).await?;
+                for command in std::mem::take(&mut epoch.admin.commands) {
+                    let rest = self.begin_command(command, epoch).await?;
+                    epoch.admin.later.extend(rest);
+                }
             }
-            (epoch.now, epoch.next_deadline) = (end, Time::NEVER);
         }
-        self.stage.run(items, epoch).await.map(drop)
+        Ok(())
     }
 
-    fn seal(&mut self, mut epoch: Epoch, crossed: Result<(), Error>) -> Cut<In> {
-        self.next_due = epoch.next_deadline.min(epoch.next_expiry);
-        self.site.ledger.borrow_mut().save(&mut epoch.record);
-        self.clock.save(&mut epoch.record);
-        epoch.after_commit.extend(self.site.dead_letters.recount());
-        if let Some(turn) = epoch.turn.take() {
-            epoch.after_commit.push(Box::new(|| drop(turn)));
+    /// Takes the epoch through its passes and hands it to the store, unless it has to pause.
+    pub(super) async fn drive(&mut self, mut running: Running<In>) -> Result<(), Error> {
+        let span = tracing::debug_span!("epoch", items = running.input.len(), now = %running.end);
+        let passes = AssertUnwindSafe(self.run_passes(&mut running)).catch_unwind();
+        let result = (passes.instrument(span).await)
+            .unwrap_or_else(|panic| Err(Refusal::panic(&*panic).into()));
+        match result {
+            Ok(false) => self.paused = Some(running),
+            _ => self.finish(running, result.clone().map(drop)),
         }
-        let record = Some(epoch.record).filter(|record| !record.is_empty());
-        let commit = crossed
-            .inspect_err(|error| tracing::error!(%error, "an epoch failed, and is discarded"));
-        let commit =
-            commit.map(|()| record.map(|record| self.site.persistence.commit(record, &self.lane)));
-        Cut {
-            commit,
-            after_commit: epoch.after_commit,
-            submissions: Vec::new(),
+        result.map(drop)
+    }
+
+    /// Says whether the epoch is over.
+    async fn run_passes(&mut self, running: &mut Running<In>) -> Result<bool, Error> {
+        loop {
+            let items = running.begin_pass(self.settings.one_at_a_time);
+            let (epoch, pass_time) = (&mut running.epoch, running.reached);
+            self.context.horizon.set(Time::NEVER);
+            self.context.activation_limit.set(usize::MAX);
+            self.stage.run(items, epoch).await?;
+            (epoch.pass.is_first, epoch.admin.query) = (false, None);
+            if running.is_aside {
+                return Ok(true);
+            }
+            let is_drained = epoch.pass.deferring.is_none() && epoch.pass.resume_from == 0;
+            epoch.pass.resume_from = epoch.pass.deferring.unwrap_or(0);
+            if epoch.pass.deferring.is_none()
+                && running.input.is_empty()
+                && pass_time == running.end
+            {
+                let next = epoch.upcoming.deadline;
+                if running.deadlines_left == 0
+                    || next == Time::NEVER
+                    || epoch.writes.bytes() >= HEAVY_BYTES
+                {
+                    return Ok(true);
+                }
+                running.deadlines_left -= 1;
+                running.end = self.clock.advance_to(next);
+            }
+            if is_drained {
+                continue;
+            }
+            // In memory there is no commit to keep whole, so the results so far can be delivered.
+            if !self.context.durable {
+                let pending = self.seal(epoch, Ok(()));
+                self.committer.commit(pending, &self.context.persistence);
+                if self.must_pause() {
+                    return Ok(false);
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Takes all that the epoch has to store so far.
+    fn seal(&mut self, epoch: &mut Epoch, result: Result<(), Error>) -> PendingCommit<In> {
+        let writes = &mut epoch.writes;
+        self.context.ledger.borrow_mut().save(&mut writes.record);
+        self.clock.save(writes.bytes() > 0, &mut writes.record);
+        writes
+            .after_commit
+            .extend(self.context.dead_letters.recount());
+        if let Some(turn) = epoch.turn.take() {
+            writes.after_commit(|| drop(turn));
+        }
+        PendingCommit {
+            records: result.map(|()| writes.take_records()),
+            after_commit: std::mem::take(&mut writes.after_commit),
+            senders: Vec::new(),
             control: None,
-            now: epoch.now,
+            now: self.clock.now(),
+        }
+    }
+
+    pub(super) fn finish(&mut self, mut running: Running<In>, result: Result<(), Error>) {
+        if let Err(error) = &result {
+            tracing::error!(%error, "an epoch failed, and is discarded");
+        }
+        running.share_out_refusals();
+        let epoch = &mut running.epoch;
+        if running.inputs > 0 {
+            self.record_bytes = epoch.writes.record.len();
+            self.epoch_items = match epoch.writes.bytes() >= HEAVY_BYTES {
+                true => (running.inputs / 2).max(1),
+                false => (self.epoch_items * 2).min(EPOCH_ITEMS),
+            };
+        }
+        self.upcoming = epoch.upcoming;
+        self.has_overdue = !self.clock.is_replay()
+            && self.upcoming.deadline != Time::NEVER
+            && self.upcoming.deadline <= self.context.runtime.clock.now();
+        for command in epoch
+            .admin
+            .commands
+            .iter()
+            .filter(|_| epoch.admin.paging.whole)
+        {
+            tracing::warn!(?command, "a queued intervention found nothing to act on");
+        }
+        let mut pending = self.seal(epoch, result);
+        pending.senders = running.senders;
+        pending.control = running.reply.map(|reply| {
+            let found = match (running.rejection, running.epoch.admin.request.take()) {
+                (Some(error), _) => Err(error),
+                (_, Some(StepRequest::Typed { step, .. })) => {
+                    Err(Error::NotFound(format!("step `{step}`")))
+                }
+                (_, Some(StepRequest::Unsubscribe { listener })) => {
+                    Err(Error::NotFound(format!("listener `{listener}`")))
+                }
+                (None, None) => Ok(ControlResult {
+                    admin: running.epoch.admin,
+                    next_deadline: Some(self.upcoming.deadline).filter(|time| *time != Time::NEVER),
+                    unfinished: running.epoch.unfinished,
+                    listeners: self.context.listeners.borrow().clone(),
+                }),
+            };
+            (reply, found)
+        });
+        self.committer.commit(pending, &self.context.persistence);
+    }
+}
+
+impl<T: Data> Running<T> {
+    /// Makes the dead letters of the entrance that are being replayed the epoch's input.
+    fn readmit(&mut self) {
+        if self.is_aside {
+            return;
+        }
+        self.readmitted = self.epoch.take_replays(|letter| match letter.origin {
+            Origin::Entrance => letter.item().ok(),
+            _ => None,
+        });
+        let stamped = |(place, item): (usize, &T)| (Stamp::of_input(place, self.end), item.clone());
+        self.input = self.readmitted.iter().enumerate().map(stamped).collect();
+    }
+
+    /// Sets the epoch up for its next pass, and returns that pass's input.
+    fn begin_pass(&mut self, one_at_a_time: bool) -> Vec<Stamped<T>> {
+        let epoch = &mut self.epoch;
+        let is_draining = epoch.pass.deferring.take().is_some();
+        let (time, items) = match self.input.front().map(|(stamp, _)| stamp.time) {
+            _ if is_draining => (self.reached, Vec::new()),
+            // What is due by an item's time crosses the whole chain before that item enters it.
+            Some(time) if one_at_a_time && time > self.reached => (time, Vec::new()),
+            Some(time) if one_at_a_time => (time, Vec::from_iter(self.input.pop_front())),
+            _ => (self.end, std::mem::take(&mut self.input).into()),
+        };
+        let is_last = self.input.is_empty() && time == self.end;
+        (self.reached, epoch.now) = (time, time);
+        epoch.flush = if is_last { self.flush } else { Flush::Nothing };
+        (epoch.pass.visited, epoch.upcoming) = (0, Upcoming::NOTHING);
+        items
+    }
+
+    /// Gives each sender the refusals and attributes of its own inputs.
+    fn share_out_refusals(&mut self) {
+        let (epoch, senders) = (&mut self.epoch, &mut self.senders);
+        let owner = |senders: &[Sender<T>], input| {
+            senders.partition_point(|it| it.first_input <= input) - 1
+        };
+        for watcher in epoch.watchers.drain(..) {
+            let owner = owner(senders, watcher.input);
+            if let Some(acceptance) = &mut senders[owner].acceptance {
+                acceptance.aggregation = watcher.aggregation;
+            }
+        }
+        let mut refusals = std::mem::take(&mut epoch.refusals);
+        refusals.sort_by_key(|(input, _)| *input);
+        for (input, refusal) in refusals {
+            if let Some(item) = self.readmitted.get(input) {
+                epoch.dead_letter(Origin::Entrance, refusal, self.end, item);
+                continue;
+            }
+            let owner = owner(senders, input);
+            match &mut senders[owner] {
+                Sender {
+                    reply: Reply::Nobody(item),
+                    ..
+                } => {
+                    epoch.dead_letter(Origin::Entrance, refusal, self.end, item);
+                }
+                sender => sender.refusals.push((input - sender.first_input, refusal)),
+            }
         }
     }
 }
 
 /// Why none of the submission can enter, if that is so.
 fn turned_away<T>(submission: &Submission<T>, room: &Room) -> Option<Refusal> {
-    match (&submission.ticket.reply, room) {
+    match (&submission.reply, room) {
         (Reply::Batch { feed, .. }, _) if feed.is_broken() => Some(Refusal::new(
             Code::ObjectStoreAccess,
             "an earlier batch of this feed was not taken",
         )),
         (_, Room::Refuse(refusal)) => Some(refusal.clone()),
         (_, Room::For(_)) => None,
-    }
-}
-
-/// Gives each submission the refusals and attributes of its own inputs.
-fn share_out<T: Data>(epoch: &mut Epoch, crossed: &mut [Crossed<T>], inputs: &[Range<usize>]) {
-    let owner = |input: usize| inputs.partition_point(|range| range.end <= input);
-    for watcher in epoch.watchers.drain(..) {
-        if let Some(acceptance) = &mut crossed[owner(watcher.input)].acceptance {
-            acceptance.aggregation = watcher.aggregation;
-        }
-    }
-    let mut refusals = std::mem::take(&mut epoch.refusals);
-    refusals.sort_by_key(|(input, _)| *input);
-    for (input, refusal) in refusals {
-        let owner = owner(input);
-        match &crossed[owner].ticket.reply {
-            Reply::Nobody(item) => epoch.dead_letter(Origin::Entrance, refusal, epoch.now, item),
-            _ => crossed[owner]
-                .refusals
-                .push((input - inputs[owner].start, refusal)),
-        }
     }
 }

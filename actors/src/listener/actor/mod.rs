@@ -1,80 +1,69 @@
 //! The actor of one subscription: it delivers, retries, and stores what has been acknowledged.
+//!
+//! It gets a result only after that result's commit, and forgets it only by a commit of its own.
+//! So a crash at any point leads to another delivery, and never to none.
 
 mod deliver;
+mod sink;
 mod storage;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Message, SpawnHandle, WrapFuture};
-use tokio::sync::oneshot;
+use actix::{Actor, AsyncContext, Context, Handler, Message};
 
-use super::Gauge;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Committed};
+use super::builder::{Listener, OrderKey, Target};
+use super::control::{Signal, Waiters};
+use super::deliverer::Deliverer;
+use super::delivery::RouteReply;
+use super::gauge::Gauge;
+use super::retry::Retry;
 use super::segment::{Place, Undelivered};
-use super::{Handler, Options, RouteReply, Sink, Target};
+use super::sink::Sink;
 use crate::clock::Clock;
-use crate::dead_letter::DeadLetters;
-use crate::engine::Core;
-use crate::persistence::Persistence;
+use crate::persistence::{DeadLetters, Persistence};
+use crate::runtime::Runtime;
+use crate::timer::{Timed, Timer};
 use crate::{Codec, Data, Error, Origin, Time};
 
-type Waiter = oneshot::Sender<Result<(), Error>>;
-
-/// The results of one segment, after their commit.
-#[derive(Debug)]
-pub(super) struct Committed<T> {
-    pub segment: u64,
-    pub items: Vec<Arc<T>>,
-    /// Senders who want to know what the route returns for one of the items.
-    pub routes: Vec<(u32, RouteReply)>,
-}
-
-pub(super) struct Attach<T>(pub Target<T>, pub Options);
-
-pub(crate) enum Signal {
-    /// The whole chain has loaded, so deliveries may start.
-    Begin,
-    WhenIdle(Waiter),
-    /// Unlike an idle one, an empty subscription has nothing to retry.
-    WhenEmpty(Waiter),
-    /// Finishes what it can within the grace, then stores the acknowledgements.
-    Stop(Duration, Waiter),
-}
+/// Has the actor deliver to this listener from now on.
+pub(crate) struct Attach<T>(pub Listener<T>);
 
 /// What does not change about a subscription.
-pub(super) struct Post {
-    pub name: String,
+pub(crate) struct Subscription {
     pub origin: Origin,
     pub gauge: Arc<Gauge>,
-    pub core: Arc<Core>,
+    pub runtime: Arc<Runtime>,
     pub persistence: Persistence,
     pub dead_letters: DeadLetters,
     pub codec: Codec,
-    pub durable: bool,
     pub span: tracing::Span,
 }
 
-enum Taker<T> {
+enum Consumer<T> {
     Away,
-    Handler(Handler<T>),
-    /// The sink is absent while it works.
-    Sink {
-        sink: Option<Box<dyn Sink<T>>>,
-        open: bool,
-        failures: u32,
-        not_before: Option<Time>,
-    },
+    Handler(Rc<Deliverer<T>>, Option<OrderKey<T>>),
+    Sink(SinkState<T>),
 }
 
-pub(super) struct ListenerActor<T> {
-    post: Post,
+struct SinkState<T> {
+    /// Absent while it works.
+    sink: Option<Box<dyn Sink<T>>>,
+    retry: Retry,
+    open: bool,
+    failures: u32,
+    not_before: Option<Time>,
+}
+
+pub(crate) struct ListenerActor<T> {
+    subscription: Subscription,
     backlog: Backlog<T>,
-    taker: Taker<T>,
-    /// Counts takers, so that a replaced one's late answer does not touch its successor.
+    consumer: Consumer<T>,
+    /// Counts consumers, so that a replaced one's late answer does not touch its successor.
     generation: u64,
-    options: Options,
     cursor: Option<Vec<u8>>,
     routes: HashMap<Place, RouteReply>,
     delivering: bool,
@@ -83,126 +72,112 @@ pub(super) struct ListenerActor<T> {
     turn_began: Option<Instant>,
     /// Results that wait for their next attempt. Each holds one of the concurrent places.
     pausing: Vec<Undelivered<T>>,
-    timer: Option<(Time, SpawnHandle)>,
+    timer: Timer,
     reading: bool,
     saving: bool,
     /// Set while the actor waits to try the store again.
     store_failure: Option<Error>,
-    idle_waiters: Vec<Waiter>,
-    empty_waiters: Vec<Waiter>,
-    stop_waiter: Option<Waiter>,
-}
-
-impl<T> Committed<T> {
-    pub fn new(segment: u64) -> Self {
-        Self {
-            segment,
-            items: Vec::new(),
-            routes: Vec::new(),
-        }
-    }
+    when_idle: Waiters,
+    when_empty: Waiters,
+    when_stopped: Waiters,
 }
 
 impl<T: Data> ListenerActor<T> {
-    pub fn new(post: Post, backlog: Backlog<T>, cursor: Option<Vec<u8>>) -> Self {
+    pub fn new(subscription: Subscription, backlog: Backlog<T>, cursor: Option<Vec<u8>>) -> Self {
         Self {
-            post,
+            subscription,
             backlog,
-            taker: Taker::Away,
+            consumer: Consumer::Away,
             generation: 0,
-            options: Options::default(),
             cursor,
             routes: HashMap::new(),
             delivering: false,
             under_way: 0,
             turn_began: Some(Instant::now()),
             pausing: Vec::new(),
-            timer: None,
+            timer: Timer::default(),
             reading: false,
             saving: false,
             store_failure: None,
-            idle_waiters: Vec::new(),
-            empty_waiters: Vec::new(),
-            stop_waiter: None,
+            when_idle: Waiters::default(),
+            when_empty: Waiters::default(),
+            when_stopped: Waiters::default(),
         }
     }
 
     /// Starts whatever can start. Every event ends here.
     fn proceed(&mut self, context: &mut Context<Self>) {
         if self.delivering {
-            self.start_deliveries(context);
+            self.start_attempts(context);
+            self.start_sink(context);
             self.read_more(context);
         }
         self.save(context);
-        if self.post.gauge.backlog() == 0 {
-            for waiter in self.empty_waiters.drain(..) {
-                let _ = waiter.send(Ok(()));
-            }
+        let (gauge, failure) = (&self.subscription.gauge, self.store_failure.as_ref());
+        let undelivered = gauge.backlog();
+        if undelivered == 0 {
+            self.when_empty.answer(None);
         }
         let resting = self.turn_began.is_none();
-        let working = self.delivering && (self.under_way > 0 || resting || self.reading);
-        if working || self.saving {
+        if self.saving || (self.delivering && (self.under_way > 0 || resting || self.reading)) {
             return;
         }
-        let result = self.store_failure.clone().map_or(Ok(()), Err);
-        for waiter in self.idle_waiters.drain(..) {
-            let _ = waiter.send(result.clone());
-        }
-        if !self.retries_hold_up_the_stop()
-            && let Some(waiter) = self.stop_waiter.take()
-        {
+        self.when_idle.answer(failure);
+        if !self.retries_hold_up_the_stop() && self.when_stopped.answer(failure) {
             self.delivering = false;
-            let undelivered = self.post.gauge.backlog();
-            if undelivered > 0 && !self.post.durable {
-                tracing::error!(parent: &self.post.span, undelivered, "releases in memory are lost at shutdown");
+            if undelivered > 0 && !gauge.stored {
+                tracing::error!(parent: &self.subscription.span, undelivered, "releases in memory are lost at shutdown");
             }
-            let _ = waiter.send(result);
         }
     }
 
     /// What is only in memory has no next run, so its retries get the rest of the grace.
     fn retries_hold_up_the_stop(&self) -> bool {
-        let time_passes = matches!(self.post.core.clock, Clock::System);
-        self.delivering && !self.post.durable && time_passes && !self.pausing.is_empty()
+        let time_passes = matches!(self.subscription.runtime.clock, Clock::System);
+        self.delivering
+            && !self.subscription.gauge.stored
+            && time_passes
+            && !self.pausing.is_empty()
     }
 
-    fn wake_at(&mut self, time: Time, context: &mut Context<Self>) {
-        if self.timer.is_some_and(|(armed, _)| armed <= time) {
-            return;
-        }
-        if let Some((_, later)) = self.timer.take() {
-            context.cancel_future(later);
-        }
-        let pause = self
-            .post
-            .core
-            .clock
-            .clone()
-            .sleep_until(time)
-            .into_actor(self);
-        let timer = context.spawn(pause.map(|(), actor, context| {
-            actor.timer = None;
-            actor.proceed(context);
-        }));
-        self.timer = Some((time, timer));
+    fn proceed_at(&mut self, time: Time, context: &mut Context<Self>) {
+        self.arm(time, &self.subscription.runtime.clock.clone(), context);
     }
 
-    fn replace_taker(&mut self, taker: Taker<T>) {
-        self.post.gauge.set_away(matches!(taker, Taker::Away));
-        self.taker = taker;
+    fn replace_consumer(&mut self, consumer: Consumer<T>) {
+        (self.subscription.gauge).set_away(matches!(consumer, Consumer::Away));
+        self.consumer = consumer;
         self.generation += 1;
-        // A new taker need not sit out the pauses that the old one earned.
+        // A new consumer need not sit out the pauses that the old one earned.
         let failed = self.backlog.ready.iter_mut();
         (failed.take_while(|result| result.not_before.is_some()))
             .for_each(|result| result.not_before = None);
-        self.pausing
-            .sort_by_key(|result| (result.place.segment, result.place.index));
-        for result in self.pausing.drain(..).rev() {
-            self.backlog.ready.push_front(Undelivered {
-                not_before: None,
-                ..result
-            });
+        (self.pausing).sort_by_key(|result| (result.place.segment, result.place.index));
+        for mut result in self.pausing.drain(..).rev() {
+            result.not_before = None;
+            self.backlog.ready.push_front(result);
         }
+    }
+
+    #[inline]
+    fn finish(&mut self, result: &Undelivered<T>) {
+        let Subscription { gauge, runtime, .. } = &self.subscription;
+        self.backlog.finish(result);
+        gauge.lower(1, result.weight);
+        // A coalescing step may have waited for this.
+        if gauge.backlog() == 0 {
+            runtime.note_activity();
+        }
+    }
+}
+
+impl<T: Data> Timed for ListenerActor<T> {
+    fn timer(&mut self) -> &mut Timer {
+        &mut self.timer
+    }
+
+    fn fire(&mut self, _: Time, context: &mut Context<Self>) {
+        self.proceed(context);
     }
 }
 
@@ -214,26 +189,14 @@ impl<T: Data> Message for Committed<T> {
     type Result = ();
 }
 
-impl<T: Data> actix::Handler<Committed<T>> for ListenerActor<T> {
+impl<T: Data> Handler<Committed<T>> for ListenerActor<T> {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        Committed {
-            segment,
-            items,
-            routes,
-        }: Committed<T>,
-        context: &mut Context<Self>,
-    ) {
-        self.post.core.stir();
-        self.routes.extend(
-            routes
-                .into_iter()
-                .map(|(index, route)| (Place { segment, index }, route)),
-        );
-        self.backlog
-            .add(segment, items, matches!(self.taker, Taker::Away));
+    fn handle(&mut self, committed: Committed<T>, context: &mut Context<Self>) {
+        self.subscription.runtime.note_activity();
+        let (segment, routes) = (committed.segment, committed.routes.into_iter());
+        (self.routes).extend(routes.map(|(index, route)| (Place { segment, index }, route)));
+        self.backlog.add(segment, committed.results);
         self.proceed(context);
     }
 }
@@ -242,43 +205,49 @@ impl<T: Data> Message for Attach<T> {
     type Result = ();
 }
 
-impl<T: Data> actix::Handler<Attach<T>> for ListenerActor<T> {
+impl<T: Data> Handler<Attach<T>> for ListenerActor<T> {
     type Result = ();
 
-    fn handle(&mut self, Attach(target, options): Attach<T>, context: &mut Context<Self>) {
-        self.options = options;
-        self.replace_taker(match target {
-            Target::Handler(handler) => Taker::Handler(handler),
-            Target::Sink(sink) => Taker::Sink {
+    fn handle(&mut self, Attach(listener): Attach<T>, context: &mut Context<Self>) {
+        let subscription = &self.subscription;
+        subscription.gauge.note_success();
+        self.replace_consumer(match listener.target {
+            Target::Handler(handler) => {
+                let deliverer = Deliverer {
+                    handler,
+                    options: listener.options,
+                    clock: subscription.runtime.clock.clone(),
+                    gauge: subscription.gauge.clone(),
+                    span: subscription.span.clone(),
+                };
+                Consumer::Handler(Rc::new(deliverer), listener.order_key)
+            }
+            Target::Sink(sink) => Consumer::Sink(SinkState {
                 sink: Some(sink),
+                retry: listener.options.retry,
                 open: false,
                 failures: 0,
                 not_before: None,
-            },
+            }),
         });
         self.proceed(context);
     }
 }
 
-impl Message for Signal {
-    type Result = ();
-}
-
-impl<T: Data> actix::Handler<Signal> for ListenerActor<T> {
+impl<T: Data> Handler<Signal> for ListenerActor<T> {
     type Result = ();
 
     fn handle(&mut self, signal: Signal, context: &mut Context<Self>) {
         match signal {
             Signal::Begin => self.delivering = true,
-            Signal::WhenIdle(waiter) => self.idle_waiters.push(waiter),
-            Signal::WhenEmpty(waiter) => self.empty_waiters.push(waiter),
+            Signal::WhenIdle(waiter) => self.when_idle.add(waiter),
+            Signal::WhenEmpty(waiter) => self.when_empty.add(waiter),
             Signal::Stop(grace, waiter) => {
-                self.stop_waiter = Some(waiter);
-                let grace = tokio::time::sleep(grace).into_actor(self);
-                context.spawn(grace.map(|(), actor, context| {
+                self.when_stopped.add(waiter);
+                context.run_later(grace, |actor, context| {
                     actor.delivering = false;
                     actor.proceed(context);
-                }));
+                });
             }
         }
         self.proceed(context);

@@ -2,8 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{access, explain};
-use crate::store::StoreError;
+use crate::store::error::StoreError;
 
 const CHECKSUM: usize = 8;
 /// The most in a row: eight 4 KiB pages less their header. A larger value needs a longer run of
@@ -19,7 +18,7 @@ pub(super) fn write<'a>(
     pieces: impl Iterator<Item = &'a [u8]>,
     keys: impl Iterator<Item = impl AsRef<[u8]>>,
     mut put: impl FnMut(&[u8], &[u8]) -> heed::Result<()>,
-) -> Result<(), StoreError> {
+) -> heed::Result<()> {
     let mut pieces = pieces.filter(|piece| !piece.is_empty()).peekable();
     let mut row = Vec::new();
     for key in keys {
@@ -34,7 +33,7 @@ pub(super) fn write<'a>(
             pieces.next_if(|piece| piece.is_empty());
         }
         row.extend(checksum(key.as_ref(), &row));
-        put(key.as_ref(), &row).map_err(|cause| access(explain(cause)))?;
+        put(key.as_ref(), &row)?;
         if pieces.peek().is_none() {
             break;
         }
@@ -45,9 +44,28 @@ pub(super) fn write<'a>(
 /// What the row holds, if it is as it was written.
 pub(super) fn read<'a>(key: &[u8], row: &'a [u8]) -> Result<&'a [u8], StoreError> {
     match row.split_last_chunk() {
-        Some((content, stored)) if *stored == checksum(key, content) => Ok(content),
+        Some((content, stored)) if *stored == checksum(key, content) && content.len() <= ROW => {
+            Ok(content)
+        }
         _ => Err(StoreError::Damaged(
             "a row does not match its checksum".into(),
         )),
     }
+}
+
+/// What a row holds that this process has just written. It touches none of the row's pages.
+pub(super) fn read_unchecked(row: &[u8]) -> &[u8] {
+    &row[..row.len().saturating_sub(CHECKSUM)]
+}
+
+/// The number at the end of a row's key.
+pub(super) fn number(key: &[u8]) -> Result<u64, StoreError> {
+    key.last_chunk()
+        .map(|number| u64::from_be_bytes(*number))
+        .filter(|number| *number < 1 << 63)
+        .ok_or_else(bad_key)
+}
+
+pub(super) fn bad_key() -> StoreError {
+    StoreError::Damaged("a row has an impossible key".into())
 }

@@ -114,8 +114,8 @@ impl<S: Store> Store for Wrapped<S> {
         store.append(records)
     }
 
-    fn compact(&self) -> Result<(), StoreError> {
-        self.1.compact()
+    fn checkpoint(&self) -> Result<bool, StoreError> {
+        self.1.checkpoint()
     }
 
     fn snapshot(&self) -> Result<Box<dyn Snapshot>, StoreError> {

@@ -1,0 +1,281 @@
+//! An aggregator as a stage of a chain: it hands each pass to the aggregator's actor, and puts what
+//! the groups did into the epoch.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr};
+
+use super::search;
+use crate::budget::Generations;
+use crate::chain::{ChainContext, Deferred, Epoch, Flush, Refuser, Stage, Work};
+use crate::expiring::{ExpiringSet, PageStore};
+use crate::group::{
+    self, Aggregate, AggregatorActor, BatchTime, Cause, EventOf, GroupConfig, GroupEvent,
+    ShardStatus, Timers,
+};
+use crate::persistence::Role;
+use crate::stamp::{Stamp, Stamped};
+use crate::weight::weigh;
+use crate::{Codec, Counts, DeadLetter, Error, Origin, Policy, Refusal, Release, Time};
+
+pub(super) type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
+
+/// What an aggregator did, for the next stage to route.
+pub(super) enum Happening<P: Policy> {
+    Accepted(P::Item),
+    Refused(P::Item, Refusal),
+    Release(Arc<Released<P>>),
+}
+
+/// Where and how an aggregator runs. What is left out is the chain's or the engine's.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Placement {
+    pub codec: Option<Codec>,
+    pub in_memory: bool,
+    pub shards: Option<usize>,
+}
+
+pub(super) struct GroupStage<P: Policy> {
+    /// Its space is set by the load.
+    config: Arc<GroupConfig<P>>,
+    placement: Placement,
+    refuser: Refuser,
+    actor: Option<Addr<AggregatorActor<P>>>,
+    generations: Generations,
+    status: ShardStatus,
+    /// The time at the end of its last pass.
+    reached: Time,
+    deferred: Deferred<P::Item>,
+}
+
+impl<P: Policy> GroupStage<P> {
+    pub fn new(config: GroupConfig<P>, placement: Placement, refuser: Refuser) -> Self {
+        Self {
+            config: Arc::new(config),
+            placement,
+            refuser,
+            actor: None,
+            generations: Generations::default(),
+            status: ShardStatus::default(),
+            reached: Time::MIN,
+            deferred: Deferred::default(),
+        }
+    }
+
+    fn shards(&self, context: &ChainContext) -> usize {
+        // A limit on open groups spans the keys, and a key with no bytes has one value.
+        if self.config.limits.open_groups.is_some() || size_of::<P::Key>() == 0 {
+            return 1;
+        }
+        self.placement.shards.unwrap_or(context.runtime.shards)
+    }
+
+    async fn start(&mut self, context: &ChainContext) -> Result<(), Error> {
+        (self.actor, self.generations, self.deferred) = Default::default();
+        self.reached = Time::MIN;
+        let (name, shards) = (self.config.name.clone(), self.shards(context));
+        let codec = self.placement.codec.unwrap_or(context.codec);
+        let (mut space, mut closed_keys) = (None, None);
+        if !self.placement.in_memory {
+            space = context.claim(&name, Role::Groups).await?;
+            closed_keys = context.claim(&name, Role::ClosedIds).await?;
+        }
+        let closed = match closed_keys {
+            Some(space) => {
+                let pages =
+                    PageStore::new(&name, &context.persistence, space, codec, &self.generations);
+                ExpiringSet::load(&pages, shards)?
+            }
+            None => (0..shards).map(|_| ExpiringSet::in_memory()).collect(),
+        };
+        self.config = Arc::new(GroupConfig {
+            name,
+            policy: self.config.policy.clone(),
+            codec,
+            space,
+            ..*self.config
+        });
+        let timers = context.timers.clone().map(|clock| Timers {
+            clock,
+            wakeup: context.wakeup.clone(),
+        });
+        let home = (&*context.runtime, &context.persistence);
+        let actor =
+            AggregatorActor::load(self.config.clone(), closed, home, &self.generations, timers)
+                .await?;
+        self.note(actor.status(), context);
+        self.actor = Some(actor.start());
+        Ok(())
+    }
+
+    fn note(&mut self, status: ShardStatus, context: &ChainContext) {
+        (context.horizon).update(|horizon| horizon.min(status.horizon));
+        if status.stats.sleeping_groups > 0 {
+            (context.activation_limit).update(|limit| limit.min(status.activation_limit));
+        }
+        self.status = status;
+    }
+
+    /// Each item of an incremental aggregator gives a copy of its group. This takes as many as fit
+    /// in a pass even if they all join the largest group.
+    fn take_incremental(
+        &mut self,
+        items: Vec<Stamped<P::Item>>,
+        epoch: &mut Epoch,
+    ) -> Vec<Stamped<P::Item>> {
+        let (mut taken, mut group, mut copies) = (Vec::new(), self.status.largest_group, 0);
+        self.deferred.begin(items, epoch);
+        while let Some(next) = self.deferred.next(copies) {
+            group += weigh(&next.1);
+            copies += group;
+            taken.push(next);
+        }
+        self.deferred.end(epoch);
+        taken
+    }
+
+    fn request(
+        &mut self,
+        items: Vec<Stamped<P::Item>>,
+        epoch: &mut Epoch,
+    ) -> Result<Aggregate<P>, Error> {
+        let is_stored = self.config.space.is_some();
+        let mut commands = search::commands(&self.config, &self.status, epoch)?;
+        let mut flush_below = if epoch.flushes(is_stored) {
+            u64::MAX
+        } else {
+            0
+        };
+        if flush_below > 0
+            && self.status.stats.sleeping_groups > 0
+            && let Some(first_left) =
+                search::activate_for_flush(&self.config, &mut commands, epoch)?
+        {
+            (flush_below, epoch.flush, epoch.unfinished) = (first_left, Flush::Nothing, true);
+        }
+        if is_stored {
+            epoch.writes.after_commit(self.generations.begin());
+        }
+        Ok(Aggregate {
+            items,
+            time: BatchTime {
+                now: epoch.now,
+                hold: epoch.hold,
+                reached: std::mem::replace(&mut self.reached, epoch.now),
+            },
+            flush_below,
+            receipts: self.refuser.to_sender && !epoch.watchers.is_empty(),
+            commands: Some(commands).filter(|commands| !commands.is_empty()),
+            all_shards: is_stored && epoch.context.runtime.budget.is_exceeded(),
+        })
+    }
+
+    async fn aggregate(
+        &mut self,
+        mut items: Vec<Stamped<P::Item>>,
+        epoch: &mut Epoch,
+    ) -> Result<Vec<Stamped<Happening<P>>>, Error> {
+        self.refuser.readmit(&mut items, epoch);
+        if self.config.incremental {
+            items = self.take_incremental(items, epoch);
+        }
+        let mut counts = Counts {
+            accepted: items.len() as u64,
+            ..Counts::default()
+        };
+        let request = self.request(items, epoch)?;
+        let answer = self.actor.as_ref().ok_or(Error::Stopped)?.send(request);
+        let mut done = (answer.await).map_err(|_| Error::lost("actor of an aggregator"))??;
+
+        (done.records.into_iter()).for_each(|record| epoch.writes.add(record));
+        epoch.upcoming.deadline = epoch.upcoming.deadline.min(done.status.next_deadline);
+        epoch.upcoming.expiry = epoch.upcoming.expiry.min(done.status.next_expiry);
+        self.note(done.status, &epoch.context);
+        counts.discarded = done.results.discarded_items;
+        (done.events.iter()).for_each(|(_, _, event)| count::<P>(event, &mut counts));
+        epoch.report(&self.config.name, counts, self.status.stats.clone());
+        search::conclude(
+            &self.config.name,
+            self.config.space.is_some(),
+            done.results,
+            epoch,
+        );
+
+        let merged_again = epoch.take_replays(|letter| match &letter.origin {
+            Origin::Merge(step) if *step == self.config.name => {
+                Some(group::merge(&self.config, letter.item().ok()?))
+            }
+            _ => None,
+        });
+        let last = |event| (epoch.now, Cause::Flush(u64::MAX), event);
+        done.events.extend(merged_again.into_iter().map(last));
+        if epoch.pass.is_first {
+            self.deferred.parts = Default::default();
+        }
+        let mut happenings = Vec::with_capacity(done.events.len());
+        for (time, cause, event) in done.events {
+            let stamp = match cause {
+                Cause::Item(..) => cause.stamp(time),
+                _ => self.deferred.parts.next(cause.stamp(time)),
+            };
+            happenings.extend(self.happening(stamp, event, epoch).map(|it| (stamp, it)));
+        }
+        Ok(happenings)
+    }
+
+    #[inline]
+    fn happening(
+        &self,
+        stamp: Stamp,
+        event: EventOf<P>,
+        epoch: &mut Epoch,
+    ) -> Option<Happening<P>> {
+        match event {
+            GroupEvent::Release(release) => Some(Happening::Release(release)),
+            GroupEvent::Accepted(item, aggregation) => {
+                if let (Some(aggregation), Some(watcher)) = (aggregation, epoch.watcher(stamp)) {
+                    watcher.aggregation = Some(*aggregation);
+                }
+                item.map(|item| Happening::Accepted(*item))
+            }
+            GroupEvent::Refused(refused) => match *refused {
+                (Some(item), refusal) => Some(Happening::Refused(item, refusal)),
+                (None, refusal) => {
+                    epoch.refusals.push((stamp.input()?, refusal));
+                    None
+                }
+            },
+            GroupEvent::Unmerged(unmerged) => {
+                let ((refusal, state), origin) =
+                    (*unmerged, Origin::Merge(self.config.name.clone()));
+                epoch.add_dead_letter(DeadLetter::new(origin, refusal, stamp.time, state));
+                None
+            }
+        }
+    }
+}
+
+fn count<P: Policy>(event: &EventOf<P>, counts: &mut Counts) {
+    match event {
+        GroupEvent::Refused(refused) => {
+            counts.accepted -= 1;
+            counts.refuse(refused.1.code());
+        }
+        GroupEvent::Release(release) => counts.release(release.aggregation.reason),
+        GroupEvent::Accepted(..) | GroupEvent::Unmerged(_) => {}
+    }
+}
+
+impl<P: Policy> Stage<P::Item, Happening<P>> for GroupStage<P> {
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        Box::pin(self.start(context))
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        items: Vec<Stamped<P::Item>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<Happening<P>>>> {
+        Box::pin(self.aggregate(items, epoch))
+    }
+}

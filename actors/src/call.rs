@@ -1,0 +1,199 @@
+//! Outside work in the middle of a chain: a subscription whose answers go on to the next step.
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::{Arc, OnceLock};
+
+use crossbeam_channel::{Receiver, Sender};
+use tokio::sync::oneshot;
+
+use crate::chain::{ChainContext, Epoch, Flush, Stage, Topic, Work};
+use crate::listener::Kind;
+use crate::listener::segment::Place;
+use crate::stamp::{PartNumbers, Stamp, Stamped};
+use crate::wakeup::Wakeup;
+use crate::{Chain, Data, Delivery, Handled, Listener, Nack, Retry};
+
+/// A step that hands each item to an async function, and goes on with what that returns.
+///
+/// The item is stored first. Its answer is committed together with all that the answer causes in
+/// the later steps. So after a crash the function may run again for an item, but exactly one
+/// answer goes on. An error is retried and ends as a dead letter, as with a [`Listener`].
+///
+/// ```
+/// # use gatherer_actors::{Aggregator, Call, Chain, Delivery, Engine, Nack};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = Engine::in_memory();
+/// # async fn look_up(article: &str) -> Result<u32, Nack> { Ok(article.len() as u32) }
+/// let (totals, mut received) = tokio::sync::mpsc::unbounded_channel();
+/// let price = Call::new("price", async |article: Delivery<String>| look_up(&article).await);
+/// let basket = Aggregator::batches("basket").max_size(2).on_complete(move |prices| {
+///     std::future::ready(totals.send(prices.body.iter().sum::<u32>()))
+/// });
+/// let chain = Chain::new("pricing").call(price.concurrency(8)).aggregate(basket);
+/// let articles = chain.start(&engine).await?;
+///
+/// articles.send_all(["mug".into(), "kettle".into()]).await.into_result()?;
+/// assert_eq!(received.recv().await, Some(9));
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct Call<T, R> {
+    listener: Listener<T>,
+    answers: Arc<Answers<R>>,
+}
+
+/// What the function has returned, and the next epoch has yet to take.
+struct Answers<R> {
+    sender: Sender<Answer<R>>,
+    waiting: Receiver<Answer<R>>,
+    wakeup: OnceLock<Arc<Wakeup>>,
+}
+
+struct Answer<R> {
+    to: Option<Place>,
+    value: R,
+    committed: oneshot::Sender<()>,
+}
+
+impl<R: Clone> Answers<R> {
+    /// Goes around the entrance, where a full backlog of this very step would hold the answer back.
+    async fn commit(&self, to: Option<Place>, value: R) {
+        loop {
+            let (committed, commit) = oneshot::channel();
+            let value = value.clone();
+            let _ = self.sender.send(Answer {
+                to,
+                value,
+                committed,
+            });
+            self.wakeup.get().inspect(|wakeup| wakeup.ask_for_tick());
+            // A failed commit is no reason to do the outside work again.
+            if commit.await.is_ok() {
+                return;
+            }
+        }
+    }
+}
+
+impl<T: Data, R: Data> Call<T, R> {
+    /// Runs `work` on a thread of the engine's, in a tokio runtime. `name` is the step's.
+    pub fn new<Working>(
+        name: impl Into<String>,
+        work: impl Fn(Delivery<T>) -> Working + Send + 'static,
+    ) -> Self
+    where
+        Working: Future<Output: Handled<Value = R>> + 'static,
+    {
+        let (sender, waiting) = crossbeam_channel::unbounded();
+        let answers = Arc::new(Answers {
+            sender,
+            waiting,
+            wakeup: OnceLock::new(),
+        });
+        let shared = answers.clone();
+        let listener = Listener::from_fn(name, move |delivery: Delivery<T>| {
+            let (answers, place, working) = (shared.clone(), delivery.place, work(delivery));
+            async move {
+                answers.commit(place, working.await.into_result()?).await;
+                Ok::<_, Nack>(())
+            }
+        });
+        Self { listener, answers }
+    }
+
+    /// How a failed call is retried.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.listener = self.listener.retry(retry);
+        self
+    }
+
+    /// Has this many calls under way at once. Answers go on as they come. The default is 1.
+    pub fn concurrency(mut self, calls: usize) -> Self {
+        self.listener = self.listener.concurrency(calls);
+        self
+    }
+
+    /// Makes the calls for each key one at a time and in order, as [`Listener::ordered_by`] does.
+    pub fn ordered_by<K: Hash>(
+        mut self,
+        key: impl Fn(&T) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        self.listener = self.listener.ordered_by(key);
+        self
+    }
+
+    /// How many items may wait for their answer before senders have to; 100,000 by default.
+    pub fn backlog(mut self, items: usize) -> Self {
+        self.listener = self.listener.backlog(items);
+        self
+    }
+}
+
+impl<T, R> fmt::Debug for Call<T, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Call").field(&self.listener).finish()
+    }
+}
+
+impl<In: 'static, T: Data> Chain<In, T> {
+    /// Adds a call. A flush or a shutdown reaches the later steps once its answers have.
+    pub fn call<R: Data>(mut self, Call { listener, answers }: Call<T, R>) -> Chain<In, R> {
+        let name = self.draft.named_step(listener.name()).step;
+        let mut topic = Topic::new(&name, |_| Kind::Complete);
+        topic.declare(listener);
+        self.then(CallStage {
+            name,
+            topic,
+            answers,
+        })
+    }
+}
+
+struct CallStage<T: Data, R> {
+    name: String,
+    topic: Topic<T>,
+    answers: Arc<Answers<R>>,
+}
+
+impl<T: Data, R: Data> Stage<T, R> for CallStage<T, R> {
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        Box::pin(async move {
+            self.answers.wakeup.get_or_init(|| context.wakeup.clone());
+            self.topic.open(context).await?;
+            self.topic
+                .outbox(&self.name, context)
+                .await?
+                .gauge
+                .set_call(true);
+            Ok(())
+        })
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        items: Vec<Stamped<T>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<R>>> {
+        Box::pin(async move {
+            self.topic.publish_all(items, epoch).await?;
+            self.topic.finish(epoch).await?;
+            let context = epoch.context.clone();
+            let outbox = self.topic.outbox(&self.name, &context).await?;
+            if outbox.gauge.is_call() && outbox.gauge.backlog() > 0 {
+                epoch.flush = Flush::Nothing;
+            }
+            let mut results = Vec::new();
+            for answer in self.answers.waiting.try_iter() {
+                if let Some(place) = answer.to {
+                    outbox.acknowledge(place, &mut epoch.writes.record);
+                }
+                results.push((Stamp::action(epoch.now), answer.value));
+                let committed = answer.committed;
+                epoch.writes.after_commit(|| _ = committed.send(()));
+            }
+            PartNumbers::default().number(&mut results);
+            Ok(results)
+        })
+    }
+}

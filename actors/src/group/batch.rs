@@ -1,0 +1,125 @@
+//! One pass's work for one shard, and what comes of it.
+
+use std::collections::VecDeque;
+
+use actix::Message;
+use tokio::sync::oneshot;
+
+use super::command::{CommandResults, GroupCommands};
+use super::policy::Policy;
+use super::shard_state::{Cause, Envelope};
+use super::slot::EventOf;
+use crate::fingerprint::Fingerprint;
+use crate::stamp::Stamp;
+use crate::store::Record;
+use crate::{Error, StepStats, Time};
+
+#[derive(Clone, Copy)]
+pub(crate) struct BatchTime {
+    /// The time at the batch's end. No item is later.
+    pub now: Time,
+    /// No later deadline fires, since input that waited then has not been read.
+    pub hold: Time,
+    /// The time at the end of the batch before. A deadline that was held past it fires at this
+    /// time, so that the next steps never see time go back.
+    pub reached: Time,
+}
+
+impl BatchTime {
+    /// Deadlines up to this time fire by the batch's end.
+    #[inline]
+    pub fn due(&self) -> Time {
+        self.now.min(self.hold)
+    }
+
+    /// Deadlines up to this time fire before the item with this stamp.
+    #[inline]
+    pub(super) fn due_before(&self, stamp: Stamp) -> Time {
+        // It comes from a held deadline, which may have been earlier than this group's own.
+        if stamp.cause == Stamp::DEADLINE && stamp.time <= self.reached {
+            return Time::MIN;
+        }
+        stamp.time.min(self.hold)
+    }
+}
+
+/// A shard's items in order, each with its key.
+pub(super) type Keyed<P> = VecDeque<(
+    <P as Policy>::Key,
+    Fingerprint,
+    Envelope<<P as Policy>::Item>,
+)>;
+
+pub(super) struct Batch<P: Policy> {
+    pub items: Keyed<P>,
+    pub time: BatchTime,
+    /// Groups with a number below this are flushed.
+    pub flush_below: u64,
+    pub receipts: bool,
+    pub first_number: u64,
+    pub commands: Option<GroupCommands<P::Key>>,
+    pub reply: oneshot::Sender<Result<BatchResult<P>, Error>>,
+}
+
+impl<P: Policy> Message for Batch<P> {
+    type Result = ();
+}
+
+pub(super) struct BatchResult<P: Policy> {
+    /// Empty, to be filled again.
+    pub items: Keyed<P>,
+    /// In order of time and cause.
+    pub events: Vec<(Time, Cause, EventOf<P>)>,
+    pub record: Record,
+    pub results: CommandResults,
+    pub status: ShardStatus,
+}
+
+/// How a shard stands between its batches.
+#[derive(Clone)]
+pub(crate) struct ShardStatus {
+    pub next_deadline: Time,
+    pub next_expiry: Time,
+    /// Firing later deadlines than this at once would activate too many groups.
+    pub horizon: Time,
+    /// How many passivated groups one epoch should activate.
+    pub activation_limit: usize,
+    /// No open group takes more memory than this.
+    pub largest_group: usize,
+    pub stats: StepStats,
+}
+
+impl Default for ShardStatus {
+    fn default() -> Self {
+        Self {
+            next_deadline: Time::NEVER,
+            next_expiry: Time::NEVER,
+            horizon: Time::NEVER,
+            activation_limit: usize::MAX,
+            largest_group: 0,
+            stats: StepStats::default(),
+        }
+    }
+}
+
+impl ShardStatus {
+    pub(super) fn and(mut self, shard: &Self) -> Self {
+        self.next_deadline = self.next_deadline.min(shard.next_deadline);
+        self.next_expiry = self.next_expiry.min(shard.next_expiry);
+        self.horizon = self.horizon.min(shard.horizon);
+        self.activation_limit = self.activation_limit.min(shard.activation_limit);
+        self.largest_group = self.largest_group.max(shard.largest_group);
+        let (sum, part) = (&mut self.stats, &shard.stats);
+        sum.open_groups += part.open_groups;
+        sum.sleeping_groups += part.sleeping_groups;
+        sum.open_items += part.open_items;
+        sum.remembered_ids += part.remembered_ids;
+        sum.restarts += part.restarts;
+        sum.oldest_arrival = sum
+            .oldest_arrival
+            .into_iter()
+            .chain(part.oldest_arrival)
+            .min();
+        self
+    }
+}

@@ -1,0 +1,65 @@
+//! What an operator asks of single groups, and what comes of it.
+
+use std::ops::Range;
+
+use uuid::Uuid;
+
+use super::open_group::OpenGroup;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GroupCommand {
+    Release,
+    Discard,
+    List,
+    Show,
+}
+
+/// Which of a shard's active groups are listed.
+#[derive(Clone)]
+pub(crate) enum Listing {
+    Oldest(usize),
+    /// Those in these slots of its table. A group keeps its slot for as long as it is active.
+    Slots(Range<usize>),
+}
+
+/// One pass's commands for one aggregator. Every shard gets all of them.
+#[derive(Clone)]
+pub(crate) struct GroupCommands<K> {
+    /// A passivated group is activated first, even if its key has no command.
+    pub by_key: Vec<(K, Option<GroupCommand>)>,
+    /// For active groups only.
+    pub by_id: Vec<(Uuid, GroupCommand)>,
+    pub list: Option<Listing>,
+    /// Closed keys, each with the caller's number for it.
+    pub forget: Vec<(usize, K)>,
+}
+
+impl<K> GroupCommands<K> {
+    pub fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+            && self.by_id.is_empty()
+            && self.list.is_none()
+            && self.forget.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct CommandResults {
+    /// The groups that were released or discarded, and the numbers of the keys that were forgotten.
+    pub closed: Vec<Uuid>,
+    pub forgotten: Vec<usize>,
+    pub discarded_items: u64,
+    pub listed: Vec<OpenGroup>,
+    /// There are slots past those that were listed.
+    pub more_slots: bool,
+}
+
+impl CommandResults {
+    pub fn add(&mut self, more: Self) {
+        self.closed.extend(more.closed);
+        self.forgotten.extend(more.forgotten);
+        self.discarded_items += more.discarded_items;
+        self.listed.extend(more.listed);
+        self.more_slots |= more.more_slots;
+    }
+}
