@@ -1,6 +1,5 @@
 //! Picks open groups by step, key and age, and counts, lists or acts on them.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use uuid::Uuid;
@@ -13,6 +12,8 @@ use crate::{Data, Error, Handle, Intervention, OpenGroup, Time};
 
 /// A list wakes the groups in it.
 const MOST_LISTED: usize = 10_000;
+/// A bulk action takes a commit for this many groups, so that senders never wait long behind it.
+const CLOSED_AT_ONCE: usize = 4096;
 
 /// A [`GroupFilter`], or the groups of a bulk [`Action`], ready to test groups with.
 #[derive(Clone)]
@@ -109,11 +110,6 @@ impl Selection {
         };
         handle.find_groups(note).await?;
         let mut picked = picked.lock().map_or(Vec::new(), |mut it| it.split_off(0));
-        // A group can be seen in the store and then again in memory, where it is up to date.
-        let mut seen = HashSet::new();
-        picked.reverse();
-        picked.retain(|group| seen.insert(group.id));
-        picked.reverse();
         picked.sort_by_key(|group| group.opened);
         Ok(picked)
     }
@@ -159,10 +155,11 @@ pub(super) fn count(groups: &[Picked]) -> GroupCount {
 /// What a bulk action comes to for these groups.
 pub(super) fn interventions(action: &Action, groups: &[Picked]) -> Vec<Intervention> {
     let close = match action {
-        Action::ReleaseGroups(_) => Intervention::release,
-        _ => Intervention::discard,
+        Action::ReleaseGroups(_) => Intervention::release_all,
+        _ => Intervention::discard_all,
     };
-    groups.iter().map(|group| close(group.id)).collect()
+    let ids = |groups: &[Picked]| Vec::from_iter(groups.iter().map(|group| group.id));
+    groups.chunks(CLOSED_AT_ONCE).map(ids).map(close).collect()
 }
 
 /// A key is shown as plain text, so `"A"` or `[1]` may be JSON or a string that looks like it.

@@ -186,7 +186,7 @@ fn listener(stats: ListenerStats) -> ListenerStatus {
         name: stats.name,
         backlog: stats.backlog as u64,
         away: stats.away,
-        failure: None,
+        failure: stats.failure,
     }
 }
 

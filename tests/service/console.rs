@@ -418,3 +418,28 @@ fn it_names_a_path_that_no_message_had() {
     });
     served.finish();
 }
+
+#[test]
+#[ignore = "needs chromedriver"]
+fn an_output_that_is_retrying_shows_as_failing_with_its_cause() {
+    let is_up = Arc::new(AtomicBool::new(false));
+    let answers = is_up.clone();
+    let far = Endpoint::start(move |_| match answers.load(Ordering::Relaxed) {
+        true => (200, String::new()),
+        false => (503, String::new()),
+    });
+    let output = format!("[output.far]\nhttp = '{}'\nbackoff = '10ms'\nattempts = 1000", far.url);
+    let folder = Folder::with(&format!("{SINGLES}\nroute = {{ done = 'far' }}\n{output}"));
+    let mut served = Served::start(&folder, "--state state");
+    let browser = Browser::open(&served.url());
+    served.run.send("1\n");
+    browser.sees("#health.alarm", "far is failing");
+    browser.sees("#problems", "503");
+    browser.sees(".card.alarm", "far output 1 waiting, failing");
+    assert!(folder.ask("status state").contains("output.far is failing"));
+    let sample = r#"gatherer_listener_failing{step="output.far",listener="output.far"} 1"#;
+    assert!(served.get("/metrics").body.contains(sample));
+
+    is_up.store(true, Ordering::Relaxed);
+    browser.sees("#health.good", "Running");
+}

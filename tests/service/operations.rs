@@ -9,7 +9,8 @@ use gatherer::service::Service;
 use serde_json::{Value, json};
 
 use crate::command::{Folder, SINGLES, members, numbers};
-use crate::support::http::request;
+use crate::support::http::{post, request};
+use crate::support::running::{Running, bodies};
 use crate::support::served::{JSON, ORDERS, Served, TOKEN};
 use crate::support::wait_until;
 
@@ -313,6 +314,37 @@ fn it_is_unready_while_the_store_is_past_its_limit() {
     });
     folder.ask(&format!("discard state {}", folder.id("D")));
     wait_until("it has room", || served.get("/readyz").status() == 200);
+}
+
+#[test]
+fn a_full_store_takes_a_part_that_completes_its_group_and_no_other() {
+    let before = "[input]\nhttp = '127.0.0.1:0'\n\
+        [[step]]\nname = 'once'\ntype = 'dedupe'\nid = 'body.id'\n\
+        [[step]]\nname = 'part'\ntype = 'set'\nbody = 'body.part'\n";
+    let folder = Folder::with(&format!("{before}{}", ORDERS.replace("size = 2", "size = 3")));
+    let mut run = Running::start(&folder, "--max-store-size 1MiB --console 0");
+    let (input, console) = (run.address(), run.says("console at http://"));
+    let send = |parts: &[(u32, &str, &str)]| {
+        let line = |(id, key, text): &_| format!("{}\n", json!({ "id": id, "part": [key, text] }));
+        post(&input, &[], &String::from_iter(parts.iter().map(line))).status()
+    };
+    let is_full = || request(&console, "GET /readyz", &[], "").unwrap().body.contains("limit");
+    let large = "x".repeat(600 << 10);
+    assert_eq!(send(&[(1, "A", "a"), (2, "A", "b"), (3, "B", &large)]), 200);
+    assert_eq!(send(&[(4, "C", &large)]), 200);
+    wait_until("it is full", is_full);
+
+    assert_eq!(send(&[(5, "D", "opens")]), 503);
+    assert_eq!(send(&[(6, "B", "only adds")]), 503);
+    assert_eq!(send(&[(7, "A", "c"), (5, "D", "opens")]), 503);
+    assert_eq!(send(&[(7, "A", "c")]), 200);
+    run.writes(1);
+    assert_eq!(bodies(&folder), r#"["a","b","c"]"#);
+    assert_eq!(send(&[(6, "B", "two"), (8, "B", "together")]), 200);
+    wait_until("it has room", || !is_full());
+    // What was refused left no mark in the dedupe.
+    assert_eq!(send(&[(5, "D", "opens")]), 200);
+    assert!(folder.ask("show state D").contains("opens"));
 }
 
 #[test]
