@@ -28,6 +28,21 @@ impl ViewDecoder {
         self.is_flow() && self.0.iter().all(|step| step.is_inert)
     }
 
+    /// The steps whose groups can be looked up by a key's text.
+    pub fn keyed_steps(&self) -> impl Iterator<Item = &str> {
+        let keyed = self
+            .0
+            .iter()
+            .filter(|it| matches!(it.kind, "group" | "batch"));
+        keyed.map(|step| &*step.name)
+    }
+
+    /// Whether those are all the steps that have groups.
+    pub fn has_only_keyed_steps(&self) -> bool {
+        let with_groups = self.0.iter().filter(|step| step.look.is_some());
+        self.is_flow() && with_groups.count() == self.keyed_steps().count()
+    }
+
     pub fn steps(&self, tally: Option<&Tally>) -> Vec<StepStatus> {
         let absent = tally.map(Tally::absent_paths).unwrap_or_default();
         let status = |step: &Outline| StepStatus {

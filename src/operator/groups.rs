@@ -1,5 +1,6 @@
 //! Picks open groups by step, key and age, and counts, lists or acts on them.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use uuid::Uuid;
@@ -74,11 +75,11 @@ impl Selection {
     /// The list that `groups`, which are oldest first, give.
     pub fn list(&self, groups: &[OpenGroup]) -> Vec<GroupView> {
         let wanted = groups.iter().filter(|group| self.has(group));
-        Vec::from_iter(
-            wanted
-                .take(self.limit)
-                .map(|group| self.decoder.group(group)),
-        )
+        let view = |group| GroupView {
+            body: None,
+            ..self.decoder.group(group)
+        };
+        wanted.take(self.limit).map(view).collect()
     }
 
     /// The groups of a running chain that [`list`](Self::list) needs. Each is woken if it sleeps.
@@ -86,8 +87,19 @@ impl Selection {
         &self,
         handle: &Handle<In, Out>,
     ) -> Result<Vec<OpenGroup>, Error> {
-        if self.keys.is_none() {
+        let Some(keys) = &self.keys else {
             return handle.open_groups(self.limit.min(MOST_LISTED)).await;
+        };
+        if self.decoder.has_only_keyed_steps() {
+            let (keys, mut found) = (BTreeSet::from_iter(keys), Vec::new());
+            for step in self.decoder.keyed_steps() {
+                for key in &keys {
+                    let key = key.as_deref().unwrap_or_default();
+                    found.extend(handle.group_by_key(step, &key).await?);
+                }
+            }
+            found.sort_by_key(|group| group.aggregation.first_arrival);
+            return Ok(found);
         }
         let selection = self.clone();
         handle.find_groups(move |group| selection.has(group)).await

@@ -18,7 +18,10 @@ pub fn metrics(status: &Status) -> String {
     for it in &status.listeners {
         page.sample(&[("step", &it.step), ("listener", &it.name)], it.backlog);
     }
-    page.gauge("listener_failing", "1 while a listener or an output is retrying.");
+    page.gauge(
+        "listener_failing",
+        "1 while a listener or an output is retrying.",
+    );
     for it in &status.listeners {
         let labels: Labels<'_> = &[("step", &it.step), ("listener", &it.name)];
         page.sample(labels, u8::from(it.failure.is_some()));

@@ -428,7 +428,10 @@ fn an_output_that_is_retrying_shows_as_failing_with_its_cause() {
         true => (200, String::new()),
         false => (503, String::new()),
     });
-    let output = format!("[output.far]\nhttp = '{}'\nbackoff = '10ms'\nattempts = 1000", far.url);
+    let output = format!(
+        "[output.far]\nhttp = '{}'\nbackoff = '10ms'\nattempts = 1000",
+        far.url
+    );
     let folder = Folder::with(&format!("{SINGLES}\nroute = {{ done = 'far' }}\n{output}"));
     let mut served = Served::start(&folder, "--state state");
     let browser = Browser::open(&served.url());

@@ -49,9 +49,9 @@ fn add_counts<K: Ord>(sum: &mut BTreeMap<K, u64>, counts: BTreeMap<K, u64>) {
 fn add_listener(all: &mut Vec<ListenerStats>, one: ListenerStats) {
     match (all.iter_mut()).find(|it| it.step == one.step && it.name == one.name) {
         Some(sum) => {
-(sum.backlog, sum.away) = (sum.backlog + one.backlog, sum.away || one.away);
-sum.failure = sum.failure.take().or(one.failure);
-}
+            (sum.backlog, sum.away) = (sum.backlog + one.backlog, sum.away || one.away);
+            sum.failure = sum.failure.take().or(one.failure);
+        }
         None => all.push(one),
     }
 }
