@@ -51,7 +51,7 @@ pub use uuid::Uuid;
 
 pub use aggregator::{Aggregator, Fold, List, Ordered, Position, Rank, Reduce, Selected, Standard};
 pub use call::Call;
-pub use chain::{Add, Chain, Entrance, Feed, Handle, Receipt, Report, SourceProgress};
+pub use chain::{Add, Chain, Destination, Entrance, Feed, Handle, Receipt, Report, SourceProgress};
 pub use clock::ManualClock;
 pub use codec::{Codec, Data, DecodeError, Key};
 pub use dead_letter::{DeadLetter, Origin};

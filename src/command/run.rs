@@ -68,6 +68,7 @@ async fn start(
         chain = chain.abandon(step);
     }
     let running = chain.start(&engine).await?;
+    running.complete_groups_when_full(flow.destinations());
     operator::remember(&engine, CHAIN, flow).await?;
     Ok((engine, running, tally))
 }

@@ -29,6 +29,7 @@ mod chain;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connectors;
+mod destination;
 mod input;
 mod outline;
 mod output;

@@ -146,7 +146,14 @@ impl<'a, In: Data, Out: Data> Consumer<'a, In, Out> {
             }
             let (mut items, mut receipts) = (Vec::new(), Vec::new());
             let (mut position, mut bytes) = (None, 0);
+            // A full store takes a commit only if all of it completes groups.
+            let most = if self.taker.chain.is_store_full() {
+                1
+            } else {
+                usize::MAX
+            };
             while bytes < COMMIT_BYTES
+                && receipts.len() < most
                 && let Some(mut delivered) = batch.next()
             {
                 let read = self.read(&mut delivered.incoming);

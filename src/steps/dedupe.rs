@@ -5,7 +5,9 @@ use std::time::Duration;
 use gatherer_actors::{Code, Refusal, Validator};
 
 use super::options::{Setting, Table};
-use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
+use super::{
+    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Placement, Step,
+};
 use crate::expression::{Expression, key_of_text};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(5 * 60);
@@ -70,6 +72,12 @@ impl Step for Dedupe {
 
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, Outlet::DUPLICATE, Outlet::FAILURE]
+    }
+
+    fn forecaster(&self) -> Option<Forecaster> {
+        Some(Box::new(|arrival| {
+            Some(Forecast::Passes(arrival.message.clone()))
+        }))
     }
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {

@@ -1,7 +1,7 @@
 //! The `filter` step: passes what meets a condition.
 
 use super::options::{Setting, Table};
-use super::{Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
+use super::{Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Placement, Step};
 use crate::expression::Expression;
 
 const REJECTED: Outlet = Outlet::off("rejected");
@@ -20,6 +20,14 @@ impl Step for Filter {
 
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, REJECTED, Outlet::FAILURE]
+    }
+
+    fn forecaster(&self) -> Option<Forecaster> {
+        let when = self.0.clone();
+        Some(Box::new(move |arrival| {
+            let holds = when.holds(arrival.scope()).ok()?;
+            holds.then(|| Forecast::Passes(arrival.message.clone()))
+        }))
     }
 
     fn attach(&self, chain: Arrivals, _: &Placement<'_>) -> Departures {

@@ -77,10 +77,25 @@ pub(crate) trait Step: Send + Sync {
         Home::One
     }
 
+    /// Tells what it would do with a message, if that can be known without its state.
+    fn forecaster(&self) -> Option<Forecaster> {
+        None
+    }
+
     /// How its open groups are shown to an operator, if it has any.
     fn look(&self) -> Option<Look> {
         None
     }
+}
+
+/// It gives none for a message that would neither leave by `done` nor join a group.
+pub(crate) type Forecaster = Box<dyn Fn(&Arrival) -> Option<Forecast> + Send + Sync>;
+
+pub(crate) enum Forecast {
+    /// It leaves by `done`, as this message.
+    Passes(Arc<Message>),
+    /// It joins the group with this key, and may be its end marker.
+    Joins { key: String, ends: bool },
 }
 
 pub(crate) type Look = fn(&OpenGroup) -> Sight;

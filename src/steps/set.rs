@@ -1,7 +1,9 @@
 //! The `set` step: replaces parts of a message.
 
 use super::options::{Setting, Table};
-use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
+use super::{
+    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Placement, Step,
+};
 use crate::expression::{EvalError, Expression};
 use crate::message::Message;
 
@@ -58,6 +60,13 @@ impl Step for Set {
 
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, Outlet::FAILURE]
+    }
+
+    fn forecaster(&self) -> Option<Forecaster> {
+        let set = self.clone();
+        Some(Box::new(move |arrival| {
+            Some(Forecast::Passes(set.apply(arrival).ok()?.into()))
+        }))
     }
 
     fn attach(&self, chain: Arrivals, _: &Placement<'_>) -> Departures {

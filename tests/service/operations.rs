@@ -321,14 +321,22 @@ fn a_full_store_takes_a_part_that_completes_its_group_and_no_other() {
     let before = "[input]\nhttp = '127.0.0.1:0'\n\
         [[step]]\nname = 'once'\ntype = 'dedupe'\nid = 'body.id'\n\
         [[step]]\nname = 'part'\ntype = 'set'\nbody = 'body.part'\n";
-    let folder = Folder::with(&format!("{before}{}", ORDERS.replace("size = 2", "size = 3")));
+    let folder = Folder::with(&format!(
+        "{before}{}",
+        ORDERS.replace("size = 2", "size = 3")
+    ));
     let mut run = Running::start(&folder, "--max-store-size 1MiB --console 0");
     let (input, console) = (run.address(), run.says("console at http://"));
     let send = |parts: &[(u32, &str, &str)]| {
         let line = |(id, key, text): &_| format!("{}\n", json!({ "id": id, "part": [key, text] }));
         post(&input, &[], &String::from_iter(parts.iter().map(line))).status()
     };
-    let is_full = || request(&console, "GET /readyz", &[], "").unwrap().body.contains("limit");
+    let is_full = || {
+        request(&console, "GET /readyz", &[], "")
+            .unwrap()
+            .body
+            .contains("limit")
+    };
     let large = "x".repeat(600 << 10);
     assert_eq!(send(&[(1, "A", "a"), (2, "A", "b"), (3, "B", &large)]), 200);
     assert_eq!(send(&[(4, "C", &large)]), 200);

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use super::admission::Admission;
 use super::entrance::Entrance;
 use super::inbox::{Inbox, Submission};
 use super::receipt::{BatchAnswer, Reply};
@@ -49,6 +50,7 @@ impl Bound {
 pub(super) struct Submitter<T: Data> {
     pub entrance: Addr<Entrance<T>>,
     pub inbox: Arc<Inbox<T>>,
+    pub admission: Admission<T>,
     items: Bound,
     bytes: Option<Bound>,
     engine: Engine,
@@ -58,6 +60,7 @@ impl<T: Data> Submitter<T> {
     pub fn new(
         entrance: Addr<Entrance<T>>,
         inbox: Arc<Inbox<T>>,
+        admission: Admission<T>,
         settings: &Settings,
         engine: Engine,
     ) -> Self {
@@ -65,6 +68,7 @@ impl<T: Data> Submitter<T> {
         Self {
             entrance,
             inbox,
+            admission,
             items: Bound::new(settings.in_flight),
             bytes: bytes.map(Bound::new),
             engine,
@@ -74,6 +78,10 @@ impl<T: Data> Submitter<T> {
     pub async fn submit(&self, items: Vec<T>, position: Option<(u128, Vec<u8>)>, reply: Reply<T>) {
         // Before the wait for room, which is no lateness of the sender's.
         let unread = self.inbox.unread.add(self.engine.now());
+        let makes_room = match self.admission.joining(&items, unread.sent.at) {
+            Some(joining) => Box::pin(self.admission.completes(joining)).await,
+            None => false,
+        };
         let bytes = items.iter().map(weigh).sum();
         let mut permits = [self.items.acquire(items.len()).await, None];
         if let Some(bound) = &self.bytes {
@@ -84,6 +92,7 @@ impl<T: Data> Submitter<T> {
             bytes,
             unread,
             position,
+            makes_room,
             reply,
             permits,
         });

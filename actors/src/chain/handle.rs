@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use actix::prelude::Stream;
 use actix::{Actor, Addr};
@@ -18,6 +18,7 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use super::admin::{Admin, GroupQuery, StepRequest};
+use super::admission::{Admission, Destination};
 use super::control::Controller;
 use super::driver::{Driver, Plan};
 use super::entrance::Entrance;
@@ -133,6 +134,11 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         let submitter = Arc::new(Submitter::new(
             entrance,
             driver.inbox.clone(),
+            Admission {
+                destination_of: OnceLock::new(),
+                controller: shared.controller.clone(),
+                persistence: shared.persistence.clone(),
+            },
             &driver.settings,
             engine.clone(),
         ));
@@ -243,6 +249,21 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     /// Whether a backlog or the store is at its limit, so that a sender would wait or be refused.
     pub fn is_full(&self) -> bool {
         self.submitter.inbox.is_full.load(Ordering::Relaxed)
+    }
+
+    /// Whether the store is past its [limit](crate::EngineBuilder::store_limit).
+    pub fn is_store_full(&self) -> bool {
+        self.submitter.admission.is_store_full()
+    }
+
+    /// Lets a store that is past its limit take a send whose items all complete open groups, by
+    /// their size or as end markers. `destination` tells which group an item would join at that
+    /// time. Only the first call counts.
+    pub fn complete_groups_when_full(
+        &self,
+        destination: impl Fn(&In, Time) -> Option<Destination> + Send + Sync + 'static,
+    ) {
+        let _ = (self.submitter.admission.destination_of).set(Box::new(destination));
     }
 
     /// Moves the clock of a chain under [`replay`](crate::Chain::replay) forward to `time`.

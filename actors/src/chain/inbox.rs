@@ -84,6 +84,8 @@ pub(super) struct Submission<T> {
     pub unread: UnreadGuard,
     /// An entry of the chain's positions, to be stored with the items.
     pub position: Option<(u128, Vec<u8>)>,
+    /// Its items complete open groups, so a full store takes it.
+    pub makes_room: bool,
     pub reply: Reply<T>,
     /// Its share of the bounds on work in flight.
     pub permits: [Option<OwnedSemaphorePermit>; 2],
@@ -101,6 +103,7 @@ impl<T: Data> Submission<T> {
             bytes: weigh(&item),
             unread,
             position: None,
+            makes_room: false,
             reply: match to {
                 Some(to) => Reply::Mail { item, to },
                 None => Reply::Nobody(item),

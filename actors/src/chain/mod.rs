@@ -5,6 +5,7 @@
 //! while those are synced, and [`commit`] answers the senders.
 
 mod admin;
+mod admission;
 mod builder;
 mod clock;
 mod combinators;
@@ -27,6 +28,7 @@ mod stage;
 mod topic;
 
 pub(crate) use admin::{Cursor, GroupQuery, StepRequest};
+pub use admission::Destination;
 pub use builder::Chain;
 pub(crate) use clock::stored_replay_time;
 pub(crate) use combinators::Refuse;

@@ -1,6 +1,6 @@
 //! Each limit refuses an item, keeps what was held, and takes items again once there is room.
 
-use gatherer_actors::{Aggregator, Code, Engine};
+use gatherer_actors::{Aggregator, Code, Destination, Engine};
 
 use crate::support::*;
 
@@ -69,4 +69,34 @@ async fn the_size_of_the_store() {
     engine.settle().await.unwrap();
     send(&handle, [page]).await;
     assert_eq!(held(&handle).await.open_items, 1);
+}
+
+#[tokio::test]
+async fn a_full_store_takes_what_completes_a_group() {
+    let state = tempfile::tempdir().unwrap();
+    let engine = Engine::builder().store_limit(1 << 20).open(&state).unwrap();
+    type Part = (u8, String);
+    let orders = Aggregator::groups("orders", |part: &Part| part.0).max_size(3);
+    let orders = orders.ends_when(|part| part.1 == "end");
+    let handle = orders
+        .on_complete(|_| async {})
+        .start(&engine)
+        .await
+        .unwrap();
+    handle.complete_groups_when_full(|(key, text), _| {
+        Some(Destination::new("orders", key).ok()?.ending(text == "end"))
+    });
+    let part = |key, text: &str| (key, text.to_owned());
+    let large = part(0, &"x".repeat(2 << 20));
+    send(&handle, [part(1, "a"), part(1, "b"), part(2, "a"), large]).await;
+    assert!(handle.is_store_full());
+
+    for refused in [part(2, "b"), part(3, "a"), part(3, "end")] {
+        assert_eq!(refusal(&handle, refused).await, Code::LimitExceeded);
+    }
+    let mixed = handle.send_all([part(1, "c"), part(3, "a")]).await;
+    assert_eq!(mixed.accepted, 0);
+    handle.send(part(1, "c")).await.unwrap();
+    handle.send(part(2, "end")).await.unwrap();
+    assert_eq!(held(&handle).await.open_groups, 1);
 }

@@ -182,9 +182,9 @@ async fn answer<In: Data, Out: Data>(
 ) -> Result<Response, Denial> {
     let (rules, taker) = &*state;
     let (head, body) = request.into_parts();
-    let (mut payload, mut room) = rules
-        .admit(&head.headers, body, taker.chain.is_full())
-        .await?;
+    // A full store still takes what completes a group, which only the body can tell.
+    let is_backed_up = taker.chain.is_full() && !taker.chain.is_store_full();
+    let (mut payload, mut room) = rules.admit(&head.headers, body, is_backed_up).await?;
     if let Some(compression) = compression(&head.headers)? {
         payload = compression.undo(&payload, rules.max_size)?;
         room.merge(rules.take_room(payload.len()).ok_or_else(Denial::full)?);

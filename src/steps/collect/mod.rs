@@ -13,7 +13,10 @@ use self::options::Settings;
 use self::release::Folding;
 use super::merge::{self, Merge};
 use super::options::Table;
-use super::{Arrival, Arrivals, Departures, Home, Leaving, Look, Outlet, Placement, Step};
+use super::{
+    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Look, Outlet, Placement,
+    Step,
+};
 use crate::expression::{Expression, Scope};
 
 const PARTIAL: Outlet = Outlet::on("partial");
@@ -60,6 +63,15 @@ impl<M: Merge> Step for Arc<Collect<M>> {
 
     fn look(&self) -> Option<Look> {
         Some(release::sight)
+    }
+
+    fn forecaster(&self) -> Option<Forecaster> {
+        let this = Arc::clone(self);
+        Some(Box::new(move |arrival| {
+            let key = select::key(&this.settings, arrival).ok()?;
+            let ends = select::meets(&this.settings.ends_when, arrival).ok()?;
+            Some(Forecast::Joins { key, ends })
+        }))
     }
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {

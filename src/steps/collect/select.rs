@@ -85,7 +85,7 @@ pub(super) fn is_skipped(settings: &Settings, arrival: &Arrival) -> Result<bool,
     meets(&settings.skip_when, arrival)
 }
 
-fn meets(condition: &Option<Expression>, arrival: &Arrival) -> Result<bool, Refusal> {
+pub(super) fn meets(condition: &Option<Expression>, arrival: &Arrival) -> Result<bool, Refusal> {
     (condition.as_ref()).map_or(Ok(false), |condition| holds(condition, arrival.scope()))
 }
 

@@ -422,7 +422,7 @@ fn turned_away<T>(submission: &Submission<T>, room: &Room) -> Option<Refusal> {
             Code::ObjectStoreAccess,
             "an earlier batch of this feed was not taken",
         )),
-        (_, Room::Refuse(refusal)) => Some(refusal.clone()),
-        (_, Room::For(_)) => None,
+        (_, Room::Refuse(refusal)) if !submission.makes_room => Some(refusal.clone()),
+        _ => None,
     }
 }
