@@ -241,13 +241,14 @@ impl<P: Policy> GroupStage<P> {
             GroupEvent::Refused(refused) => match *refused {
                 (Some(item), refusal) => Some(Happening::Refused(item, refusal)),
                 (None, refusal) => {
-                    epoch.refusals.push((stamp.input()?, refusal));
+                    epoch.refusals.returned.push((stamp.input()?, refusal));
                     None
                 }
             },
             GroupEvent::Unmerged(unmerged) => {
                 let ((refusal, state), origin) =
                     (*unmerged, Origin::Merge(self.config.name.clone()));
+                epoch.report_refusal(stamp, &refusal);
                 epoch.add_dead_letter(DeadLetter::new(origin, refusal, stamp.time, state));
                 None
             }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::clock::TimeOf;
-use super::combinators::{Branch, Discard, Expand, Expansion, Identity, Then};
+use super::combinators::{Branch, Discard, Expand, Expansion, Identity, ReportRefusals, Then};
 use super::deferred::Deferred;
 use super::driver::Plan;
 use super::handle::Handle;
@@ -89,8 +89,8 @@ impl Draft {
 /// Steps that take items of type `In` and give results of type `Out`.
 ///
 /// All that an item causes in a chain is committed together or not at all. The first step's
-/// refusal goes back to the sender. A later step's refusal undoes nothing, and becomes a
-/// [`DeadLetter`](crate::DeadLetter).
+/// refusal goes back to the sender. A later step's refusal undoes nothing: it becomes a
+/// [`DeadLetter`](crate::DeadLetter), and the sender finds it in the answer's `refused_later`.
 ///
 /// The closures run on the engine's thread: they should be quick, and have no effects of their own.
 ///
@@ -275,6 +275,17 @@ impl<In: 'static, Out: Data> Chain<In, Out> {
 }
 
 impl<In: 'static, Out: 'static> Chain<In, Out> {
+    /// Tells senders of refusals that travel as values, as they do after
+    /// [`outcomes`](Self::outcomes). Where `refusal_of` gives one, the sent item that led to it in
+    /// this commit has it as its [`refused_later`](crate::Receipt::refused_later). Every item goes
+    /// on unchanged, and no dead letter is made.
+    pub fn report_refusals(
+        self,
+        refusal_of: impl Fn(&Out) -> Option<Refusal> + Send + 'static,
+    ) -> Self {
+        self.then(ReportRefusals(Box::new(refusal_of)))
+    }
+
     pub(crate) fn then<Next: 'static>(
         mut self,
         stage: impl Stage<Out, Next> + 'static,

@@ -126,6 +126,24 @@ impl<T: Data> Stage<Result<T, Refused<T>>, T> for Refuse {
     }
 }
 
+/// Tells senders of the refusals that it finds in the items, and passes every item on.
+pub(super) struct ReportRefusals<T>(pub Selection<T, Refusal>);
+
+impl<T: 'static> Stage<T, T> for ReportRefusals<T> {
+    fn run<'a>(
+        &'a mut self,
+        items: Vec<Stamped<T>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Vec<Stamped<T>>> {
+        for (stamp, item) in items.iter().filter(|(stamp, _)| stamp.input().is_some()) {
+            if let Some(refusal) = guarded(|| Ok((self.0)(item))).unwrap_or_else(Some) {
+                epoch.report_refusal(*stamp, &refusal);
+            }
+        }
+        Box::pin(async { Ok(items) })
+    }
+}
+
 pub(super) type Selection<T, Side> = Box<dyn Fn(&T) -> Option<Side> + Send>;
 
 /// Sends some items through a side chain, and merges its results with the rest by their stamps.

@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::inbox::{ControlReply, ControlResult};
-use super::receipt::{Acceptance, Reply};
+use super::receipt::{Acceptance, Refusals, Reply};
 use crate::persistence::{Commit, Lane, Persistence};
 use crate::store::Record;
 use crate::sync::lock;
 use crate::wakeup::Wakeup;
-use crate::{Data, Error, Refusal, Time};
+use crate::{Data, Error, Time};
 
 /// No epoch starts while this much waits for the disk.
 const MOST_BYTES: usize = 32 << 20;
@@ -26,7 +26,7 @@ pub(super) struct Sender<T> {
     pub permits: [Option<OwnedSemaphorePermit>; 2],
     /// The place of its first item among the epoch's inputs.
     pub first_input: usize,
-    pub refusals: Vec<(usize, Refusal)>,
+    pub refusals: Refusals,
     pub acceptance: Option<Acceptance>,
 }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::admin::Admin;
 use super::context::ChainContext;
+use super::receipt::Refusals;
 use crate::listener::RouteReply;
 use crate::persistence::Lane;
 use crate::stamp::Stamp;
@@ -111,8 +112,8 @@ pub(crate) struct Epoch {
     pub writes: Writes,
     /// The right to use state that other chains share, held until the commit has returned.
     pub turn: Option<tokio::sync::OwnedMutexGuard<()>>,
-    /// Inputs that go back to their senders.
-    pub refusals: Vec<(usize, Refusal)>,
+    /// What the senders will be told, by input.
+    pub refusals: Refusals,
     /// In order of input.
     pub watchers: Vec<Watcher>,
     pub admin: Admin,
@@ -137,7 +138,7 @@ impl Epoch {
             upcoming: Upcoming::NOTHING,
             writes: Writes::default(),
             turn: None,
-            refusals: Vec::new(),
+            refusals: Refusals::default(),
             watchers: Vec::new(),
             admin: Admin::default(),
         }
@@ -165,6 +166,17 @@ impl Epoch {
     pub fn watcher(&mut self, stamp: Stamp) -> Option<&mut Watcher> {
         let at = (self.watchers).binary_search_by_key(&stamp.input()?, |watcher| watcher.input);
         self.watchers.get_mut(at.ok()?)
+    }
+
+    /// Tells the sender whose item led to this refusal, if there is one. The item stays accepted.
+    pub fn report_refusal(&mut self, stamp: Stamp, refusal: &Refusal) {
+        let later = &mut self.refusals.later;
+        // The parts of one item come in a row, and only the first refusal is told.
+        if let Some(input) = stamp.input()
+            && later.last().is_none_or(|(last, _)| *last != input)
+        {
+            later.push((input, refusal.clone()));
+        }
     }
 
     pub fn dead_letter(&mut self, origin: Origin, refusal: Refusal, at: Time, item: &impl Data) {

@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use super::admission::Admission;
 use super::entrance::Entrance;
 use super::inbox::{Inbox, Submission};
-use super::receipt::{BatchAnswer, Reply};
+use super::receipt::{BatchAnswer, Refusals, Reply};
 use super::settings::Settings;
 use crate::persistence::Lane;
 use crate::weight::weigh;
@@ -107,6 +107,9 @@ pub struct Report<T> {
     pub accepted: u64,
     /// The others, in the order in which they were sent.
     pub refused: Vec<Refused<T>>,
+    /// Those of the accepted that have a [`Receipt::refused_later`](crate::Receipt::refused_later),
+    /// once each and in order.
+    pub refused_later: Vec<Refused<T>>,
 }
 
 impl<T> Report<T> {
@@ -118,6 +121,23 @@ impl<T> Report<T> {
             Err(self)
         }
     }
+
+    /// Adds a batch that was committed.
+    fn add(&mut self, items: Vec<T>, Refusals { returned, later }: Refusals) {
+        self.accepted += (items.len() - returned.len()) as u64;
+        if returned.is_empty() && later.is_empty() {
+            return;
+        }
+        let [mut returned, mut later] = [returned, later].map(|list| list.into_iter().peekable());
+        for (place, item) in items.into_iter().enumerate() {
+            let is_here = |(at, _): &(usize, Refusal)| *at == place;
+            match (returned.next_if(is_here), later.next_if(is_here)) {
+                (Some((_, refusal)), _) => self.refused.push(Refused { item, refusal }),
+                (_, Some((_, refusal))) => self.refused_later.push(Refused { item, refusal }),
+                (None, None) => {}
+            }
+        }
+    }
 }
 
 impl<T> Default for Report<T> {
@@ -125,6 +145,7 @@ impl<T> Default for Report<T> {
         Self {
             accepted: 0,
             refused: Vec::new(),
+            refused_later: Vec::new(),
         }
     }
 }
@@ -134,6 +155,7 @@ impl<T> fmt::Debug for Report<T> {
         f.debug_struct("Report")
             .field("accepted", &self.accepted)
             .field("refused", &self.refused)
+            .field("refused_later", &self.refused_later)
             .finish()
     }
 }
@@ -146,9 +168,13 @@ impl<T> fmt::Display for Report<T> {
             self.accepted,
             self.refused.len()
         )?;
-        self.refused
-            .first()
-            .map_or(Ok(()), |first| write!(f, ", the first with {first}"))
+        if let Some(first) = self.refused.first() {
+            write!(f, ", the first with {first}")?;
+        }
+        match self.refused_later.len() {
+            0 => Ok(()),
+            later => write!(f, "; a later step refused {later} of the accepted"),
+        }
     }
 }
 
@@ -281,16 +307,7 @@ impl<T: Data> Feed<T> {
             return;
         };
         match answer.unwrap_or_else(|| Err(Refusal::stopped())) {
-            Ok(refusals) => {
-                self.report.accepted += (items.len() - refusals.len()) as u64;
-                let mut items = items.into_iter().enumerate();
-                for (place, refusal) in refusals {
-                    let item = items.find(|(at, _)| *at == place);
-                    self.report
-                        .refused
-                        .extend(item.map(|(_, item)| Refused { item, refusal }));
-                }
-            }
+            Ok(refusals) => self.report.add(items, refusals),
             Err(refusal) => {
                 let refusal = &*self.failure.get_or_insert(refusal);
                 self.report

@@ -15,15 +15,19 @@ pub struct Receipt<T> {
     pub item: T,
     /// The aggregation as the item left it, if the first step is an aggregator.
     pub aggregation: Option<Aggregation>,
+    /// Why a later step refused the item, or something made of it, in the same commit; the first
+    /// reason, if there were several. What the earlier steps did stands, so do not send it again.
+    pub refused_later: Option<Refusal>,
     route: RouteAnswer,
 }
 
 impl<T> Receipt<T> {
-    pub(super) fn new(item: T, Acceptance { aggregation, route }: Acceptance) -> Self {
+    pub(super) fn new(item: T, acceptance: Acceptance) -> Self {
         Self {
             item,
-            aggregation,
-            route,
+            aggregation: acceptance.aggregation,
+            refused_later: acceptance.refused_later,
+            route: acceptance.route,
         }
     }
 
@@ -46,16 +50,27 @@ impl<T> fmt::Debug for Receipt<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receipt")
             .field("aggregation", &self.aggregation)
+            .field("refused_later", &self.refused_later)
             .finish_non_exhaustive()
     }
 }
 
-/// The items that were refused, by their place; or why none was taken.
-pub(super) type BatchAnswer = Result<Vec<(usize, Refusal)>, Refusal>;
+/// Refusals by the place of their item. In an answer each list is in order, and has an item once.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    /// The item goes back to its sender.
+    pub returned: Vec<(usize, Refusal)>,
+    /// The item was accepted, and then it or something made of it was refused.
+    pub later: Vec<(usize, Refusal)>,
+}
+
+/// `Err` says why no item was taken.
+pub(super) type BatchAnswer = Result<Refusals, Refusal>;
 
 /// What a receipt holds besides the item.
 pub(super) struct Acceptance {
     pub aggregation: Option<Aggregation>,
+    pub refused_later: Option<Refusal>,
     pub route: RouteAnswer,
 }
 
@@ -80,10 +95,15 @@ impl<T> Reply<T> {
     }
 
     /// Says that the epoch was committed, with these of the submission's items refused.
-    pub fn answer(self, mut refusals: Vec<(usize, Refusal)>, acceptance: Option<Acceptance>) {
+    pub fn answer(self, mut refusals: Refusals, mut acceptance: Option<Acceptance>) {
+        if let Some(acceptance) = &mut acceptance {
+            acceptance.refused_later = refusals.later.pop().map(|(_, refusal)| refusal);
+        }
         match (self, acceptance) {
             (Self::Batch { to, .. }, _) => drop(to.send(Ok(refusals))),
-            (reply, _) if !refusals.is_empty() => drop(reply.fail(refusals.remove(0).1)),
+            (reply, _) if !refusals.returned.is_empty() => {
+                drop(reply.fail(refusals.returned.remove(0).1))
+            }
             (Self::One(to), Some(acceptance)) => drop(to.send(Ok(acceptance))),
             (Self::Mail { item, to }, Some(acceptance)) => {
                 drop(to.send(Ok(Receipt::new(item, acceptance))))

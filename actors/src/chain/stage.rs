@@ -43,8 +43,11 @@ pub(crate) struct Refuser {
 impl Refuser {
     pub fn refuse(&self, stamp: Stamp, item: &impl Data, refusal: Refusal, epoch: &mut Epoch) {
         match stamp.input().filter(|_| self.to_sender) {
-            Some(input) => epoch.refusals.push((input, refusal)),
-            None => epoch.dead_letter(Origin::Step(self.step.clone()), refusal, stamp.time, item),
+            Some(input) => epoch.refusals.returned.push((input, refusal)),
+            None => {
+                epoch.report_refusal(stamp, &refusal);
+                epoch.dead_letter(Origin::Step(self.step.clone()), refusal, stamp.time, item);
+            }
         }
     }
 

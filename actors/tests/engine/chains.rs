@@ -193,3 +193,95 @@ async fn a_chain_names_all_its_problems() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+fn unique_lines() -> Chain<Line> {
+    let id = |line: &Line| format!("{}/{}", line.order, line.number);
+    Chain::new("chain").dedupe(Validator::new("seen", id))
+}
+
+fn refused_later<T: Copy>(report: &Report<T>) -> Vec<(T, Code)> {
+    let later = report.refused_later.iter();
+    later.map(|it| (it.item, it.code())).collect()
+}
+
+#[tokio::test]
+async fn the_answer_says_that_a_later_step_refused_the_item() {
+    for rig in Rig::both() {
+        let (handle, _) = rig.watch_chain(unique_lines().aggregate(orders())).await;
+        let in_time = handle.send(line(1, 1, 1)).await.unwrap();
+        assert_eq!(in_time.refused_later, None);
+        let late = handle.send(line(1, 1, 2)).await.unwrap();
+        let mailed = handle.address().send(Add(line(1, 1, 3))).await.unwrap();
+        for receipt in [late, mailed.unwrap()] {
+            assert_eq!(receipt.refused_later.unwrap().code(), Code::GroupCompleted);
+        }
+
+        // The sends share a commit, and each is told of its own items alone.
+        let (first, second) = tokio::join!(
+            handle.send_all([line(2, 2, 1), line(1, 1, 4), line(1, 1, 1)]),
+            handle.send_all([line(2, 2, 2), line(2, 2, 2), line(2, 2, 3)]),
+        );
+        for (report, late) in [(first, line(1, 1, 4)), (second, line(2, 2, 3))] {
+            assert_eq!(refused_later(&report), [(late, Code::GroupCompleted)]);
+            assert_eq!(codes(&report), [Code::DuplicateMessage]);
+            assert_eq!(report.accepted, 2);
+        }
+        assert_eq!(rig.letters(&handle).await.len(), 4);
+    }
+}
+
+#[tokio::test]
+async fn an_item_is_reported_once_with_its_first_refusal() {
+    let rig = Rig::in_memory();
+    let refuse = |divisor: u32, code| {
+        move |part: &u32| match part % divisor {
+            0 => Err(Refusal::new(code, "divisible")),
+            _ => Ok(*part),
+        }
+    };
+    let chain = Chain::<u32>::new("chain")
+        .flat_map(|number| [*number, *number, number + 1])
+        .try_map(refuse(5, Code::BadInput))
+        .try_map(refuse(3, Code::Rejected));
+    let (handle, _) = rig.watch_chain(chain).await;
+    let report = handle.send_all([3, 5, 1, 9]).await;
+    assert_eq!(
+        refused_later(&report),
+        [
+            (3, Code::Rejected),
+            (5, Code::BadInput),
+            (9, Code::BadInput)
+        ]
+    );
+    assert_eq!(report.into_result().unwrap(), 4);
+}
+
+#[tokio::test]
+async fn a_refusal_that_is_a_value_is_reported_and_goes_on() {
+    for rig in Rig::both() {
+        let chain = unique_lines()
+            .outcomes(orders())
+            .map(|outcome| match outcome {
+                Outcome::Refused(refused) => Some(refused.refusal.clone()),
+                Outcome::Released(order) if order.partial => Some(Refusal::no_group_id()),
+                _ => None,
+            })
+            .report_refusals(Clone::clone)
+            .flat_map(|refusal| refusal.as_ref().map(Refusal::code));
+        let (handle, seen) = rig.watch_chain(chain).await;
+        let lines = [line(1, 1, 1), line(1, 1, 2), line(2, 2, 1)];
+        let report = handle.send_all(lines).await;
+        assert_eq!(refused_later(&report), [(lines[1], Code::GroupCompleted)]);
+        assert_eq!(report.accepted, 3);
+
+        // What a deadline causes is no sender's doing.
+        rig.clock.advance(secs(30));
+        let receipt = handle.send(line(3, 2, 1)).await.unwrap();
+        assert_eq!(receipt.refused_later, None);
+        assert_eq!(
+            rig.take(&seen).await,
+            [Code::GroupCompleted, Code::NoGroupId]
+        );
+        assert!(rig.letters(&handle).await.is_empty());
+    }
+}

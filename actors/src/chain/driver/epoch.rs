@@ -12,7 +12,7 @@ use crate::chain::admin::StepRequest;
 use crate::chain::commit::{PendingCommit, Sender};
 use crate::chain::epoch::{Epoch, Flush, Upcoming, Watcher};
 use crate::chain::inbox::{Control, ControlReply, ControlResult, Submission};
-use crate::chain::receipt::{Acceptance, Reply};
+use crate::chain::receipt::{Acceptance, Refusals, Reply};
 use crate::listener::Room;
 use crate::stamp::{Stamp, Stamped};
 use crate::store::Record;
@@ -100,7 +100,7 @@ impl<In: Data> Driver<In> {
                 for (place, item) in items {
                     match self.clock.time_of(&item) {
                         Ok(time) => input.push((Stamp::of_input(place, time), item)),
-                        Err(refusal) => epoch.refusals.push((place, refusal)),
+                        Err(refusal) => epoch.refusals.returned.push((place, refusal)),
                     }
                 }
             } else {
@@ -119,6 +119,7 @@ impl<In: Data> Driver<In> {
                 });
                 Acceptance {
                     aggregation: None,
+                    refused_later: None,
                     route,
                 }
             });
@@ -126,7 +127,7 @@ impl<In: Data> Driver<In> {
                 reply: submission.reply,
                 permits: submission.permits,
                 first_input,
-                refusals: Vec::new(),
+                refusals: Refusals::default(),
                 acceptance,
             });
         }
@@ -394,9 +395,22 @@ impl<T: Data> Running<T> {
                 acceptance.aggregation = watcher.aggregation;
             }
         }
-        let mut refusals = std::mem::take(&mut epoch.refusals);
-        refusals.sort_by_key(|(input, _)| *input);
-        for (input, refusal) in refusals {
+        let Refusals {
+            mut returned,
+            mut later,
+        } = std::mem::take(&mut epoch.refusals);
+        // Replayed dead letters are inputs with no sender.
+        if !senders.is_empty() {
+            later.sort_by_key(|(input, _)| *input);
+            later.dedup_by_key(|(input, _)| *input);
+            for (input, refusal) in later {
+                let owner = owner(senders, input);
+                let sender = &mut senders[owner];
+                (sender.refusals.later).push((input - sender.first_input, refusal));
+            }
+        }
+        returned.sort_by_key(|(input, _)| *input);
+        for (input, refusal) in returned {
             if let Some(item) = self.readmitted.get(input) {
                 epoch.dead_letter(Origin::Entrance, refusal, self.end, item);
                 continue;
@@ -409,7 +423,7 @@ impl<T: Data> Running<T> {
                 } => {
                     epoch.dead_letter(Origin::Entrance, refusal, self.end, item);
                 }
-                sender => sender.refusals.push((input - sender.first_input, refusal)),
+                sender => (sender.refusals.returned).push((input - sender.first_input, refusal)),
             }
         }
     }
