@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use gatherer::SourceProgress;
 use gatherer::Time;
 use gatherer::connectors::{Incoming, InputConnector, Receiver, Source};
 use gatherer::flow::{Flow, Format, Input};
@@ -22,6 +23,8 @@ pub struct Inflow {
     pub sources: Vec<Source>,
     pump: Option<Pump>,
     receiver: Option<Receiver>,
+    /// With a broker. It is kept to the end, so that no deadline fires once the input has stopped.
+    pub progress: Option<SourceProgress>,
     received: Arc<AtomicU64>,
 }
 
@@ -29,7 +32,7 @@ impl Inflow {
     /// Finds what is wrong with the input, and reads none of it.
     pub fn open(flow: &Flow, arguments: &Run) -> Result<Self, Failure> {
         let input = flow.input().clone();
-        let (sources, receiver) = match input.connector() {
+        let (sources, mut receiver) = match input.connector() {
             Some(connector) => (Vec::new(), Some(receiver(connector.clone(), arguments)?)),
             None if arguments.follow && input.format() == Format::Document => {
                 return Err(Failure::call(
@@ -42,6 +45,7 @@ impl Inflow {
             input,
             sources,
             pump: None,
+            progress: receiver.as_mut().and_then(Receiver::progress),
             receiver,
             received: Arc::default(),
         })

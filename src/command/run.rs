@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gatherer::connectors::Source;
 use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::{Engine, Handle, Stats, operator};
+use gatherer::{Chain, Engine, Handle, Stats, operator};
 
 use super::arguments::Run;
 use super::ending::Ending;
@@ -54,6 +54,7 @@ pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
 async fn start(
     arguments: &Run,
     flow: &Flow,
+    inflow: &Inflow,
     outputs: &mut Outputs,
     grace: Duration,
 ) -> Result<(Engine, Running, Tally), Failure> {
@@ -67,6 +68,7 @@ async fn start(
     for step in &arguments.abandon {
         chain = chain.abandon(step);
     }
+    let chain = inflow.progress.iter().fold(chain, Chain::wait_for);
     let running = chain.start(&engine).await?;
     running.complete_groups_when_full(flow.destinations());
     operator::remember(&engine, CHAIN, flow).await?;
@@ -89,7 +91,7 @@ async fn work(
     } else {
         GRACE
     };
-    let (engine, running, tally) = &start(arguments, flow, &mut outputs, grace).await?;
+    let (engine, running, tally) = &start(arguments, flow, &inflow, &mut outputs, grace).await?;
     #[cfg(feature = "http")]
     {
         let controls = operator::Operator::of_flow(flow, running, tally);

@@ -102,13 +102,15 @@ impl Output {
         } else {
             |it: &Addressed| Outgoing::body_of(&it.record)
         };
+        let order = sending.clone();
         let persistence = Persistence {
             attempts: sending.attempts,
             concurrency: sending.concurrency,
         };
         let listener = connector
             .persistent_listener(self.listener_name(), write, persistence)?
-            .retry(sending.retry(u32::MAX));
+            .retry(sending.retry(u32::MAX))
+            .ordered_by(move |it| order.key_of(&it.record.message));
         Ok(Some(
             (sending.backlog.or(backlog).into_iter()).fold(listener, Listener::backlog),
         ))

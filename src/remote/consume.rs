@@ -4,9 +4,10 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use gatherer_actors::{Code, Data};
-use tokio::time::{Instant, sleep, timeout};
+use gatherer_actors::{Code, Data, Time};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::ends::{Ends, Measure};
 use super::input::{Position, Taker};
 use super::{ConnectorError, Incoming, Readiness};
 
@@ -16,6 +17,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// For a broker that takes a connection, and then says nothing.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// How often the broker is asked for its end, and so how late a deadline may fire.
+const MEASURE_EVERY: Duration = Duration::from_millis(100);
 /// A commit ends after this much, which bounds what compressed messages grow to.
 const COMMIT_BYTES: usize = 32 << 20;
 
@@ -48,6 +51,10 @@ pub(super) trait Session {
 
     /// Acknowledges the messages that could be read, and rejects the others.
     async fn settle(&mut self, receipts: Vec<(Self::Receipt, bool)>) -> Result<(), ConnectorError>;
+
+    /// It is asked only when all that [`next`](Self::next) gave has been settled. Cancelling this
+    /// loses nothing.
+    async fn measure(&mut self, now: Time) -> Result<Measure, ConnectorError>;
 
     /// Sends what is buffered, and hands back the messages that were not taken.
     async fn close(self);
@@ -136,12 +143,26 @@ impl<'a, In: Data, Out: Data> Consumer<'a, In, Out> {
         stop: &mut (impl Future<Output = ()> + Unpin),
     ) -> Result<(), ConnectorError> {
         let mut batch = Vec::new().into_iter();
+        let (mut ends, mut due) = (Ends::default(), Instant::now());
+        let mut answer_within = Duration::from_secs(1);
+        let progress = self.taker.progress.as_ref();
         loop {
             if batch.len() == 0 {
+                if let Some(progress) = progress.filter(|_| due <= Instant::now()) {
+                    let now = self.taker.chain.now();
+                    match timeout(answer_within, session.measure(now)).await {
+                        Ok(measure) => (ends.note(measure?, now).into_iter())
+                            .for_each(|time| progress.read_up_to(time)),
+                        // What has come is taken meanwhile, and a slow broker gets longer next time.
+                        Err(_) => answer_within = PATIENCE.min(answer_within * 2),
+                    }
+                    due = Instant::now() + MEASURE_EVERY;
+                }
                 batch = tokio::select! {
                     biased;
                     () = &mut *stop => return Ok(()),
                     batch = session.next() => batch?.into_iter(),
+                    () = sleep_until(due), if progress.is_some() => continue,
                 };
             }
             let (mut items, mut receipts) = (Vec::new(), Vec::new());

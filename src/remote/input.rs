@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gatherer_actors::{Add, Code, Data, Handle, Refusal};
+use gatherer_actors::{Add, Code, Data, Handle, Refusal, SourceProgress};
 
 use super::credentials::HeaderFilter;
 use super::{ConnectorError, Incoming};
@@ -48,6 +48,7 @@ pub enum InputConnector {
 pub struct Receiver {
     kind: Kind,
     filter: HeaderFilter,
+    progress: Option<SourceProgress>,
     readiness: Readiness,
 }
 
@@ -96,6 +97,7 @@ impl InputConnector {
         Ok(Receiver {
             kind,
             filter: HeaderFilter::keeping(kept),
+            progress: None,
             readiness: Readiness::default(),
         })
     }
@@ -134,6 +136,14 @@ impl Receiver {
         None
     }
 
+    /// How far its broker has been read; an HTTP input has none. Give it to
+    /// [`Chain::wait_for`](crate::Chain::wait_for), so that no deadline fires while a message that
+    /// came before it waits in the broker, and keep it until the engine has shut down.
+    pub fn progress(&mut self) -> Option<SourceProgress> {
+        let is_broker = self.local_address().is_none();
+        is_broker.then(|| self.progress.get_or_insert_default().clone())
+    }
+
     /// A link that outlasts [`run`](Self::run) taking the receiver.
     pub fn readiness(&self) -> Readiness {
         self.readiness.clone()
@@ -156,6 +166,7 @@ impl Receiver {
             chain: chain.clone(),
             read: Box::new(read),
             filter: self.filter,
+            progress: self.progress,
         };
         let readiness = &self.readiness;
         let stop = async {
@@ -181,6 +192,7 @@ pub(super) struct Taker<In: Data, Out> {
     pub chain: Handle<In, Out>,
     pub read: Box<Read<In>>,
     pub filter: HeaderFilter,
+    pub progress: Option<SourceProgress>,
 }
 
 impl<In: Data, Out: Data> Taker<In, Out> {

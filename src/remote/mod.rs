@@ -12,6 +12,8 @@
 mod consume;
 mod content;
 mod credentials;
+#[cfg(any(feature = "nats", feature = "rabbitmq"))]
+mod ends;
 mod error;
 #[cfg(feature = "http")]
 mod http;
@@ -43,6 +45,7 @@ pub use nats::{NatsConsumer, NatsServer, NatsSubject};
 #[cfg(feature = "cluster")]
 pub(crate) use nats::{Stored, incoming as incoming_from_nats};
 pub use outgoing::Outgoing;
+pub(crate) use outgoing::order_key;
 pub use output::OutputConnector;
 pub(crate) use output::Persistence;
 #[cfg(feature = "rabbitmq")]

@@ -104,6 +104,19 @@ impl Outgoing {
     }
 }
 
+/// The key of the batch or group that a message was released from, or else its correlation id.
+pub(crate) fn order_key(message: &Message) -> String {
+    // A release that was given another correlation id, as by rejoining, goes by that.
+    let is_own = |it: &&Json| {
+        it.get("id")
+            .is_some_and(|id| id.to_text() == *message.correlation_id)
+    };
+    match message.aggregation.as_ref().filter(is_own) {
+        Some(aggregation) => aggregation.get("key").unwrap_or_default().to_text().into(),
+        None => message.correlation_id.to_string(),
+    }
+}
+
 /// An id, or its SHA-256 if it is too long for a header.
 pub(super) fn short_id(id: &str) -> String {
     at_most(LONGEST_ID, id)

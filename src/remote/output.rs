@@ -1,14 +1,14 @@
 //! Sends a chain's results over the network.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use gatherer_actors::{Data, Delivery, Listener, Nack};
+use gatherer_actors::{Data, Delivery, Listener, Nack, Retry};
 use tokio::sync::Semaphore;
 
 use super::patience::{Blame, Failed, Patience};
-use super::{ConnectorError, Outgoing, Template};
+use super::{ConnectorError, Outgoing, Template, order_key};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a record that fails while the far side takes others.
@@ -32,7 +32,7 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 ///     let lines = Json::array(order.body.iter().map(|line| Json::string(line)));
 ///     Outgoing::body(Message::with_id(order.id.to_string(), lines))
 /// })?;
-/// let listener = listener.retry(Retry::forever()); // for `Aggregator::listener`
+/// let listener = listener.retry(Retry::attempts(20)); // for `Aggregator::listener`
 /// # }
 /// # Ok::<(), gatherer::connectors::ConnectorError>(())
 /// ```
@@ -63,18 +63,25 @@ type Sending = Pin<Box<dyn Future<Output = Result<(), Failed>>>>;
 impl OutputConnector {
     /// A listener that sends what `write` makes of each result. It connects when it first has one.
     ///
-    /// It has 8 requests or 256 publications under way, and so may reorder those that it retries.
-    /// What the other side can never take becomes a dead letter at once.
+    /// It has 8 requests or 256 publications under way, and keeps the order of those with one
+    /// correlation id. It waits out a far side that is away or refuses everything, unless it is given a
+    /// [`Retry`] with fewer attempts. What is refused while others are taken becomes a dead letter.
     pub fn listener<T: Data>(
         &self,
         name: impl Into<String>,
         write: impl Fn(&T) -> Outgoing + Send + 'static,
     ) -> Result<Listener<T>, ConnectorError> {
-        let listener = self.listener_with(name.into(), write, None, usize::MAX)?;
-        Ok(listener.concurrency(self.concurrency()))
+        let write = Arc::new(Mutex::new(write));
+        let write = move |it: &T| write.lock().unwrap_or_else(PoisonError::into_inner)(it);
+        let patience = Some(Patience::new(ATTEMPTS));
+        let listener = self.listener_with(name.into(), write.clone(), patience, usize::MAX)?;
+        Ok(listener
+            .retry(Retry::forever())
+            .concurrency(self.concurrency())
+            .ordered_by(move |result| Some(order_key(&write(result).message))))
     }
 
-    /// The caller sets its [`Retry`](gatherer_actors::Retry), with no limit unless `attempts` is one.
+    /// The caller sets its [`Retry`], with no limit unless `attempts` is one.
     pub(crate) fn persistent_listener<T: Data>(
         &self,
         name: String,
@@ -164,7 +171,7 @@ impl OutputConnector {
             last_warning: Mutex::default(),
         });
         Ok(Listener::from_fn(name, move |result: Delivery<T>| {
-            (output.clone()).deliver(write(&result), result.attempt() > 1)
+            (output.clone()).deliver(write(&result), result.is_repeat())
         }))
     }
 }

@@ -147,20 +147,18 @@ impl Calling {
         } else {
             Outgoing::body(message)
         };
-        let outgoing = outgoing.with_id(id).as_repeat(request.attempt() > 1);
+        let outgoing = outgoing.with_id(id).as_repeat(request.is_repeat());
         let attempts = self.sending.attempts;
-        let error = loop {
-            match client.call(outgoing.clone(), self.max_reply_bytes).await {
-                Ok(body) => {
-                    let message = request.message.clone();
-                    return Ok(Leaving(Outlet::DONE, Message { body, ..message }));
-                }
-                // The client waits as it was asked to, and that is no failed attempt.
-                Err(error)
-                    if attempts.is_none() && error.retry_after.is_some_and(|it| !it.is_zero()) => {}
-                Err(error) => break error,
+        let error = match client.call(outgoing, self.max_reply_bytes).await {
+            Ok(body) => {
+                let message = request.message.clone();
+                return Ok(Leaving(Outlet::DONE, Message { body, ..message }));
             }
+            Err(error) => error,
         };
+        if let Some(pause) = error.retry_after.filter(|_| attempts.is_none()) {
+            return Err(Nack::unavailable(error).after(pause));
+        }
         if error.is_transient && request.attempt() < attempts.unwrap_or(DEFAULT_ATTEMPTS) {
             return Err(error.into());
         }
@@ -189,11 +187,18 @@ impl Step for Arc<Calling> {
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
         let (chooser, caller, name) =
             (self.clone(), self.clone(), Arc::<str>::from(placement.name));
+        let order = self.sending.clone();
         let call = Call::new(placement.name, move |request| {
             let (caller, name) = (caller.clone(), name.clone());
             async move { caller.call(name, request).await }
         })
         .retry(self.sending.retry(DEFAULT_ATTEMPTS))
+        .ordered_by(move |Request { message, .. }: &Request| {
+            // The parts of one whole are rejoined by their index, and are split to be called at once.
+            let part = message.sequence.as_ref().and_then(|it| it.index);
+            let part = part.filter(|_| order.order_key.is_none());
+            Some((order.key_of(message)?, part))
+        })
         .concurrency(self.sending.concurrency.unwrap_or(DEFAULT_CONCURRENCY))
         .backlog(self.sending.backlog.unwrap_or(DEFAULT_BACKLOG));
         chain

@@ -1,12 +1,13 @@
 //! What must hold with every broker.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::command::{Folder, members};
 use crate::support::broker::{Broker, Letter};
-use crate::support::http::{gzip, request};
+use crate::support::http::{Gate, gzip, request};
 use crate::support::running::{
     PASS, Running, SECRET, bodies, records, run_over, state_holds, written,
 };
@@ -121,6 +122,56 @@ pub fn a_group_larger_than_the_prefetch_completes(broker: &impl Broker) {
     assert_eq!(
         run.stop().bodies(),
         json!(Vec::from_iter(0..200)).to_string()
+    );
+}
+
+/// `queue` is declared. Every order's last line is in the broker before its deadline.
+pub fn deadlines_wait_for_what_is_in_the_broker(broker: &impl Broker, queue: &str) {
+    let gate = Gate::default();
+    let far = gate.endpoint();
+    let folder = Folder::with(&format!(
+        "[input]\n{}\nprefetch = 10\n\
+         [[step]]\nname = 'first'\ntype = 'filter'\nwhen = true\nroute = {{ done = ['orders', 'far'] }}\n\
+         [[step]]\nname = 'orders'\ntype = 'group'\ngroup_by = 'body'\nsize = 2\ntimeout = '3s'\n\
+         [output.far]\nhttp = '{}'\ntimeout = '1h'\nbacklog = 20",
+        broker.input(queue),
+        far.url
+    ));
+    let publish = |bodies: &[usize]| {
+        let letter = |body: &usize| Letter {
+            body: body.to_string(),
+            ..Letter::default()
+        };
+        broker.publish(queue, &Vec::from_iter(bodies.iter().map(letter)));
+    };
+    // A hundred whole orders, and then the last line of this one.
+    let behind_others =
+        |order| Vec::from_iter((0..200).map(|it| order + 1 + it / 2).chain([order]));
+    let pass_the_deadline = || std::thread::sleep(Duration::from_millis(3500));
+
+    // Behind a stuck output.
+    publish(&[vec![1000], behind_others(1000)].concat());
+    let mut run = Running::start(&folder, "");
+    far.gets(1);
+    pass_the_deadline();
+    gate.open();
+    run.writes(101);
+
+    // Across a restart.
+    publish(&[2000]);
+    far.gets(203);
+    run.stop().expect(0, "still open");
+    publish(&behind_others(2000));
+    pass_the_deadline();
+    let mut run = Running::start(&folder, "");
+    run.writes(202);
+
+    // With nothing waiting, a deadline fires.
+    publish(&[3000]);
+    run.writes(203);
+    assert_eq!(
+        run.stop().at("/outlet"),
+        r#""done" "#.repeat(202) + r#""partial""#
     );
 }
 

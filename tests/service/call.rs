@@ -194,3 +194,14 @@ fn a_reply_is_read_as_its_sender_says() {
     assert!(ended.at("/error/message").contains("limit of 100 bytes"));
     assert!(ended.at("/headers/reply/base64").ends_with(r#""iVBORw==""#));
 }
+
+#[test]
+fn the_calls_of_a_key_keep_their_order() {
+    let count = AtomicUsize::new(0);
+    let far = Endpoint::start(move |request| match count.fetch_add(1, Ordering::Relaxed) {
+        0 | 5 => (503, String::new()),
+        _ => (200, request.body.clone()),
+    });
+    let ended = run_over(&flow(&far, "[input]\ncorrelation_id = 1"), &numbers(20));
+    assert_eq!(ended.bodies(), numbers(20).trim().replace('\n', " "));
+}

@@ -1,9 +1,11 @@
 //! `[output.NAME] http`.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::{Arc, Barrier, Mutex};
 use std::time::{Duration, Instant, SystemTime};
+
+use serde_json::Value;
 
 use crate::command::{Folder, members, numbers};
 use crate::support::certificates::Certificates;
@@ -264,4 +266,63 @@ fn a_signal_ends_a_run_whose_output_is_away_and_it_says_what_is_left() {
     let mut run = Running::start(&folder, "in --grace 100ms");
     run.says("cannot deliver");
     run.stop().expect(0, "records for `output.far`");
+}
+
+#[test]
+fn the_records_of_a_key_keep_their_order_while_keys_go_side_by_side() {
+    let batches = "[[step]]\nname = 'b'\ntype = 'batch'\nsize = 1\ngroup_by = 'body[0]'\n\
+                   merge = { fields = { all = { last = 'body' } } }\n";
+    let keyed = format!("[input]\ncorrelation_id = 'body[0]'\n{PASS}");
+    for (steps, setting) in [
+        (&*keyed, ""),
+        (batches, ""),
+        (PASS, "order_key = 'body[0]'"),
+    ] {
+        let (taken, count) = (Arc::new(Mutex::new(Vec::new())), AtomicU16::new(0));
+        let (noted, first_four) = (taken.clone(), Barrier::new(4));
+        let far = Endpoint::start(move |request| {
+            match count.fetch_add(1, Ordering::Relaxed) {
+                // These are answered only if four are under way at once.
+                0..4 => drop(first_four.wait()),
+                count if count % 7 == 0 => return (503, String::new()),
+                _ => {}
+            }
+            let body: Value = serde_json::from_str(&request.body).unwrap();
+            let pair = body.get("all").unwrap_or(&body).clone();
+            noted
+                .lock()
+                .unwrap()
+                .push(serde_json::from_value::<(u8, u16)>(pair).unwrap());
+            (204, String::new())
+        });
+        let folder = Folder::with(&format!(
+            "{steps}route = {{ done = 'far' }}\n[output.far]\nhttp = '{}'\nformat = 'body'\n\
+             backoff = '5ms'\n{setting}",
+            far.url
+        ));
+        let sent = Vec::from_iter((0..200).map(|number| ((number / 50) as u8, number)));
+        let lines = sent
+            .iter()
+            .map(|(key, number)| format!("[{key},{number}]\n"));
+        run_over(&folder, &String::from_iter(lines)).expect(0, "");
+        let mut taken = taken.lock().unwrap().clone();
+        taken.sort_by_key(|(key, _)| *key);
+        assert_eq!(taken, sent);
+    }
+}
+
+#[test]
+fn a_conflict_with_the_request_that_a_kill_cut_off_is_not_final() {
+    let (count, never) = (AtomicU16::new(0), std::sync::OnceLock::<u16>::new());
+    let far = Endpoint::start(move |_| match count.fetch_add(1, Ordering::Relaxed) {
+        0 => (*never.wait(), String::new()),
+        1 => (409, String::new()),
+        _ => (204, String::new()),
+    });
+    let folder = flow(&far.url, "");
+    folder.write("in", "1\n");
+    let killed = Running::start(&folder, "in");
+    far.gets(1);
+    drop(killed);
+    Running::start(&folder, "in").finish().expect(0, "409");
 }

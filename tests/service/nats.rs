@@ -209,3 +209,11 @@ fn a_forbidden_subject_costs_only_its_own_records() {
         "Permissions Violation",
     );
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn deadlines_wait_for_what_is_in_the_stream() {
+    let nats = Nats::start("");
+    nats.declare("lines");
+    brokers::deadlines_wait_for_what_is_in_the_broker(&nats, "lines");
+}

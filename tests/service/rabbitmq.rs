@@ -241,3 +241,15 @@ fn tls_and_a_password_carry_messages() {
         ["queue = 'safe'", "routing_key = 'safe'"],
     );
 }
+
+#[test]
+#[ignore = "needs rabbitmq-server"]
+fn deadlines_wait_for_what_is_in_the_queue() {
+    let rabbitmq = &RabbitMq::start("");
+    std::thread::scope(|scope| {
+        for kind in ["classic", "quorum", "stream"] {
+            rabbitmq.declare_as(kind, kind);
+            scope.spawn(move || brokers::deadlines_wait_for_what_is_in_the_broker(rabbitmq, kind));
+        }
+    });
+}

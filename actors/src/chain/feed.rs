@@ -53,7 +53,7 @@ pub(super) struct Submitter<T: Data> {
     pub admission: Admission<T>,
     items: Bound,
     bytes: Option<Bound>,
-    engine: Engine,
+    pub engine: Engine,
 }
 
 impl<T: Data> Submitter<T> {

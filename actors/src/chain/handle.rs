@@ -246,6 +246,11 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         self.shared.controller.await_calls().await
     }
 
+    /// The time on its engine's clock.
+    pub fn now(&self) -> Time {
+        self.submitter.engine.now()
+    }
+
     /// Whether a backlog or the store is at its limit, so that a sender would wait or be refused.
     pub fn is_full(&self) -> bool {
         self.submitter.inbox.is_full.load(Ordering::Relaxed)

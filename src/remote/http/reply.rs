@@ -51,7 +51,7 @@ impl ReplyError {
 impl From<ReplyError> for Nack {
     fn from(error: ReplyError) -> Self {
         if error.is_transient {
-            Self::retry(error)
+            Self::retry(&error).after(error.retry_after.unwrap_or_default())
         } else {
             Self::reject(error)
         }

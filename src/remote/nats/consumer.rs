@@ -1,5 +1,6 @@
 //! A durable pull consumer as an input.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use async_nats::jetstream::{self, AckKind, Message};
 use async_nats::{Client, Event};
 use futures_util::stream::ReadyChunks;
 use futures_util::{FutureExt, StreamExt};
+use gatherer_actors::Time;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -17,6 +19,7 @@ use super::stored::Stored;
 use super::{CORRELATION_ID, ID, NatsServer};
 use crate::message::Json;
 use crate::remote::consume::{Broker, DEFAULT_PREFETCH, Delivered, Session};
+use crate::remote::ends::Measure;
 use crate::remote::incoming::DEFAULT_MAX_SIZE;
 use crate::remote::input::Position;
 use crate::remote::{ConnectorError, Incoming};
@@ -181,6 +184,7 @@ pub(in crate::remote) struct Pulling {
     /// Taken before the first pull, which they would end.
     undeliverable: Vec<Message>,
     client: Client,
+    consumer: jetstream::consumer::PullConsumer,
     messages: ReadyChunks<pull::Stream>,
     disconnected: Arc<Notify>,
     place: String,
@@ -233,7 +237,14 @@ impl Broker for NatsConsumer {
             leftovers_due: (info.num_ack_pending > 0)
                 .then(|| Instant::now() + info.config.ack_wait),
             taken: 0,
+            consumer,
         })
+    }
+}
+
+impl Pulling {
+    fn lost(&self) -> ConnectorError {
+        ConnectorError::Unavailable(format!("{}: the connection ended", self.place))
     }
 }
 
@@ -261,8 +272,7 @@ impl Session for Pulling {
             batch = self.messages.next() => batch,
             () = self.disconnected.notified() => None,
         };
-        let lost = || ConnectorError::Unavailable(format!("{}: the connection ended", self.place));
-        let batch = batch.ok_or_else(lost)?;
+        let batch = batch.ok_or_else(|| self.lost())?;
         self.taken = self.taken.saturating_add(batch.len());
         let read = |message| match message {
             Ok(message) => Ok(take(message)),
@@ -283,6 +293,31 @@ impl Session for Pulling {
             sent.map_err(|cause| ConnectorError::at(&self.place, &*cause, false))?;
         }
         Ok(())
+    }
+
+    /// It counts by the stream's sequence, since redeliveries come out of turn.
+    async fn measure(&mut self, now: Time) -> Result<Measure, ConnectorError> {
+        let failure = |cause: &dyn Error| ConnectorError::at(&self.place, cause, false);
+        let measuring = async {
+            let info = self.consumer.get_info().await.map_err(|it| failure(&it))?;
+            let floor = info.ack_floor.stream_sequence;
+            let (end, reached) = match (info.num_pending, info.num_ack_pending) {
+                (0, 0) => (0, u64::MAX),
+                (0, _) => (info.delivered.stream_sequence, floor),
+                _ => {
+                    let context = jetstream::new(self.client.clone());
+                    let stream = context.get_stream(&info.stream_name).await;
+                    let stream = stream.map_err(|it| failure(&it))?;
+                    (stream.cached_info().state.last_sequence, floor)
+                }
+            };
+            let end = Some((end, now));
+            Ok(Measure { end, reached })
+        };
+        tokio::select! {
+            measure = measuring => measure,
+            () = self.disconnected.notified() => Err(self.lost()),
+        }
     }
 
     async fn close(mut self) {

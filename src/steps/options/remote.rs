@@ -8,16 +8,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gatherer_actors::Retry;
+use gatherer_actors::{Retry, Time};
 
 use super::{Setting, Table};
+use crate::expression::{Expression, Scope};
+use crate::message::Message;
 use crate::remote::{self, ConnectorError, Secret, Template, Tls};
 
 /// The connection's own, which a message must not set.
 const FRAMING_HEADERS: [&str; 4] = ["host", "content-length", "transfer-encoding", "connection"];
 
 /// What an output and a `call` step have in common.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sending {
     /// The whole record is sent, and not only its body.
     pub is_record: bool,
@@ -25,11 +27,19 @@ pub(crate) struct Sending {
     pub attempts: Option<u32>,
     /// The first pause between attempts, and the longest.
     backoff: (Duration, Duration),
+    pub order_key: Option<Expression>,
     pub concurrency: Option<usize>,
     pub backlog: Option<usize>,
 }
 
 impl Sending {
+    /// The key within which messages keep their order. If `order_key` fails for a message, it has
+    /// its usual key, which is the careful choice.
+    pub fn key_of(&self, message: &Message) -> Option<String> {
+        let given = (self.order_key.as_ref()).map(|by| by.key(Scope::of(message, Time::EPOCH)));
+        (given.and_then(Result::ok)).unwrap_or_else(|| Some(remote::order_key(message)))
+    }
+
     /// `attempts` is the default.
     pub fn retry(&self, attempts: u32) -> Retry {
         let (first, longest) = self.backoff;
@@ -217,6 +227,7 @@ impl<'a> Table<'a> {
             is_record: (self.read("format", |format| format.choice(&formats))).unwrap_or(is_record),
             attempts,
             backoff: (first, longest),
+            order_key: self.read("order_key", Setting::expression),
             concurrency: self.read("concurrency", Setting::limit),
             backlog: self.read("backlog", Setting::limit),
         }
