@@ -9,7 +9,9 @@ use gatherer::service::Service;
 use serde_json::{Value, json};
 
 use crate::command::{Folder, SINGLES, members, numbers};
+use crate::support::broker::{Broker, Letter};
 use crate::support::http::{post, request};
+use crate::support::nats::Nats;
 use crate::support::running::{Running, bodies};
 use crate::support::served::{JSON, ORDERS, Served, TOKEN};
 use crate::support::wait_until;
@@ -353,6 +355,39 @@ fn a_full_store_takes_a_part_that_completes_its_group_and_no_other() {
     // What was refused left no mark in the dedupe.
     assert_eq!(send(&[(5, "D", "opens")]), 200);
     assert!(folder.ask("show state D").contains("opens"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_full_store_takes_a_brokers_completing_part_and_leaves_the_next_waiting() {
+    let nats = Nats::start("");
+    nats.declare("parts");
+    let folder = Folder::with(&format!("[input]\n{}\n{ORDERS}", nats.input("parts")));
+    let publish = |parts: &[(&str, &str)]| {
+        let letter = |(key, text): &(&str, &str)| {
+            Letter::new(format!("{key}{}", text.len()), json!([key, text]))
+        };
+        nats.publish("parts", &Vec::from_iter(parts.iter().map(letter)));
+    };
+    let large = "x".repeat(600 << 10);
+    publish(&[("A", "a"), ("B", &large), ("C", &large)]);
+    let run = Running::start(&folder, "");
+    wait_until("all are stored", || {
+        folder
+            .call("groups state --key C", "")
+            .stdout
+            .contains("1 of 2")
+    });
+    run.stop().expect(0, "");
+
+    publish(&[("A", "aa"), ("D", "d"), ("D", "dd")]);
+    let mut run = Running::start(&folder, "--max-store-size 1MiB --console 0");
+    run.says("the input waits");
+    run.writes(1);
+    assert_eq!(bodies(&folder), r#"["a","aa"]"#);
+    folder.ask("discard state --all");
+    run.writes(2);
+    assert_eq!(run.stop().bodies(), r#"["a","aa"] ["d","dd"]"#);
 }
 
 #[test]
