@@ -113,7 +113,7 @@ impl OutputConnector {
     }
 
     fn templates(&self) -> Vec<Template> {
-        let all = |address: &Template, headers: &[(String, Template)]| {
+        let all = |address: &Template, headers: &[(String, Template)]| -> Vec<Template> {
             let headers = headers.iter().map(|(_, value)| value);
             headers.chain([address]).cloned().collect()
         };
