@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use gatherer_actors::{Chain, Code, Codec, Refused, Validator};
+use gatherer_actors::{Chain, Code, Codec, Refusal, Refused, Validator};
 use serde::{Deserialize, Serialize};
 
 use super::routes::{INPUT, Node, Target};
@@ -52,12 +52,18 @@ pub(super) fn build(
     if is_replayed {
         intakes = intakes.replay(Intake::time);
     }
+    // Only a connector has a sender to tell, so files do not pay for it.
+    let reports = input.connector().is_some();
+    if reports {
+        let is_bad = |it: &Intake| matches!(it.unmarked(), Intake::Failure(_) | Intake::Refused(_));
+        intakes = intakes.report_refusals(move |it| is_bad(it).then(|| refusal(Code::BadInput)));
+    }
     let mut chain = intakes.map(enter);
     for node in nodes {
         let number = node.number;
         chain = chain.branch(
             move |transit| transit.message_for(number),
-            |messages| step(messages, node, is_replayed, &mut tally),
+            |messages| step(messages, node, is_replayed, reports, &mut tally),
         );
     }
     let records = chain.flat_map(|transit| match transit {
@@ -121,11 +127,12 @@ fn drop_repeats(chain: Chain<Intake>, dropped: Arc<Counter>) -> Chain<Intake> {
     })
 }
 
-/// One step, and the routes out of it.
+/// One step, and the routes out of it. With `reports`, a sender learns of what the step turns away.
 pub(super) fn step(
     messages: Chain<Arc<Message>>,
     node: &Node,
     is_replayed: bool,
+    reports: bool,
     tally: &mut Tally,
 ) -> Chain<Arc<Message>, Transit> {
     let routed = node
@@ -144,7 +151,19 @@ pub(super) fn step(
     });
     let routes: Vec<_> = routes.collect();
     let arrivals = messages.map_at(|message, now| Arrival::new(message.clone(), now));
-    (node.step.attach(arrivals, &placement)).flat_map(move |leaving| route(leaving, &routes))
+    let mut departures = node.step.attach(arrivals, &placement);
+    if reports {
+        departures = departures.report_refusals(|Leaving(outlet, _)| {
+            let refusing = [Outlet::FAILURE, Outlet::LATE, Outlet::DUPLICATE];
+            let is_refused = refusing.iter().any(|it| it.name == outlet.name);
+            is_refused.then(|| refusal(Code::Rejected))
+        });
+    }
+    departures.flat_map(move |leaving| route(leaving, &routes))
+}
+
+fn refusal(code: Code) -> Refusal {
+    Refusal::new(code, "the flow turned it away, and its record says why")
 }
 
 fn route(

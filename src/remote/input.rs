@@ -208,8 +208,9 @@ impl<In: Data, Out: Data> Taker<In, Out> {
             Some((source, position)) => feed.push_at(items, source, position).await,
             None => feed.push(items).await,
         };
-        let mut refused = feed.wait().await.refused;
-        let count = refused.len() as u64;
+        let report = feed.wait().await;
+        let count = (report.refused.len() + report.refused_later.len()) as u64;
+        let mut refused = report.refused;
         refused.retain(|refused| refused.code() != Code::DuplicateMessage);
         if feed.failure().is_none() && !refused.is_empty() {
             // Sent this way, a refusal is stored. The empty batch follows them to the commit.

@@ -460,3 +460,35 @@ fn the_input_and_the_console_serve_tls() {
     assert!(wrong.to_string().contains("certificate"), "{wrong}");
     assert_eq!(run.stop().bodies(), "[7]");
 }
+
+#[test]
+fn the_answer_counts_the_messages_that_a_step_refused() {
+    let steps = "[[step]]\nname = 'once'\ntype = 'dedupe'\nid = 'body.id'\n\
+                 [[step]]\nname = 'lines'\ntype = 'split'\njson = '$.lines[*]'\n\
+                 [[step]]\nname = 'pairs'\ntype = 'group'\ngroup_by = 'body.key'\nsize = 2";
+    let folder = flow("", steps);
+    let mut run = Running::start(&folder, "");
+    let address = &run.address();
+    let order = |id: &str, keys: &[Option<&str>]| {
+        let lines = Vec::from_iter(keys.iter().map(|key| json!({"key": key})));
+        format!("{}\n", json!({"id": id, "lines": lines}))
+    };
+    // Requests that share a commit each get their own count.
+    thread::scope(|scope| {
+        for key in ["a", "b", "c", "d"] {
+            scope.spawn(move || {
+                let whole = order(key, &[Some(key); 2]);
+                assert_eq!(post(address, &[], &whole).json()["refused"], 0);
+                let late = order(&key.repeat(2), &[Some(key); 2]);
+                let [keyless, new] = [(3, None), (4, Some(&*key.repeat(4)))]
+                    .map(|(n, it)| order(&key.repeat(n), &[it]));
+                let answer = post(
+                    address,
+                    &[],
+                    &[whole, late, keyless, new, "{oops".into()].concat(),
+                );
+                assert_eq!(answer.json(), json!({"accepted": 5, "refused": 4}));
+            });
+        }
+    });
+}

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use crate::command::{Folder, members, numbers};
 use crate::support::certificates::Certificates;
-use crate::support::http::{Endpoint, Gate};
+use crate::support::http::{Endpoint, Gate, request};
 use crate::support::running::{PASS, Running, SECRET, run_over};
-use crate::support::{free_port, signal};
+use crate::support::{free_port, signal, wait_until};
 
 fn flow(url: &str, settings: &str) -> Folder {
     let output = format!("[output.far]\nhttp = '{url}'\nbackoff = '1ms'\n{settings}");
@@ -325,4 +325,17 @@ fn a_conflict_with_the_request_that_a_kill_cut_off_is_not_final() {
     far.gets(1);
     drop(killed);
     Running::start(&folder, "in").finish().expect(0, "409");
+}
+
+#[test]
+fn an_output_that_waits_shows_as_failing() {
+    let far = Endpoint::start(|_| (401, "the token has expired".into()));
+    let folder = flow(&far.url, "");
+    folder.write("in", "1\n");
+    let mut run = Running::start(&folder, "in --console 0");
+    let console = run.says("console at http://");
+    wait_until("the status gives the cause", || {
+        let status = request(&console, "GET /api/status", &[], "").unwrap();
+        status.body.contains("the token has expired")
+    });
 }

@@ -81,7 +81,7 @@ pub(super) fn build(
             Leg::Away(_) => None,
         };
         legs = legs.branch(select, |messages| {
-            chain::step(messages, node, false, &mut tally)
+            chain::step(messages, node, false, false, &mut tally)
                 .try_map(move |next| itinerary.dispatch(next))
         });
     }
