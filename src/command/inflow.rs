@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gatherer::SourceProgress;
-use gatherer::Time;
 use gatherer::connectors::{Incoming, InputConnector, Receiver, Source};
 use gatherer::flow::{Flow, Format, Input};
+use gatherer::{Engine, SourceProgress, Time};
 
 use super::arguments::Run;
 use super::intake::{LAST_TIME, Pump};
@@ -21,10 +20,11 @@ pub struct Inflow {
     input: Input,
     /// None with a connector.
     pub sources: Vec<Source>,
+    /// What the chain's deadlines wait for. It is kept to the end, so that none fires once the input
+    /// has stopped. An HTTP input has none.
+    pub progress: Option<SourceProgress>,
     pump: Option<Pump>,
     receiver: Option<Receiver>,
-    /// With a broker. It is kept to the end, so that no deadline fires once the input has stopped.
-    pub progress: Option<SourceProgress>,
     received: Arc<AtomicU64>,
 }
 
@@ -45,7 +45,7 @@ impl Inflow {
             input,
             sources,
             pump: None,
-            progress: receiver.as_mut().and_then(Receiver::progress),
+            progress: (receiver.as_mut()).map_or_else(|| Some(SourceProgress::new()), Receiver::progress),
             receiver,
             received: Arc::default(),
         })
@@ -61,7 +61,7 @@ impl Inflow {
     pub async fn run(
         &mut self,
         arguments: &Run,
-        (running, outputs): (&Running, &Outputs),
+        (engine, running, outputs): (&Engine, &Running, &Outputs),
         signals: &Signals,
         terminal: &Terminal,
     ) -> Result<(), Failure> {
@@ -80,9 +80,19 @@ impl Inflow {
             Some(_) => Job::plan(sources, &self.input, running).await?,
             None => sources.into_iter().map(Job::from_start).collect(),
         };
-        let reading = Reading::start(jobs, self.input.clone(), arguments.max_message_size());
+        let reading = Reading::start(
+            jobs,
+            self.input.clone(),
+            arguments.max_message_size(),
+            engine.clone(),
+        );
         let reading = reading.map_err(Failure::running)?;
-        let pump = self.pump.insert(Pump::new(reading, running, terminal));
+        let pump = self.pump.insert(Pump::new(
+            reading,
+            (engine, running),
+            self.progress.clone().unwrap_or_default(),
+            terminal,
+        ));
         pump.stores_times = self.input.infers_years();
         pump.run(running, outputs, signals).await?;
         pump.outcome()

@@ -1,17 +1,18 @@
 //! Takes what is read to the engine, no faster than the outputs take the results.
 
 use gatherer::flow::Intake;
-use gatherer::{Feed, Report};
+use gatherer::{Engine, Feed, Report, SourceProgress};
 
+use super::backlog::{PIPE_SILENCE, PipeLag};
 use super::outputs::Outputs;
-use super::reading::{Arrival, Reading};
+use super::reading::{Arrival, Event, Reading};
 use super::run::Running;
 use super::signals::Signals;
 use super::terminal::counted;
 use super::{Failure, Terminal};
 
-/// After this much input, its commits and its records are awaited. The engine's own bounds count
-/// messages, which says little about memory.
+/// After this much input, its commits and its records are awaited. It stands in for the
+/// engine's own bounds, since a push that waits for those could be cancelled.
 const WINDOW_BYTES: usize = 32 << 20;
 /// What a message takes besides its text.
 const MESSAGE_BYTES: usize = 256;
@@ -24,6 +25,10 @@ pub struct Pump {
     reading: Reading,
     feed: Feed<Intake>,
     terminal: Terminal,
+    engine: Engine,
+    progress: SourceProgress,
+    /// While a pipe is being read.
+    pipe: Option<PipeLag>,
     window: usize,
     awaits_answers: bool,
     /// Whether to keep [`LAST_TIME`].
@@ -34,11 +39,19 @@ pub struct Pump {
 }
 
 impl Pump {
-    pub fn new(reading: Reading, running: &Running, terminal: &Terminal) -> Self {
+    pub fn new(
+        reading: Reading,
+        (engine, running): (&Engine, &Running),
+        progress: SourceProgress,
+        terminal: &Terminal,
+    ) -> Self {
         Self {
             reading,
             feed: running.feed(),
             terminal: terminal.clone(),
+            engine: engine.clone(),
+            progress,
+            pipe: None,
             window: 0,
             awaits_answers: false,
             stores_times: false,
@@ -56,14 +69,16 @@ impl Pump {
         signals: &Signals,
     ) -> Result<(), Failure> {
         loop {
+            let may_fall_silent = self.pipe.as_ref().is_some_and(|pipe| !pipe.is_empty());
             tokio::select! {
                 biased;
                 () = signals.first(), if !self.reading.is_stopped() => self.reading.stop(),
                 report = self.feed.wait(), if self.awaits_answers => self.note(report),
-                arrival = self.reading.next() => match arrival {
-                    Some(arrival) => self.push(arrival).await,
+                event = self.reading.next() => match event {
+                    Some(event) => self.take(event).await,
                     None => break,
                 },
+                () = tokio::time::sleep(PIPE_SILENCE), if may_fall_silent => self.note_silence(),
             }
             if self.window >= WINDOW_BYTES {
                 self.await_answers().await;
@@ -78,8 +93,8 @@ impl Pump {
     /// Reads no further, and sends what has been read, which a pipe cannot give again.
     pub async fn stop(&mut self) {
         self.reading.stop();
-        while let Some(arrival) = self.reading.next().await {
-            self.push(arrival).await;
+        while let Some(event) = self.reading.next().await {
+            self.take(event).await;
         }
     }
 
@@ -97,6 +112,30 @@ impl Pump {
         Err(Failure::Running(format!(
             "{refused} could not be taken: {cause}"
         )))
+    }
+
+    async fn take(&mut self, event: Event) {
+        match event {
+            Event::Arrival(arrival) => {
+                if let Some(pipe) = &mut self.pipe {
+                    pipe.note_batch(&self.engine, &self.progress);
+                }
+                self.push(arrival).await;
+            }
+            Event::ReadUpTo(time) => self.progress.read_up_to(time),
+            Event::Opened { is_pipe } => {
+                if self.pipe.take().is_some_and(|earlier| earlier.is_empty()) {
+                    self.progress.read_up_to(self.engine.now());
+                }
+                self.pipe = is_pipe.then(PipeLag::new);
+            }
+        }
+    }
+
+    fn note_silence(&mut self) {
+        if let Some(pipe) = self.pipe.as_mut().filter(|_| self.reading.is_waiting()) {
+            pipe.note_empty(&self.progress);
+        }
     }
 
     async fn push(&mut self, arrival: Arrival) {

@@ -1,6 +1,7 @@
 //! The subcommands, and the exit status that each outcome gets.
 
 mod arguments;
+mod backlog;
 mod bench;
 mod bookmarks;
 mod ending;

@@ -64,7 +64,14 @@ async fn start(
         None => builder.in_memory(),
     };
     let (chain, tally) = flow.chain(CHAIN);
-    let mut chain = outputs.attach(chain.in_flight(IN_FLIGHT).keep_at_shutdown());
+    let chain = match flow.input().connector() {
+        Some(_) => chain,
+        None => chain.in_flight_bytes(usize::MAX),
+    };
+    let chain = chain
+        .in_flight(IN_FLIGHT)
+        .keep_at_shutdown();
+    let mut chain = outputs.attach(chain);
     for step in &arguments.abandon {
         chain = chain.abandon(step);
     }
@@ -126,7 +133,7 @@ async fn work(
         }
         outputs.recover(running).await?;
         let taken = inflow
-            .run(arguments, (running, &outputs), signals, terminal)
+            .run(arguments, (engine, running, &outputs), signals, terminal)
             .await;
         let ended = match taken {
             Ok(()) => ending.as_asked().await,

@@ -241,6 +241,8 @@ impl Source {
             None => Box::new(io::stdin()),
         };
         let mut pieces = Pieces::new(bytes, input.format() == Format::Document, limit);
+        let regular = self.path.as_ref().filter(|_| self.length.is_some());
+        pieces.file = regular.map(same_file::Handle::from_path).transpose()?;
         pieces.is_json = matches!(input.format(), Format::Json | Format::Envelope);
         // A followed file ends only when it is left behind, and then nothing more will come.
         pieces.defers = self.is_resumed && self.length.is_some() && !self.follows;
@@ -303,6 +305,17 @@ impl Reader {
             position,
             left_behind: self.left_behind.take(),
         })
+    }
+
+    /// What [`bytes_read`](Self::bytes_read) will be once all that is in the source now has been
+    /// read. Only a regular file can tell.
+    pub fn end(&self) -> Option<u64> {
+        let length = |file: &same_file::Handle| file.as_file().metadata().map_or(0, |it| it.len());
+        let open = self.pieces.file.as_ref()?;
+        let followed = self.source.path.as_ref().filter(|_| self.source.follows);
+        let present = followed.and_then(|path| same_file::Handle::from_path(path).ok());
+        let successor = present.filter(|it| it != open).map_or(0, |it| length(&it));
+        Some(self.bytes_before + length(open).max(self.pieces.bytes_read()) + successor)
     }
 
     /// How many bytes of the source have been read or skipped.

@@ -72,6 +72,8 @@ pub(super) struct Pieces<R> {
     pub is_json: bool,
     /// Whether a later run can take a last line that is plainly not finished.
     pub defers: bool,
+    /// The regular file that is being read, to look up its length.
+    pub file: Option<same_file::Handle>,
     /// The number of the line that has been left for it.
     pub deferred: Option<u64>,
 }
@@ -90,6 +92,7 @@ impl<R: Read> Pieces<R> {
             taken: Vec::new(),
             is_json: false,
             defers: false,
+            file: None,
             deferred: None,
         }
     }

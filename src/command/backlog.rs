@@ -1,0 +1,78 @@
+//! Tells the chain how far the inputs have been read, so that no deadline fires ahead of the lines
+//! that were waiting for us when it came.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use gatherer::{Engine, SourceProgress, Time};
+
+/// A file's end is looked up this often while it is read.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// A pipe that gives nothing for this long is empty.
+pub const PIPE_SILENCE: Duration = Duration::from_millis(50);
+/// A longer pause between two batches of a pipe that is not empty is ours, and not its writer's.
+const STALL: Duration = Duration::from_millis(100);
+/// Deadlines that passed before the run wait this long for a pipe that never falls silent.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+
+/// Where the files ended at earlier times, oldest first.
+#[derive(Default)]
+pub struct FileEnds(VecDeque<(Time, u64)>);
+
+impl FileEnds {
+    pub fn wants_a_look(&self, now: Time) -> bool {
+        (self.0.back()).is_none_or(|(last, _)| now.since(*last) >= LOOK_EVERY)
+    }
+
+    pub fn note(&mut self, time: Time, end: u64) {
+        // An end that is no further, as after a truncation, makes the earlier ones needless.
+        while self.0.pop_back_if(|(_, earlier)| *earlier >= end).is_some() {}
+        self.0.push_back((time, end));
+    }
+
+    /// The latest time whose end lies within the bytes that have been read, if that is news.
+    pub fn passed(&mut self, bytes_read: u64) -> Option<Time> {
+        let passed = std::iter::from_fn(|| self.0.pop_front_if(|(_, end)| *end <= bytes_read));
+        passed.last().map(|(time, _)| time)
+    }
+}
+
+/// A pipe has no end to look up, and its writer waits while we do. So its deadlines run late by as
+/// long as we have stalled since it was last empty.
+pub struct PipeLag {
+    lag: Duration,
+    /// When the last batch came. None while the pipe is empty.
+    last_batch: Option<Instant>,
+    first_wait_ends: Instant,
+}
+
+impl PipeLag {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            lag: Duration::ZERO,
+            last_batch: Some(now),
+            first_wait_ends: now + FIRST_WAIT,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.last_batch.is_none()
+    }
+
+    pub fn note_empty(&mut self, progress: &SourceProgress) {
+        (self.lag, self.last_batch, self.first_wait_ends) = (Duration::ZERO, None, Instant::now());
+        progress.caught_up();
+    }
+
+    /// Comes before the batch is pushed.
+    pub fn note_batch(&mut self, engine: &Engine, progress: &SourceProgress) {
+        let now = Instant::now();
+        let pause = self.last_batch.replace(now).map(|last| now - last);
+        self.lag += pause.filter(|pause| *pause > STALL).unwrap_or_default();
+        if now >= self.first_wait_ends {
+            let lag = self.lag.as_millis() as i64;
+            progress.read_up_to(Time::from_millis(engine.now().as_millis() - lag));
+        }
+    }
+}
