@@ -66,7 +66,7 @@ pub(crate) struct Watcher {
 #[derive(Default)]
 pub(crate) struct Writes {
     pub record: Record,
-    /// Those of the shards, which change other spaces than `record` does.
+    /// Those of the shards and outboxes, which change other entries than `record` does.
     others: Vec<Record>,
     others_bytes: usize,
     /// Runs in order, on any thread, once all that is committed; dropped if it is not.

@@ -224,7 +224,10 @@ impl<T: Data> Outbox<T> {
         let filled = std::mem::replace(&mut self.filling, Filling::new(segment + 1));
         match self.space {
             Some(space) if epoch.writes.bytes() + self.frames.len() <= EPOCH_BYTES => {
-                epoch.writes.record.put(space.key(segment), &self.frames);
+                // A record of its own, since the allocator reuses small blocks and returns large ones.
+                let mut record = Record::default();
+                record.put(space.key(segment), &self.frames);
+                epoch.writes.add(record);
                 self.frames.clear();
                 self.frames.shrink_to(2 * SEGMENT_BYTES);
             }

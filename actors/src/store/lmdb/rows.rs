@@ -1,5 +1,8 @@
 //! Bytes as rows of a table. Each row ends in a checksum, since LMDB has none.
 
+use std::io::{self, Write};
+
+use heed::ReservedSpace;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::store::error::StoreError;
@@ -9,32 +12,36 @@ const CHECKSUM: usize = 8;
 /// free pages, which a fragmented file lacks, so the file would grow.
 const ROW: usize = 8 * 4096 - 16 - CHECKSUM;
 
+pub(super) type Fill<'a> = dyn FnMut(&mut ReservedSpace<'_>) -> io::Result<()> + 'a;
+
 fn checksum(key: &[u8], content: &[u8]) -> [u8; CHECKSUM] {
     (xxh3_64(key) ^ xxh3_64(content).rotate_left(1)).to_le_bytes()
 }
 
-/// Writes the pieces, joined, as one or more rows under the first of the endless `keys`.
+/// Writes the pieces, joined, as one or more rows under the first of the endless `keys`. `put` is
+/// given a row's key and length, and what fills the room that LMDB reserves for it.
 pub(super) fn write<'a>(
-    pieces: impl Iterator<Item = &'a [u8]>,
+    mut pieces: impl Iterator<Item = &'a [u8]> + Clone,
     keys: impl Iterator<Item = impl AsRef<[u8]>>,
-    mut put: impl FnMut(&[u8], &[u8]) -> heed::Result<()>,
+    mut put: impl FnMut(&[u8], usize, &mut Fill<'_>) -> heed::Result<()>,
 ) -> heed::Result<()> {
-    let mut pieces = pieces.filter(|piece| !piece.is_empty()).peekable();
-    let mut row = Vec::new();
+    let (mut left, mut piece) = (pieces.clone().map(<[u8]>::len).sum::<usize>(), &[][..]);
     for key in keys {
-        row.clear();
-        while row.len() < ROW
-            && let Some(piece) = pieces.peek_mut()
-        {
-            let (head, rest) = piece.split_at(piece.len().min(ROW - row.len()));
-            row.reserve(head.len() + CHECKSUM);
-            row.extend_from_slice(head);
-            *piece = rest;
-            pieces.next_if(|piece| piece.is_empty());
-        }
-        row.extend(checksum(key.as_ref(), &row));
-        put(key.as_ref(), &row)?;
-        if pieces.peek().is_none() {
+        let (key, length) = (key.as_ref(), left.min(ROW));
+        put(key, length + CHECKSUM, &mut |row| {
+            while row.remaining() > CHECKSUM {
+                if piece.is_empty() {
+                    piece = pieces.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+                }
+                let head;
+                (head, piece) = piece.split_at(piece.len().min(row.remaining() - CHECKSUM));
+                row.write_all(head)?;
+            }
+            let checksum = checksum(key, row.written_mut());
+            row.write_all(&checksum)
+        })?;
+        left -= length;
+        if left == 0 {
             break;
         }
     }

@@ -3,7 +3,7 @@
 use std::ops::{Bound, ControlFlow};
 
 use heed::types::Bytes;
-use heed::{Database, Env, PutFlags, RoTxn, RwTxn, WithoutTls};
+use heed::{Database, Env, MdbError, PutFlags, RoTxn, RwTxn, WithoutTls};
 
 use super::rows;
 use crate::store::error::StoreError;
@@ -44,11 +44,18 @@ impl Tables {
         &self,
         txn: &mut RwTxn,
         first_row: u64,
-        pieces: impl Iterator<Item = &'a [u8]>,
+        pieces: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> heed::Result<()> {
         let keys = (first_row..).map(u64::to_be_bytes);
-        rows::write(pieces, keys, |key, row| {
-            self.log.put_with_flags(txn, PutFlags::APPEND, key, row)
+        rows::write(pieces, keys, |key, length, fill| {
+            let existing = (self.log).get_or_put_reserved_with_flags(
+                txn,
+                PutFlags::APPEND,
+                key,
+                length,
+                fill,
+            )?;
+            existing.map_or(Ok(()), |_| Err(MdbError::KeyExist.into()))
         })
     }
 
@@ -90,8 +97,8 @@ impl Tables {
         pieces: &[&[u8]],
     ) -> heed::Result<()> {
         let keys = (first_row..).map(|number| row_key(key, number));
-        rows::write(pieces.iter().copied(), keys, |key, row| {
-            self.entries.put(txn, key, row)
+        rows::write(pieces.iter().copied(), keys, |key, length, fill| {
+            self.entries.put_reserved(txn, key, length, fill)
         })
     }
 
