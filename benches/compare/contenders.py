@@ -60,6 +60,21 @@ class Contenders:
 
         return lambda: self.time_files(arguments)
 
+    def one_group(self, size: int) -> Run:
+        def run() -> float:
+            with tempfile.TemporaryDirectory(dir=self.work) as folder:
+                flow, lines, output = (Path(folder, name) for name in ("flow.toml", "in.jsonl", "out.jsonl"))
+                flow.write_text(f'[[step]]\nname = "all"\ntype = "batch"\nsize = {size}\n', encoding="utf-8")
+                lines.write_text("".join(f'[{n},"{"x" * 100}"]\n' for n in range(size)), encoding="utf-8")
+                start = time.perf_counter()
+                output_of(self.gatherer, "run", flow, lines, "--output", output, "--state", Path(folder, "state"))
+                seconds = time.perf_counter() - start
+                if [n for n, _ in json.loads(output.read_bytes())["body"]] != list(range(size)):
+                    sys.exit("the group is wrong")
+            return size / seconds
+
+        return run
+
     def python_loop(self) -> Run:
         return lambda: self.time_files(lambda output: [sys.executable, HERE / "plain_loop.py", self.lines, output])
 

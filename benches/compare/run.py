@@ -22,12 +22,16 @@ def tables(of: Contenders) -> dict[str, Table]:
             "Flink, heap state": of.flink(30_000_000, 2),
             "gatherer, in memory": of.library(many),
             "gatherer, in memory, one shard": of.library(f"{many} --shards 1"),
-            "gatherer, the same, closed keys forgotten": of.library(f"{many} --shards 1 --eviction 0s"),
+            "gatherer, in memory, closed keys expiring": of.library(f"{many} --eviction 200ms"),
+        },
+        "memory-long-open": {
+            "Flink, heap state, 100,000 open": of.flink(15_000_000, 2, open_groups=100_000),
+            "gatherer, in memory, 100,000 open": of.library("--open-groups 100000"),
         },
         "synced": {
             "Flink, RocksDB": of.flink(3_000_000, 2, rocksdb=True),
             "gatherer, every message synced": of.library(synced=True),
-            "gatherer, every message synced, bincode": of.library("--bincode", synced=True),
+            "gatherer, synced, closed keys expiring": of.library("--eviction 200ms", synced=True),
         },
         "long-open": {
             "Flink, RocksDB, 100,000 open": of.flink(3_000_000, 2, open_groups=100_000, rocksdb=True),
@@ -37,6 +41,10 @@ def tables(of: Contenders) -> dict[str, Table]:
             "Python loop, in memory": of.python_loop(),
             "gatherer run --state": of.command(synced=True),
             "gatherer run": of.command(synced=False),
+        },
+        "one-group": {
+            "one group of 50,000": of.one_group(50_000),
+            "one group of 500,000": of.one_group(500_000),
         },
         "scaling": workloads(of, synced=False),
         "scaling-synced": workloads(of, synced=True),

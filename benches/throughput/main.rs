@@ -22,7 +22,13 @@ fn main() -> table::Result<()> {
         .skip(1)
         .find(|word| !word.starts_with('-'))
         .unwrap_or_default();
-    let tables = [standard::table(), single::table(), queue::table()].into_iter();
+    let tables = [
+        standard::table(),
+        single::table(),
+        single::table_in_memory(),
+        queue::table(),
+    ]
+    .into_iter();
     #[cfg(feature = "flow")]
     let tables = tables.chain([rulesets::table()]).chain(merges::tables());
     tables

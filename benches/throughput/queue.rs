@@ -18,14 +18,28 @@ pub fn table() -> Table {
         name: "queue",
         unit: "correlated reads",
         rows: vec![
-            row("10,000 events waiting", 10_000),
-            row("1,000,000 events waiting", 1_000_000),
+            row("10,000 events waiting", 10_000, read),
+            row("1,000,000 events waiting", 1_000_000, read),
+            row(
+                "10,000 waiting, a commit for each read",
+                10_000,
+                read_and_commit,
+            ),
+            row(
+                "1,000,000 waiting, a commit for each read",
+                1_000_000,
+                read_and_commit,
+            ),
         ],
     }
 }
 
-/// The reads are backed out, so one backlog serves every round.
-fn row(name: &'static str, waiting: u64) -> Row {
+/// What is read is put back, so one backlog serves every round.
+fn row(
+    name: &'static str,
+    waiting: u64,
+    read: impl AsyncFn(&TempDir, u64) -> Result<Timing> + 'static,
+) -> Row {
     let backlog = OnceCell::new();
     Row::new(name, async move || {
         let backlog = match backlog.get() {
@@ -86,4 +100,23 @@ async fn read(backlog: &TempDir, waiting: u64) -> Result<Timing> {
     }
     engine.shutdown().await?;
     Ok((READS, time))
+}
+
+/// Each unit of work also writes its event again, in the same commit.
+async fn read_and_commit(backlog: &TempDir, waiting: u64) -> Result<Timing> {
+    let engine = Engine::open(backlog)?;
+    let queue = start(&engine).await?;
+    let (reads, started) = (READS / 5, Instant::now());
+    for event in (0..reads).map(|read| payment(read * waiting / reads)) {
+        let mut work = queue.begin();
+        let found = work
+            .get_by(event.tag())
+            .await?
+            .filter(|found| found.event == event);
+        work.raise(found.ok_or("a read found the wrong event")?.event);
+        work.commit().await?;
+    }
+    let time = started.elapsed();
+    engine.shutdown().await?;
+    Ok((reads, time))
 }

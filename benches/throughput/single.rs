@@ -1,7 +1,8 @@
-//! One awaited, durable send at a time, beside the LMDB commit that it cannot do without.
+//! One awaited send at a time, beside the LMDB commit or the actix send that it cannot do without.
 
 use std::time::Instant;
 
+use actix::{Actor, Context, Handler, Message, System};
 use gatherer::Aggregator;
 use heed::types::Bytes;
 use heed::{CommitOrAbort, EnvOpenOptions, PutFlags};
@@ -17,9 +18,58 @@ pub fn table() -> Table {
         unit: "commits (one over the median latency)",
         rows: vec![
             Row::new("bare LMDB commit of 100 bytes", bare),
-            Row::new("awaited send", send),
+            Row::new("awaited send", async || send(true).await),
         ],
     }
+}
+
+pub fn table_in_memory() -> Table {
+    Table {
+        name: "single in memory",
+        unit: "round trips (one over the median latency)",
+        rows: vec![
+            Row::new("bare actix send to another thread", bare_actor),
+            Row::new("awaited send", async || send(false).await),
+        ],
+    }
+}
+
+struct Echo;
+
+struct Text(String);
+
+impl Message for Text {
+    type Result = usize;
+}
+
+impl Actor for Echo {
+    type Context = Context<Self>;
+}
+
+impl Handler<Text> for Echo {
+    type Result = usize;
+
+    fn handle(&mut self, Text(text): Text, _: &mut Context<Self>) -> usize {
+        text.len()
+    }
+}
+
+async fn bare_actor() -> Result<Timing> {
+    let (started, address) = std::sync::mpsc::channel();
+    let thread = std::thread::spawn(move || {
+        let system = System::new();
+        system.block_on(async { drop(started.send((Echo.start(), System::current()))) });
+        system.run()
+    });
+    let (echo, system) = address.recv()?;
+    let timing = median(async |_| match echo.send(Text("x".repeat(100))).await? {
+        100 => Ok(()),
+        _ => Err("the answer is wrong".into()),
+    })
+    .await;
+    system.stop();
+    thread.join().map_err(|_| "the actor's thread panicked")??;
+    timing
 }
 
 async fn median(mut commit: impl AsyncFnMut(u64) -> Result<()>) -> Result<Timing> {
@@ -53,8 +103,8 @@ async fn bare() -> Result<Timing> {
     .await
 }
 
-async fn send() -> Result<Timing> {
-    let (engine, _directory) = engine(true)?;
+async fn send(durable: bool) -> Result<Timing> {
+    let (engine, _directory) = engine(durable)?;
     let groups = Aggregator::groups("single", |(group, _): &(u64, String)| *group)
         .max_size(10)
         .timeout(std::time::Duration::from_secs(60))

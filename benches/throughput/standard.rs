@@ -19,17 +19,21 @@ const BATCH: u64 = 1000;
 pub fn table() -> Table {
     let rows = vec![
         Row::new("plain HashMap loop", async || hash_map(OPEN)),
-        Row::new("in memory", async || actors(None, OPEN).await),
+        Row::new("in memory", async || actors(None, OPEN, false).await),
         Row::new("synced, default codec", async || {
-            actors(Some(Codec::SelfDescribing), OPEN).await
+            actors(Some(Codec::SelfDescribing), OPEN, false).await
         }),
         Row::new("synced, bincode", async || {
-            actors(Some(Codec::Bincode), OPEN).await
+            actors(Some(Codec::Bincode), OPEN, false).await
         }),
         // More groups than an epoch has items, so every item is stored in its open group.
         Row::new("synced, default codec, 100,000 open", async || {
-            actors(Some(Codec::SelfDescribing), 100_000).await
+            actors(Some(Codec::SelfDescribing), 100_000, false).await
         }),
+        Row::new(
+            "synced, a tenth of the groups outlive the log",
+            async || actors(Some(Codec::SelfDescribing), OPEN, true).await,
+        ),
     ];
     Table {
         name: "standard",
@@ -103,7 +107,8 @@ fn hash_map(open: u64) -> Result<Timing> {
 }
 
 /// With a codec, every message is synced before its acknowledgement.
-async fn actors(codec: Option<Codec>, open: u64) -> Result<Timing> {
+/// With `stragglers`, every tenth group gets its last item only at the end of the run.
+async fn actors(codec: Option<Codec>, open: u64, stragglers: bool) -> Result<Timing> {
     let (engine, _directory) = engine(codec.is_some())?;
     let check = Arc::new(Check::default());
     let checker = check.clone();
@@ -120,13 +125,16 @@ async fn actors(codec: Option<Codec>, open: u64) -> Result<Timing> {
 
     let started = Instant::now();
     let mut feed = groups.feed();
+    let mut held_back = Vec::new();
     for first in (0..MESSAGES).step_by(BATCH as usize) {
-        feed.push(
-            (first..first + BATCH)
-                .map(|number| item(number, open))
-                .collect(),
-        )
-        .await?;
+        let mut items = Vec::from_iter((first..first + BATCH).map(|number| item(number, open)));
+        if stragglers {
+            held_back.extend(items.extract_if(.., |it| it.group % 10 == 0 && it.part == SIZE - 1));
+        }
+        feed.push(items).await?;
+    }
+    for items in held_back.chunks(BATCH as usize) {
+        feed.push(items.to_vec()).await?;
     }
     feed.wait().await.into_result()?;
     engine.settle().await?;

@@ -45,7 +45,8 @@ impl Inflow {
             input,
             sources,
             pump: None,
-            progress: (receiver.as_mut()).map_or_else(|| Some(SourceProgress::new()), Receiver::progress),
+            progress: (receiver.as_mut())
+                .map_or_else(|| Some(SourceProgress::new()), Receiver::progress),
             receiver,
             received: Arc::default(),
         })

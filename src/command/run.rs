@@ -68,9 +68,7 @@ async fn start(
         Some(_) => chain,
         None => chain.in_flight_bytes(usize::MAX),
     };
-    let chain = chain
-        .in_flight(IN_FLIGHT)
-        .keep_at_shutdown();
+    let chain = chain.in_flight(IN_FLIGHT).keep_at_shutdown();
     let mut chain = outputs.attach(chain);
     for step in &arguments.abandon {
         chain = chain.abandon(step);

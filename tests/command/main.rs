@@ -17,3 +17,4 @@ mod shape;
 mod signals;
 mod state;
 mod support;
+mod waiting;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use crate::support::{Finished, Folder, PAIRS, members, numbers};
+use crate::support::{Finished, Folder, PAIRS, SINGLES, members, numbers};
 
 const STATE: &str = "--state state";
 const DATA: &str = "state/data.mdb";
@@ -120,4 +120,24 @@ fn a_disk_that_fills_again_and_again() {
         .step_by(2)
         .map(|first| format!("[{first},{}]", first + 1));
     assert!(members(&folder.read("out"), "/body").split(' ').eq(pairs));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn under_a_limit_on_address_space_the_store_opens_and_grows() {
+    let folder = Folder::with(&SINGLES.replace("size = 1", "size = 1000"));
+    // More than the map that a store starts with there.
+    folder.write(
+        "in.jsonl",
+        format!("\"{}\"\n", "x".repeat(1 << 20)).repeat(80),
+    );
+    let script = "ulimit -v 16000000 && exec \"$0\" run flow.toml in.jsonl --state a/b/state";
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_gatherer")]);
+    let finished: Finished = shell.current_dir(folder.path("")).output().unwrap().into();
+    finished.expect(0, "");
+    let stats = gatherer::Inspector::open(folder.path("a/b/state"))
+        .unwrap()
+        .stats("flow");
+    assert_eq!(stats.unwrap().steps[0].open_items, 80);
 }

@@ -1,15 +1,26 @@
 //! Random flows under random batches, clock jumps, restarts, store failures and failing listeners.
 
 use fastrand::Rng;
+use proptest::prelude::{ProptestConfig, Strategy, any};
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::support::disk::{Disk, Fault};
 use crate::support::plan::{Event, Plan};
 use crate::support::seeds;
 use crate::support::trial::Trial;
 
-#[tokio::test]
-async fn every_input_leaves_once_and_where_the_model_says() {
-    for seed in seeds(40) {
+#[test]
+fn every_input_leaves_once_and_where_the_model_says() {
+    let mut runner = TestRunner::new(ProptestConfig {
+        cases: seeds(40).count() as u32,
+        rng_seed: RngSeed::Fixed(seeds(40).start),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    });
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    // A failure shrinks to the fewest steps and inputs that still show it.
+    let cases = (any::<u64>().no_shrink(), 1..=6usize, 1..200u32);
+    let result = runner.run(&cases, |(seed, steps, inputs)| {
         let mut random = Rng::with_seed(seed);
         let disk = (seed % 4 > 0).then(Disk::default);
         let faults = [
@@ -20,14 +31,18 @@ async fn every_input_leaves_once_and_where_the_model_says() {
         if let Some(disk) = &disk {
             disk.fail_at(random.usize(..400), random.choice(faults).unwrap());
         }
+        let mut plan = Plan::random(&mut random);
+        plan.steps.truncate(steps);
         let trial = Trial {
-            plan: Plan::random(&mut random),
-            events: Event::schedule(&mut random, 100),
+            plan,
+            events: Event::schedule(&mut random, inputs),
             disk,
             restarts: 0.2,
             nacks: 0.2,
             seed,
         };
-        trial.check(&format!("seed {seed}")).await;
-    }
+        runtime.block_on(trial.check(&format!("seed {seed}")));
+        Ok(())
+    });
+    result.unwrap();
 }

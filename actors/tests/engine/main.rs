@@ -1,9 +1,11 @@
 //! The engine, through its public API.
 
+mod bounds;
 mod calls;
 mod chains;
 mod controls;
 mod dead_letters;
+mod deadlines;
 mod failing_store;
 mod folds;
 mod handlers;
@@ -18,6 +20,7 @@ mod pitfalls;
 mod promises;
 mod queue;
 mod scatter;
+mod searches;
 mod sending;
 mod shards;
 mod sinks;

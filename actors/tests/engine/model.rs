@@ -5,6 +5,8 @@ use std::future::ready;
 
 use fastrand::Rng;
 use gatherer_actors::*;
+use proptest::prelude::{ProptestConfig, Strategy, any, prop};
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::support::*;
 
@@ -12,15 +14,31 @@ const TIMEOUT: i64 = 30;
 const EVICTION: i64 = 20;
 
 /// Lines with the second at which each arrives. A line's number is its place.
-fn schedule(random: &mut Rng) -> Vec<(i64, Line)> {
-    let mut now = 0;
-    let next = |number| {
-        now += random
-            .choice([0, 0, 0, 0, 0, 0, 0, 0, 1, 5, 10, 30])
-            .unwrap();
-        (now, line(random.u32(0..6), random.u32(0..6), number))
-    };
-    (0..120).map(next).collect()
+type Schedule = Vec<(i64, Line)>;
+
+/// Runs `test` on random schedules, and shrinks one that fails. Its generator makes its other choices.
+fn for_schedules(test: impl AsyncFn(Schedule, Rng)) {
+    let pause = prop::sample::select(&[0, 0, 0, 0, 0, 0, 0, 0, 1, 5, 10, 30][..]);
+    let lines = prop::collection::vec((pause, 0..6u32, 0..6u32), 1..200);
+    let mut runner = TestRunner::new(ProptestConfig {
+        cases: seeds().count() as u32,
+        rng_seed: RngSeed::Fixed(seeds().start),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    });
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let result = runner.run(&(lines, any::<u64>().no_shrink()), |(lines, seed)| {
+        let schedule = lines
+            .into_iter()
+            .zip(0..)
+            .scan(0, |now, ((pause, order, of), number)| {
+                *now += pause;
+                Some((*now, line(order, of, number)))
+            });
+        runtime.block_on(test(schedule.collect(), Rng::with_seed(seed)));
+        Ok(())
+    });
+    result.unwrap();
 }
 
 /// Each release's lines, reason and time; and each refusal.
@@ -121,11 +139,10 @@ fn batches<'a>(schedule: &'a [(i64, Line)], random: &mut Rng) -> Vec<&'a [(i64, 
         .collect()
 }
 
-#[tokio::test]
-async fn every_input_is_accounted_for_exactly_once() {
-    for seed in seeds() {
-        let mut random = Rng::with_seed(seed);
-        let schedule = schedule(&mut random);
+#[test]
+fn every_input_is_accounted_for_exactly_once() {
+    for_schedules(async |schedule, mut random| {
+        let seed = random.u64(..);
         let mut rig = [Rig::lmdb, Rig::memory_store, Rig::in_memory][seed as usize % 3]();
         let (seen, mut refused) = (Seen::default(), Vec::new());
         let mut handle = rig.start(moody(&seen)).await;
@@ -189,7 +206,7 @@ async fn every_input_is_accounted_for_exactly_once() {
         expected
             .released
             .sort_by_key(|(numbers, ..)| is_rejected(numbers));
-        assert_eq!(results, expected, "seed {seed}");
+        assert_eq!(results, expected);
         let released = results
             .released
             .iter()
@@ -198,11 +215,8 @@ async fn every_input_is_accounted_for_exactly_once() {
             .chain(results.refused.iter().map(|(number, _)| *number))
             .collect();
         inputs.sort_unstable();
-        assert!(
-            inputs.into_iter().eq(0..schedule.len() as u32),
-            "seed {seed}"
-        );
-    }
+        assert!(inputs.into_iter().eq(0..schedule.len() as u32));
+    });
 }
 
 /// Orders, then sessions of what leaves them, on the items' own clock.
@@ -223,11 +237,9 @@ fn sessions() -> Chain<(i64, Line), (Vec<u32>, Option<Time>)> {
         .map(|session| (session.body.clone(), session.aggregation.closed_at))
 }
 
-#[tokio::test]
-async fn results_do_not_depend_on_batches_restarts_shards_or_sleep() {
-    for seed in seeds() {
-        let mut random = Rng::with_seed(seed);
-        let schedule = schedule(&mut random);
+#[test]
+fn results_do_not_depend_on_batches_restarts_shards_or_sleep() {
+    for_schedules(async |schedule, mut random| {
         let mut runs = Vec::new();
         for batch in [schedule.len(), 1, random.usize(2..20)] {
             let (mut rig, mut results) = (Rig::memory_store(), Vec::new());
@@ -254,7 +266,7 @@ async fn results_do_not_depend_on_batches_restarts_shards_or_sleep() {
                 .sum::<usize>(),
             schedule.len()
         );
-        assert_eq!(runs[1], runs[0], "seed {seed}");
-        assert_eq!(runs[2], runs[0], "seed {seed}");
-    }
+        assert_eq!(runs[1], runs[0]);
+        assert_eq!(runs[2], runs[0]);
+    });
 }

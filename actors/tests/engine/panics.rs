@@ -313,3 +313,46 @@ async fn a_panic_in_a_policy_is_not_stored() {
         assert_eq!(rig.bodies(&seen).await, [[1, 2]]);
     }
 }
+
+/// A total that is never negative, and finds that out only after it has changed.
+struct Balance;
+
+impl Policy for Balance {
+    type Item = i64;
+    type Key = ();
+    type State = i64;
+    type Change = i64;
+    type Output = i64;
+
+    fn key(&self, _: &i64) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn receive(&self, group: &mut Slot<'_, Self>, cents: &mut i64) -> Result<(), Refusal> {
+        if group.state().is_none() {
+            group.open(0)?;
+        }
+        group.add(*cents)
+    }
+
+    fn apply(&self, total: &mut i64, cents: i64) {
+        *total += cents;
+        assert!(*total >= 0);
+    }
+
+    fn finish(&self, total: i64) -> i64 {
+        total
+    }
+}
+
+#[tokio::test]
+async fn a_panic_halfway_through_a_change_is_undone() {
+    for rig in Rig::both() {
+        let (handle, seen) = rig.watch(Aggregator::new("balance", Balance)).await;
+        // Enough changes for the state to be stored in their place.
+        let cents = [vec![1; 1500], vec![-5000], vec![1; 1500]].concat();
+        assert_eq!(codes(&handle.send_all(cents).await), [Code::Panic]);
+        handle.flush().await.unwrap();
+        assert_eq!(rig.bodies(&seen).await, [3000]);
+    }
+}

@@ -1,0 +1,53 @@
+//! Timeouts and the input that waits for the command.
+
+use std::io::Write;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::support::{Finished, Folder};
+
+const PAIRS_IN_TIME: &str =
+    "[[step]]\nname = 'pairs'\ntype = 'group'\ngroup_by = 'body.pair'\nsize = 2\ntimeout = '1s'\n";
+
+fn halves(pairs: std::ops::Range<u32>) -> String {
+    pairs.map(|pair| format!("{{\"pair\":{pair}}}\n")).collect()
+}
+
+fn outlets(finished: &Finished, outlet: &str) -> usize {
+    let member = format!("\"outlet\":\"{outlet}\"");
+    finished.stdout.matches(&member).count()
+}
+
+#[test]
+fn after_a_restart_the_halves_in_the_file_come_before_the_overdue_timeouts() {
+    let folder = Folder::with(PAIRS_IN_TIME);
+    folder.write("in.jsonl", halves(0..1000));
+    folder.run("in.jsonl --state state", "").expect(0, "");
+    folder.append("in.jsonl", &halves(1..1000));
+    sleep(Duration::from_millis(1100));
+    let finished = folder.run("in.jsonl --state state --at-end wait", "");
+    assert_eq!(
+        (outlets(&finished, "done"), outlets(&finished, "partial")),
+        (999, 1)
+    );
+}
+
+#[test]
+fn a_reader_that_pauses_makes_no_pair_partial() {
+    // Wide lines, so that the command has to stop reading while nobody takes its output.
+    let line = |pair| format!("{{\"pair\":{pair},\"text\":\"{}\"}}\n", "x".repeat(100_000));
+    let middle = (1..=200).flat_map(|pair| [pair, pair]);
+    let input: String = [0].into_iter().chain(middle).chain([0]).map(line).collect();
+    for arguments in ["run flow.toml in.jsonl", "run flow.toml"] {
+        let folder = Folder::with(PAIRS_IN_TIME);
+        folder.write("in.jsonl", &input);
+        let mut child = folder.command(arguments).spawn().unwrap();
+        let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_bytes());
+        let finished: Finished = std::thread::scope(|scope| {
+            scope.spawn(move || drop(stdin.write_all(input)));
+            sleep(Duration::from_secs(4));
+            child.wait_with_output().unwrap().into()
+        });
+        assert_eq!(outlets(&finished, "done"), 201, "{arguments}");
+    }
+}
