@@ -1,11 +1,13 @@
 """One run of each contender. Every run checks its results, and returns messages a second."""
 
 import json
+import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -74,6 +76,21 @@ class Contenders:
             return size / seconds
 
         return run
+
+    def peak_megabytes(self, flow: str, lines: Iterable[str], *, synced: bool, seconds: int) -> float:
+        """The command's peak resident memory. It is killed after `seconds`, if its output is down."""
+        with tempfile.TemporaryDirectory(dir=self.work) as folder, socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            Path(folder, "flow.toml").write_text(flow.replace("PORT", str(closed.getsockname()[1])), encoding="utf-8")
+            with Path(folder, "in.jsonl").open("w", encoding="utf-8") as file:
+                file.writelines(lines)
+            run = [str(self.gatherer.resolve()), "run", "flow.toml", "in.jsonl", *(["--state", "state"] * synced)]
+            timed = ["timeout", "--foreground", "--signal=KILL", str(seconds), *run]
+            child = subprocess.Popen(timed, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            _, status, usage = os.wait4(child.pid, 0)
+        if os.waitstatus_to_exitcode(status) != (137 if "PORT" in flow else 0):
+            sys.exit(f"the run ended with {os.waitstatus_to_exitcode(status)}:\n{flow}")
+        return usage.ru_maxrss * 1024 / 1e6
 
     def python_loop(self) -> Run:
         return lambda: self.time_files(lambda output: [sys.executable, HERE / "plain_loop.py", self.lines, output])

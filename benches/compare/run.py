@@ -78,6 +78,29 @@ def measure(name: str, table: Table, rounds: int) -> dict[str, float]:
     return medians
 
 
+def print_peaks(of: Contenders) -> None:
+    def texts(count: int, length: int) -> list[str]:
+        return [f'"{"x" * length}"\n'] * count
+
+    step = '[[step]]\nname = "all"\ntype = '
+    split = '[[step]]\nname = "parts"\ntype = "split"\njson = "$[*]"\n'
+    total = 'merge = { fields = { total = { sum = "body" } } }\n'
+    down = '[output.down]\nhttp = "http://127.0.0.1:PORT"\n'
+    cases = {
+        "10,000 lines of 1,000 numbers, split and summed": (
+            f'{split}{step}"group"\n{total}', [f"[{','.join('7' * 1000)}]\n"] * 10_000, 300),
+        "one group of 4,000 items, with `incremental`": (
+            f'{step}"batch"\nsize = 4000\nroute.incremental = "output"\n', texts(4000, 100), 300),
+        "2,000 messages of 1 MB for an output that is down": (
+            f'{step}"batch"\nsize = 1\nroute.done = "down"\n{down}', texts(2000, 1_000_000), 10),
+        "releasing one group of 600 MB": (f'{step}"batch"\nsize = 600\n', texts(600, 1_000_000), 300),
+    }
+    print("\n| peak MB | in memory | with --state |\n|---|---|---|")
+    for name, (flow, lines, seconds) in cases.items():
+        peaks = (of.peak_megabytes(flow, lines, synced=synced, seconds=seconds) for synced in (False, True))
+        print(f"| {name} | {' | '.join(f'{peak:.0f}' for peak in peaks)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help="the tables to run (default: all)")
@@ -86,10 +109,14 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("target"), help="a folder on a real disk")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="draw the tables `memory` and `synced` in this SVG file")
+    parser.add_argument("--peaks", action="store_true", help="measure peak memory in place of speed")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=arguments.work) as work:
-        known = tables(Contenders(arguments.gatherer, arguments.flink_jars, Path(work).resolve()))
+        contenders = Contenders(arguments.gatherer, arguments.flink_jars, Path(work).resolve())
+        if arguments.peaks:
+            return print_peaks(contenders)
+        known = tables(contenders)
         names: list[str] = arguments.tables or list(known)
         if not set(names) <= set(known):
             parser.error(f"the tables are {', '.join(known)}")
