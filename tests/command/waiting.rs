@@ -34,20 +34,26 @@ fn after_a_restart_the_halves_in_the_file_come_before_the_overdue_timeouts() {
 
 #[test]
 fn a_reader_that_pauses_makes_no_pair_partial() {
-    // Wide lines, so that the command has to stop reading while nobody takes its output.
-    let line = |pair| format!("{{\"pair\":{pair},\"text\":\"{}\"}}\n", "x".repeat(100_000));
-    let middle = (1..=200).flat_map(|pair| [pair, pair]);
-    let input: String = [0].into_iter().chain(middle).chain([0]).map(line).collect();
+    // Enough that the command has to stop reading while nobody takes its output. Wherever it stops,
+    // a pair is open.
+    let line = |pair| format!("{{\"pair\":{pair},\"text\":\"{}\"}}\n", "x".repeat(10_000));
+    let halves = (1..2000).flat_map(|pair| [pair, pair - 1]);
+    let input: String = [0]
+        .into_iter()
+        .chain(halves)
+        .chain([1999])
+        .map(line)
+        .collect();
     for arguments in ["run flow.toml in.jsonl", "run flow.toml"] {
-        let folder = Folder::with(PAIRS_IN_TIME);
+        let folder = Folder::with(&PAIRS_IN_TIME.replace("1s", "3s"));
         folder.write("in.jsonl", &input);
         let mut child = folder.command(arguments).spawn().unwrap();
         let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_bytes());
         let finished: Finished = std::thread::scope(|scope| {
             scope.spawn(move || drop(stdin.write_all(input)));
-            sleep(Duration::from_secs(4));
+            sleep(Duration::from_secs(8));
             child.wait_with_output().unwrap().into()
         });
-        assert_eq!(outlets(&finished, "done"), 201, "{arguments}");
+        assert_eq!(outlets(&finished, "done"), 2000, "{arguments}");
     }
 }
