@@ -16,6 +16,8 @@ use crate::store::{LmdbStore, Store};
 use crate::sync::lock;
 use crate::{Error, ManualClock, Time};
 
+type SharedChain = Arc<dyn RunningChain>;
+
 /// What an engine asks of each chain that runs on it.
 pub(crate) trait RunningChain: Send + Sync {
     fn settle(&self) -> BoxFuture<'_, Result<(), Error>>;
@@ -46,7 +48,7 @@ pub struct Engine(Arc<Running>);
 struct Running {
     runtime: Arc<Runtime>,
     /// In the order of their start. A chain that is still starting has only its name.
-    chains: Mutex<Vec<(String, Option<Arc<dyn RunningChain>>)>>,
+    chains: Mutex<Vec<(String, Option<SharedChain>)>>,
     shutdown: OnceCell<Result<(), Error>>,
 }
 
@@ -222,7 +224,7 @@ impl Engine {
         Ok(())
     }
 
-    fn chains(&self) -> Vec<Arc<dyn RunningChain>> {
+    fn chains(&self) -> Vec<SharedChain> {
         lock(&self.0.chains)
             .iter()
             .filter_map(|(_, chain)| chain.clone())
@@ -258,7 +260,7 @@ impl Engine {
 pub(crate) struct Reservation {
     pub engine: Engine,
     name: String,
-    pub chain: Option<Arc<dyn RunningChain>>,
+    pub chain: Option<SharedChain>,
 }
 
 impl Drop for Reservation {
