@@ -172,7 +172,8 @@ fn gather(
                     pending: Share::default(),
                 })?;
             }
-            (group.add(Change::Open(session)), wanted)
+            let added = group.add(Change::Open(session));
+            (added.inspect_err(|_| group.discard_if_empty()), wanted)
         }
     };
     if lacking == Some(1) {

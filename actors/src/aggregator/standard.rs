@@ -234,7 +234,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             group.open(collection)?;
             group.set_deadline(limit);
         }
-        group.add(addition)?;
+        (group.add(addition)).inspect_err(|_| group.discard_if_empty())?;
         group.set_size(size);
         let Some(open) = group.state() else {
             return Ok(());

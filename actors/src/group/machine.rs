@@ -105,6 +105,7 @@ impl<P: Policy> Machine<P> {
             added: false,
             closed: None,
             opened: false,
+            made_way: false,
         }
     }
 
@@ -168,9 +169,7 @@ impl<P: Policy> Machine<P> {
                 Some(item),
             )
         };
-        if slot.opened && slot.count() == 0 {
-            slot.remove();
-        }
+        slot.undo_idle_opening();
         match verdict {
             Ok(()) => accept(&mut slot, item),
             Err(refusal) => {

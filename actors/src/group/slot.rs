@@ -33,6 +33,8 @@ pub struct Slot<'a, P: Policy> {
     pub(super) closed: Option<Box<Aggregation>>,
     /// Whether this item has opened a group. Its place numbers that one, so it cannot open another.
     pub(super) opened: bool,
+    /// Whether this item has closed a group, whose state the next one may carry on.
+    pub(super) made_way: bool,
 }
 
 impl<P: Policy> Slot<'_, P> {
@@ -61,7 +63,10 @@ impl<P: Policy> Slot<'_, P> {
         self.group.as_ref()?.progress.size
     }
 
-    /// Opens a group. An item can open one, while none is open; if it adds nothing, that is undone.
+    /// Opens a group. An item can open one, while none is open.
+    ///
+    /// If the item adds nothing, that is undone, unless it closed a group first. Then the new one
+    /// may carry state over, so it stays, and is released in its turn even with a count of 0.
     pub fn open(&mut self, state: P::State) -> Result<(), Refusal> {
         let (Cause::Item(place, ..), None, false) = (self.cause, &self.group, self.opened) else {
             return Err(Refusal::new(
@@ -89,6 +94,21 @@ impl<P: Policy> Slot<'_, P> {
         self.opened = true;
         self.shard.openings.add(now);
         Ok(())
+    }
+
+    /// Drops the open group without a release, if no item has been added to it.
+    pub fn discard_if_empty(&mut self) {
+        if self.count() == 0 {
+            self.remove();
+        }
+    }
+
+    /// Drops a group that this item opened to no purpose.
+    #[inline]
+    pub(super) fn undo_idle_opening(&mut self) {
+        if self.opened && !self.made_way {
+            self.discard_if_empty();
+        }
     }
 
     /// Stores and applies a change that adds the item to the open group.
@@ -162,12 +182,14 @@ impl<P: Policy> Slot<'_, P> {
 
     /// Closes and releases the open group, if there is one.
     pub fn close(&mut self, reason: Reason) {
+        self.undo_idle_opening();
         let Some(Group {
             progress, state, ..
-        }) = self.remove().filter(|group| group.progress.count > 0)
+        }) = self.remove()
         else {
             return;
         };
+        self.made_way = true;
         let closing = guarded(|| Ok(self.config.policy.closing(&state, progress.size, reason)));
         let Closing {
             complete,

@@ -19,7 +19,9 @@ pub(crate) use builder::Target;
 pub(crate) use control::{ListenerControl, Room, STORE_PAUSE, Signal, Waiters};
 pub(crate) use deliverer::{Deliverer, Verdict};
 pub use delivery::{Delivery, Handled, Nack, RouteError};
-pub(crate) use delivery::{Failure, Handler, RouteAnswer, RouteReply, handler_of, run_guarded};
+pub(crate) use delivery::{
+    Failure, Handler, RouteAnswer, RouteReply, Terms, handler_of, run_guarded,
+};
 pub(crate) use gauge::Gauge;
 pub(crate) use kind::{Kind, Kinds};
 pub use retry::Retry;

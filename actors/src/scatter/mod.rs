@@ -1,5 +1,6 @@
 //! Scatter-gather: have parts worked on, and await one result.
 
+mod late;
 mod policy;
 mod run;
 

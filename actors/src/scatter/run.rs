@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use uuid::Uuid;
 
 use super::policy::{Answers, Event, Step};
-use super::{Gathered, LateReply, ScatterGather};
+use super::{Gathered, LateReply, ScatterGather, late};
 use crate::clock::Clock;
 use crate::listener::run_guarded;
 use crate::sync::lock;
@@ -73,10 +73,6 @@ impl<R: Data> ScatterHandle<R> {
             }
             std::future::ready(())
         };
-        let log = |late: Delivery<LateReply<R>>| async move {
-            tracing::info!(gather = %late.gather, late.index, "a reply came late")
-        };
-        let on_late = on_late.unwrap_or_else(|| Listener::from_fn("late", log));
         let chain = Chain::new(&name)
             .outcomes(Aggregator::new(&name, policy))
             .flat_map(exit_of)
@@ -88,7 +84,7 @@ impl<R: Data> ScatterHandle<R> {
                         None
                     }
                 },
-                on_late,
+                late::listener(on_late),
             )
             .listener(Listener::from_fn("callers", answer_caller))
             .in_memory()

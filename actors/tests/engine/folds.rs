@@ -213,3 +213,76 @@ async fn long_keys_that_differ_only_at_their_end_stay_apart() {
         assert!(long.send(b).await.unwrap().aggregation.unwrap().complete);
     }
 }
+
+/// Sums postings. A 0 ends the statement and carries its balance over, and so does a refused -1.
+struct Statements;
+
+impl Policy for Statements {
+    type Item = i32;
+    type Key = ();
+    type State = i32;
+    type Change = i32;
+    type Output = i32;
+
+    fn key(&self, _: &i32) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn receive(&self, statement: &mut Slot<'_, Self>, posting: &mut i32) -> Result<(), Refusal> {
+        let balance = statement.state().copied().unwrap_or(0);
+        if *posting <= 0 {
+            statement.close(Reason::End);
+        }
+        if statement.state().is_none() {
+            statement.open(balance)?;
+            statement.set_deadline(Some((statement.now() + secs(10), Reason::Timeout)));
+        }
+        match *posting {
+            0 => Ok(()),
+            -1 => Err(Refusal::new(Code::Rejected, "negative")),
+            posting => statement.add(posting),
+        }
+    }
+
+    fn apply(&self, balance: &mut i32, posting: i32) {
+        *balance += posting;
+    }
+
+    fn finish(&self, balance: i32) -> i32 {
+        balance
+    }
+}
+
+#[tokio::test]
+async fn state_that_is_carried_over_is_kept_without_an_item() {
+    for mut rig in Rig::stored() {
+        let statements = || Aggregator::new("statements", Statements);
+        let (handle, seen) = rig.watch(statements()).await;
+        send(&handle, [0]).await;
+        assert_eq!(held(&handle).await.open_groups, 0);
+        send(&handle, [5, 7, 0, 0]).await;
+        assert_eq!(rig.bodies(&seen).await, [12, 12]);
+
+        rig.crash(handle);
+        let (handle, seen) = rig.watch(statements()).await;
+        assert_eq!(codes(&handle.send_all([1, -1]).await), [Code::Rejected]);
+        rig.pass(10).await;
+        let releases = rig.take(&seen).await;
+        let counted = releases.iter().map(|it| (it.body, it.aggregation.count));
+        assert_eq!(Vec::from_iter(counted), [(13, 1), (13, 0)]);
+    }
+}
+
+#[tokio::test]
+async fn a_first_item_that_cannot_be_added_leaves_no_empty_batch() {
+    let rig = Rig::in_memory();
+    let sums = numbers().starts_when(|number| *number > 9);
+    let sums = sums.reduce(0, |sum, number| {
+        assert_ne!(number, 13);
+        *sum += number;
+    });
+    let (handle, seen) = rig.watch(sums.max_size(5)).await;
+    assert_eq!(codes(&handle.send_all([1, 13]).await), [Code::Panic]);
+    handle.flush().await.unwrap();
+    assert_eq!(rig.bodies(&seen).await, [1]);
+}

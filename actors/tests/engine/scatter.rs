@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use actix::{Actor, ActorContext, Context, Handler, Message};
 use gatherer_actors::*;
@@ -235,4 +236,51 @@ async fn an_actor_that_refuses_or_has_stopped_is_a_failed_part() {
         Vec::from_iter(gathered.failed.iter().map(|(part, _)| *part)),
         [0, 2]
     );
+}
+
+#[tokio::test]
+async fn late_answers_that_their_route_fails_leave_no_dead_letters() {
+    // One dead letter would fill this, and every chain in memory would then refuse its senders.
+    let clock = ManualClock::default();
+    let engine = Engine::builder()
+        .clock(&clock)
+        .store_limit(2000)
+        .in_memory();
+    let cause = || "no ".repeat(700);
+    let (tried, mut attempts) = mpsc::unbounded_channel();
+    let scatter = quotes()
+        .quorum(1)
+        .eviction(Duration::MAX)
+        .on_late(move |late| {
+            tried.send((late.index, late.attempt())).unwrap();
+            assert_ne!(late.index, 1, "{}", cause());
+            async move {
+                assert_ne!(late.index, 2, "{}", cause());
+                Err::<(), _>(match late.index {
+                    3 => Nack::retry(cause()),
+                    _ => Nack::reject(cause()),
+                })
+            }
+        });
+    let scatter = scatter.start(&engine).await.unwrap();
+    let all_sent = Arc::new(tokio::sync::Barrier::new(5));
+    let work = move |part: u32| {
+        let all_sent = all_sent.clone();
+        async move {
+            all_sent.wait().await;
+            Ok::<_, String>(part)
+        }
+    };
+    assert!(scatter.run(0..5, work).await.unwrap().complete);
+    let mut ended = 0;
+    while ended < 4 {
+        engine.settle().await.unwrap();
+        while let Ok((index, attempt)) = attempts.try_recv() {
+            ended += usize::from(attempt == 10 || !(1..=3).contains(&index));
+        }
+        clock.advance(secs(1));
+    }
+    engine.settle().await.unwrap();
+    let next = scatter.run([1], |part| async move { Ok::<_, String>(part) });
+    assert_eq!(next.await.unwrap().replies, [(0, 1)]);
 }
