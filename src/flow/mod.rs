@@ -35,6 +35,7 @@ mod outline;
 mod output;
 mod read;
 mod receive;
+mod rejoin;
 mod report;
 mod routes;
 mod tally;

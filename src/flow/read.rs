@@ -49,7 +49,8 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     }
     root.finish("a flow");
     check_names(&declared, &output_tables);
-    let nodes = routes::connect(declared, &output_tables);
+    let mut nodes = routes::connect(declared, &output_tables);
+    super::rejoin::link(&mut nodes);
 
     let mut problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
     name_steps(text, &steps.unwrap_or_default(), &mut problems);

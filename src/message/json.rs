@@ -291,7 +291,7 @@ impl Json {
     }
 
     /// Where this value begins in the document that it was taken from.
-    pub(super) fn offset(&self) -> usize {
+    pub(crate) fn offset(&self) -> usize {
         match &self.0 {
             Text::Fixed(_) => 0,
             Text::Shared(_, range) => range.start,

@@ -16,6 +16,7 @@ mod number;
 pub(crate) mod options;
 mod outlet;
 mod refusal;
+mod rejoin;
 mod rules;
 mod set;
 mod split;
@@ -28,6 +29,7 @@ pub(crate) use arrival::Arrival;
 pub(crate) use home::Home;
 use options::Table;
 pub(crate) use outlet::{Leaving, Outlet};
+pub(crate) use rejoin::{Passage, Rejoin};
 pub(crate) use rules::load_node;
 
 use crate::message::{Json, Message};
@@ -81,6 +83,17 @@ pub(crate) trait Step: Send + Sync {
     fn forecaster(&self) -> Option<Forecaster> {
         None
     }
+
+    /// What it does to the parts of a split.
+    fn passage(&self) -> Passage {
+        match self.look() {
+            Some(_) => Passage::Gathers,
+            None => Passage::Passes,
+        }
+    }
+
+    /// Tells a step that splits which groups rejoin its parts.
+    fn rejoined_by(&mut self, _rejoins: Vec<Rejoin>) {}
 
     /// How its open groups are shown to an operator, if it has any.
     fn look(&self) -> Option<Look> {

@@ -23,5 +23,6 @@ pub use fragment::Fragment;
 pub use merge::{Base, Matches};
 pub use place::Place;
 pub use rejoin::{cut, rejoin};
+pub(crate) use split::outermost_spans;
 pub use split::{SplitOptions, split};
 pub use xpath::{Namespaces, Value, XPath};

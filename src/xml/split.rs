@@ -1,5 +1,7 @@
 //! Cuts a document into one part for each match.
 
+use std::ops::Range;
+
 use super::document::{Document, Kind, NodeId, ROOT, Scope};
 use super::fragment::{Fragment, push_markup};
 use super::{XPath, XmlError};
@@ -59,6 +61,18 @@ pub fn split(
         parts.push(part);
     }
     Ok(parts)
+}
+
+/// Where the matches that lie inside no other are in the document's source.
+pub(crate) fn outermost_spans(
+    document: &Document,
+    path: &XPath,
+) -> Result<Vec<Range<usize>>, XmlError> {
+    let mut nodes = path.select(document)?;
+    document.keep_outermost(&mut nodes);
+    Ok(Vec::from_iter(
+        nodes.iter().map(|&id| document.nodes[id].span.clone()),
+    ))
 }
 
 fn bare(document: &Document, id: NodeId) -> String {

@@ -113,6 +113,54 @@ async fn nested_splits_rejoin_into_the_same_document() {
     }
 }
 
+#[tokio::test]
+async fn a_split_whose_merge_would_repeat_the_rest_is_refused() {
+    let lines = r#"{"l":[{"n":1},{"n":0},{"n":2}]}"#;
+    let orders = r#"{"o":[{"l":[1,2]},{"l":[3]}]}"#;
+    let xml = r#""<r><l n='1'/><l/><l n='2'/></r>""#;
+    for (format, cut, join, body, is_restored) in [
+        ("json", "$.l[?@.n>0]", "$.l", lines, false),
+        ("json", "$.l[1:]", "$.l", lines, false),
+        ("json", "$.l[?@.n>=0]", "$.l", lines, true),
+        ("json", "$.l[?@.n==0]", "$.l", lines, true),
+        ("json", "$.o[0].l[*]", "$.o[*].l", orders, false),
+        ("json", "$.o[*].l[*]", "$.o", orders, false),
+        ("xml", "//l[@n]", "//l", xml, false),
+        ("xml", "//l[@n]", "//l[@n]", xml, true),
+    ] {
+        let flow = split(&format!("{format} = '{cut}'\npreserve = true"))
+            + "[[step]]\nname = 'work'\ntype = 'set'\nheaders = { seen = 'true' }\n"
+            + &group(&format!("merge.{format} = '{join}'"));
+        let records = run(&flow, &format!(r#"{{"body":{body}}}"#)).await;
+        let code = if is_restored { "null" } else { r#""MERGE""# };
+        assert_eq!(
+            show(&records, "[body, error.code]"),
+            [format!("[{body},{code}]")],
+            "{cut}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn each_nested_split_answers_to_its_own_merge() {
+    let flow = "[[step]]\nname = 'orders'\ntype = 'split'\npreserve = true\njson = '$.o[?@.l]'
+        [[step]]\nname = 'lines'\ntype = 'split'\npreserve = true\njson = '$.o[*].l[*]'
+        [[step]]\nname = 'inner'\ntype = 'group'\nmerge.json = '$.o[*].l'
+        [[step]]\nname = 'outer'\ntype = 'group'\nmerge.json = '$.o'";
+    let input = r#"{"body":{"o":[{"l":[1,2]},{"l":[3]}]}}
+        {"body":{"o":[{"l":[1,2]},{},{"l":[3]}]}}"#;
+    let records = run(flow, input).await;
+    assert_eq!(
+        show(&records, "[step, outlet, body]"),
+        [
+            r#"["outer","done",{"o":[{"l":[1,2]},{"l":[3]}]}]"#,
+            r#"["orders","failure",{"o":[{"l":[1,2]},{},{"l":[3]}]}]"#
+        ]
+    );
+    let error = records[1].record.message.error.as_ref().unwrap();
+    assert!(format!("{error:?}").contains("the merge of `outer` would repeat"));
+}
+
 fn random_json(rng: &mut fastrand::Rng, depth: u8) -> Json {
     const LEAVES: [&str; 5] = ["1.50", "null", r#""é,]\u005b""#, "[]", "{}"];
     let mut names = ["lines", "a", "0", "c\""];

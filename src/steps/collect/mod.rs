@@ -14,8 +14,8 @@ use self::release::Folding;
 use super::merge::{self, Merge};
 use super::options::Table;
 use super::{
-    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Look, Outlet, Placement,
-    Step,
+    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Look, Outlet, Passage,
+    Placement, Step,
 };
 use crate::expression::{Expression, Scope};
 
@@ -63,6 +63,14 @@ impl<M: Merge> Step for Arc<Collect<M>> {
 
     fn look(&self) -> Option<Look> {
         Some(release::sight)
+    }
+
+    fn passage(&self) -> Passage {
+        let settings = &self.settings;
+        match settings.is_group && settings.group_by.is_none() {
+            true => Passage::Rejoins(self.merge.path().filter(|_| settings.content.is_none())),
+            false => Passage::Gathers,
+        }
     }
 
     fn forecaster(&self) -> Option<Forecaster> {

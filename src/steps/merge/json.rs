@@ -2,7 +2,7 @@
 
 use super::list::LIST;
 use super::splice::{Matches, Splice, Spliced};
-use super::{Options, Setting, Step};
+use super::{Options, Path, Setting, Step};
 use crate::message::{Json, JsonPath, Kind, ListEnd, ListPlace};
 
 pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
@@ -32,5 +32,9 @@ impl Splice for JsonPath {
 
     fn join(&self, end: ListEnd, later: Matches<Self>) -> Json {
         end.append(later)
+    }
+
+    fn path(&self) -> Option<Path> {
+        Some(Path::Json(self.clone()))
     }
 }

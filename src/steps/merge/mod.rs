@@ -16,6 +16,7 @@ use gatherer_actors::{Data, Position, Refusal};
 
 use super::collect::Options;
 use super::options::Setting;
+use super::rejoin::Path;
 use super::{Arrival, Step};
 use crate::expression::{Expression, Folds};
 use crate::message::Json;
@@ -68,6 +69,11 @@ pub(super) trait Merge: Send + Sync + 'static {
     fn apply(&self, state: &mut Self::State, part: Self::Part, position: Position);
 
     fn finish(&self, state: Self::State) -> Json;
+
+    /// The path by which it takes a share of each content, if it does.
+    fn path(&self) -> Option<Path> {
+        None
+    }
 
     /// The folds that `complete_when` may name.
     fn field_names(&self) -> Vec<&str> {

@@ -7,7 +7,7 @@ use gatherer_actors::{Code, Data, Ordered, Position, Refusal};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Item, Merge};
+use super::{Item, Merge, Path};
 use crate::message::Json;
 
 /// One format's way of doing so.
@@ -23,6 +23,8 @@ pub(super) trait Splice: Send + Sync + 'static {
     fn cut(&self, content: Json) -> Result<(Self::Base, Matches<Self>), String>;
 
     fn join(&self, base: Self::Base, later: Matches<Self>) -> Json;
+
+    fn path(&self) -> Option<Path>;
 }
 
 pub(super) type Matches<S> = Vec<(<S as Splice>::Match, Option<<S as Splice>::Place>)>;
@@ -101,6 +103,10 @@ impl<S: Splice> Merge for Spliced<S> {
         let later = later.flat_map(|share| share.0).collect();
         first.map_or(Json::NULL, |(_, base)| self.0.join(base, later))
     }
+
+    fn path(&self) -> Option<Path> {
+        self.0.path()
+    }
 }
 
 #[cfg(test)]
@@ -150,6 +156,10 @@ mod tests {
         fn join(&self, (): (), later: Matches<Self>) -> Json {
             JOINS.fetch_add(1, Relaxed);
             later.len().into()
+        }
+
+        fn path(&self) -> Option<Path> {
+            None
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::list::LIST;
 use super::splice::{Matches, Splice, Spliced};
-use super::{Options, Setting, Step};
+use super::{Options, Path, Setting, Step};
 use crate::message::Json;
 use crate::steps::document;
 use crate::xml::{self, Base, Fragment, Place, XPath};
@@ -25,5 +25,9 @@ impl Splice for XPath {
 
     fn join(&self, base: Base, later: Matches<Self>) -> Json {
         Json::string(&xml::rejoin(base, self, later))
+    }
+
+    fn path(&self) -> Option<Path> {
+        Some(Path::Xml(self.clone()))
     }
 }
