@@ -26,6 +26,9 @@ pub enum Origin {
         /// The listener's name.
         listener: String,
     },
+    /// An open group that this step's types could not read back. It holds the group as it was
+    /// stored, which only a replay can read.
+    Group(String),
 }
 
 /// An item or a release that got no further, with the reason.

@@ -176,11 +176,14 @@ impl Engine {
     /// A stored release whose listener is away, or pausing before a retry, also waits for the next run.
     /// Chains stop in the reverse order of their start, so a listener can still send to a chain
     /// that was started before its own.
+    ///
+    /// It gives [`Error::Lost`] if something that was only in memory reached nobody: a release that
+    /// was not acknowledged in time, a flushed group that nothing took, or a queued event.
     pub async fn shutdown(&self) -> Result<(), Error> {
         let stop = async || {
             let mut result = Ok(());
             for chain in self.chains().into_iter().rev() {
-                result = result.and(chain.stop().await);
+                result = Error::combine(result, chain.stop().await);
             }
             // Only a warning is at stake, so a failure to look is not the shutdown's.
             let _ = self.warn_of_idle_chains().await;

@@ -50,6 +50,15 @@ pub enum Error {
     /// The engine has been shut down.
     #[error("the engine has been shut down")]
     Stopped,
+    /// The engine has shut down, and some of what it held only in memory reached nobody.
+    #[error("lost at shutdown, being only in memory: {}", losses.join("; "))]
+    #[non_exhaustive]
+    Lost {
+        /// How many releases, items and queued events.
+        count: u64,
+        /// What they were and where, in words.
+        losses: Vec<String>,
+    },
 }
 
 /// Whether a rule about settings is broken, and what to say if it is.
@@ -71,7 +80,7 @@ impl Error {
                 Code::ObjectStoreAccess
             }
             Self::Failed(refusal) => refusal.code(),
-            Self::Stopped => Code::Stopped,
+            Self::Stopped | Self::Lost { .. } => Code::Stopped,
         }
     }
 
@@ -106,6 +115,39 @@ impl Error {
         Self::Mismatch {
             name: name.into(),
             cause,
+        }
+    }
+
+    /// Fails if there are any of `what`.
+    pub(crate) fn unless_none_lost(count: u64, what: std::fmt::Arguments<'_>) -> Result<(), Self> {
+        match count {
+            0 => Ok(()),
+            _ => Err(Self::Lost {
+                count,
+                losses: vec![format!("{count} {what}")],
+            }),
+        }
+    }
+
+    /// The outcome of two parts of a shutdown. Losses add up, and no other failure hides them.
+    pub(crate) fn combine(first: Result<(), Self>, second: Result<(), Self>) -> Result<(), Self> {
+        match (first, second) {
+            (
+                Err(Self::Lost { count, losses }),
+                Err(Self::Lost {
+                    count: more,
+                    losses: others,
+                }),
+            ) => Err(Self::Lost {
+                count: count + more,
+                losses: [losses, others].concat(),
+            }),
+            (Err(other), lost @ Err(Self::Lost { .. }))
+            | (lost @ Err(Self::Lost { .. }), Err(other)) => {
+                tracing::error!(cause = %other, "a part of the shutdown failed");
+                lost
+            }
+            (first, second) => first.and(second),
         }
     }
 

@@ -78,6 +78,12 @@ impl Index {
         found.map(|entry| entry.remove()).is_ok()
     }
 
+    /// For one whose fingerprint is not known. It looks at every entry.
+    pub fn print_of(&self, number: u64) -> Option<Fingerprint> {
+        let has_number = |entry: &&Entry| **entry == Entry::new(entry.0, number);
+        self.0.iter().find(has_number).map(|entry| entry.0)
+    }
+
     #[inline]
     pub fn numbers(&self, print: Fingerprint) -> impl Iterator<Item = u64> {
         self.0

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{Mutex, OnceCell, watch};
 
 use crate::Error;
 use crate::budget::Budget;
@@ -42,6 +42,8 @@ pub(crate) struct Runtime {
     /// Holds the dead letters of chains in memory.
     volatile: LazyPersistence,
     pub id_stores: SharedIdStores,
+    /// Held during the delivery of a result that may have killed the process.
+    pub suspects: Arc<Mutex<()>>,
     activity: AtomicU64,
     stopped: watch::Sender<bool>,
 }
@@ -70,6 +72,7 @@ impl Runtime {
                 limit.or(Some(DEAD_LETTER_MEMORY)),
             ),
             id_stores: SharedIdStores::default(),
+            suspects: Arc::default(),
             activity: AtomicU64::new(0),
             stopped: watch::Sender::new(false),
         }

@@ -121,7 +121,7 @@ impl DeadLetters {
              }| {
                 let letters = counted(count, "dead letter");
                 let place = match origin {
-                    Origin::Listener { listener: name, .. } | Origin::Step(name) | Origin::Merge(name) => format!(" at `{name}`"),
+                    Origin::Listener { listener: name, .. } | Origin::Step(name) | Origin::Merge(name) | Origin::Group(name) => format!(" at `{name}`"),
                     _ => String::new(),
                 };
                 format!("{letters} reached no output (see `gatherer dead-letters`); the first failed{place} with {refusal}")

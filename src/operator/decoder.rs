@@ -98,6 +98,7 @@ impl ViewDecoder {
             Origin::Entrance => ("entrance", None, None),
             Origin::Step(step) => ("step", Some(step), None),
             Origin::Merge(step) => ("merge", Some(step), None),
+            Origin::Group(step) => ("group", Some(step), None),
             Origin::Unclaimed(step) => ("unclaimed", Some(step), None),
             Origin::Listener { step, listener } => ("listener", Some(step), Some(listener)),
             _ => ("other", None, None),

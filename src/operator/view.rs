@@ -60,7 +60,7 @@ pub struct GroupCount {
 pub struct LetterView {
     /// What actions name it by.
     pub id: u64,
-    /// Where it stopped: `entrance`, `step`, `merge`, `unclaimed` or `listener`.
+    /// Where it stopped: `entrance`, `step`, `merge`, `group`, `unclaimed` or `listener`.
     pub origin: String,
     /// The step, unless that was the entrance.
     pub step: Option<String>,

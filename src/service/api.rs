@@ -71,6 +71,13 @@ async fn readiness<C: Controls>(State(served): Shared<C>) -> Response {
             Ok(Ok(status)) => match status.store {
                 Some(store) if store.failing => "commits fail\n",
                 Some(store) if store.full => "the store is past its limit\n",
+                _ if status
+                    .listeners
+                    .iter()
+                    .any(|it| it.away && it.failure.is_some()) =>
+                {
+                    "a listener has died\n"
+                }
                 _ => return "ready\n".into_response(),
             },
             _ => "the engine does not answer\n",

@@ -286,6 +286,41 @@ fn it_is_healthy_before_it_is_ready() {
 }
 
 #[test]
+fn it_is_unready_once_a_listeners_actor_has_died() {
+    use gatherer::actix::{Actor, Context, Handler, System};
+    use gatherer::{Chain, Delivery, Listener, Nack};
+
+    struct Doomed;
+
+    impl Actor for Doomed {
+        type Context = Context<Self>;
+    }
+
+    impl Handler<Delivery<u8>> for Doomed {
+        type Result = Result<(), Nack>;
+
+        fn handle(&mut self, _: Delivery<u8>, _: &mut Context<Self>) -> Self::Result {
+            panic!("doomed");
+        }
+    }
+
+    let service = Service::<Operator<u8, u8>>::listen(([127, 0, 0, 1], 0).into(), None).unwrap();
+    let address = service.url().replace("http://", "");
+    let (engine, system) = (Engine::in_memory(), System::new());
+    system.block_on(async {
+        let listener = Listener::new("doomed", Doomed.start().recipient());
+        let chain = Chain::<u8, u8>::new("bytes").listener(listener);
+        let chain = chain.start(&engine).await.unwrap();
+        service.attach(Operator::new(&chain));
+        chain.send(1).await.unwrap();
+        engine.settle().await.unwrap();
+    });
+    wait_until("it is not ready", || {
+        request(&address, "GET /readyz", &[], "").unwrap().body == "a listener has died\n"
+    });
+}
+
+#[test]
 fn it_answers_while_an_output_is_stuck_and_is_unready_while_it_drains() {
     let folder = Folder::with(SINGLES);
     folder.write("in", numbers(4000));

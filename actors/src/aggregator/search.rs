@@ -30,6 +30,7 @@ pub(super) fn commands<P: Policy>(
     });
     let mut commands = GroupCommands {
         by_key: Vec::new(),
+        keyless: Vec::new(),
         by_id: by_id.collect(),
         list: None,
         forget: admin.keys_to_forget(&config.name),
@@ -83,7 +84,7 @@ fn search_the_store<P: Policy>(
             };
             if ids.remove(&group.aggregation.id) || is_listed {
                 let command = is_listed.then_some(GroupCommand::List);
-                commands.by_key.push((key_of(config, &group)?, command));
+                commands.add(&group, command);
             }
             Ok(lists_more || !ids.is_empty())
         },
@@ -107,7 +108,7 @@ pub(super) fn activate_for_flush<P: Policy>(
         0,
         PAGE_GROUPS,
         |group| {
-            commands.by_key.push((key_of(config, &group)?, None));
+            commands.add(&group, None);
             Ok(true)
         },
     )
@@ -135,10 +136,6 @@ fn scan_page<P>(
         visit(OpenGroup::read(&config.name, number as u64, entry, false)?)
     })?;
     Ok(next)
-}
-
-fn key_of<P: Policy>(config: &GroupConfig<P>, group: &OpenGroup) -> Result<P::Key, Error> {
-    (group.key()).map_err(|cause| Error::undecodable(&config.name, "open groups", cause))
 }
 
 /// Hands what the shards found back to the operator.

@@ -10,13 +10,17 @@ use crate::budget::Generations;
 use crate::chain::{ChainContext, Deferred, Epoch, Flush, Refuser, Stage, Work};
 use crate::expiring::{ExpiringSet, PageStore};
 use crate::group::{
-    self, Aggregate, AggregatorActor, BatchTime, Cause, EventOf, GroupConfig, GroupEvent,
-    ShardStatus, Timers,
+    self, Aggregate, AggregatorActor, BatchTime, Cause, EventOf, GroupConfig, GroupEvent, Restored,
+    ShardStatus, Timers, Unreadable,
 };
 use crate::persistence::Role;
 use crate::stamp::{Stamp, Stamped};
+use crate::store::Record;
 use crate::weight::weigh;
 use crate::{Codec, Counts, DeadLetter, Error, Origin, Policy, Refusal, Release, Time};
+
+/// Unreadable groups are set aside in commits of about this size.
+const SET_ASIDE_BYTES: usize = 8 << 20;
 
 pub(super) type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
 
@@ -46,6 +50,9 @@ pub(super) struct GroupStage<P: Policy> {
     /// The time at the end of its last pass.
     reached: Time,
     deferred: Deferred<P::Item>,
+    has_loaded: bool,
+    /// What the load could not read. It is left as it is until the whole chain has loaded.
+    unreadable: Vec<Unreadable>,
 }
 
 impl<P: Policy> GroupStage<P> {
@@ -59,6 +66,8 @@ impl<P: Policy> GroupStage<P> {
             status: ShardStatus::default(),
             reached: Time::MIN,
             deferred: Deferred::default(),
+            has_loaded: false,
+            unreadable: Vec::new(),
         }
     }
 
@@ -100,11 +109,33 @@ impl<P: Policy> GroupStage<P> {
             wakeup: context.wakeup.clone(),
         });
         let home = (&*context.runtime, &context.persistence);
-        let actor =
-            AggregatorActor::load(self.config.clone(), closed, home, &self.generations, timers)
+        let (config, generations) = (self.config.clone(), &self.generations);
+        let (actor, unreadable) =
+            AggregatorActor::load(config, closed, home, generations, timers, self.has_loaded)
                 .await?;
+        (self.unreadable, self.has_loaded) = (unreadable, true);
         self.note(actor.status(), context);
         self.actor = Some(actor.start());
+        Ok(())
+    }
+
+    /// Commits ahead of the epoch, whose searches must not meet these groups in the store.
+    async fn set_aside_unreadable(&mut self, epoch: &Epoch) -> Result<(), Error> {
+        let context = &epoch.context;
+        let (home, mut record) = (
+            (&context.persistence, &context.dead_letters),
+            Record::default(),
+        );
+        let mut groups = std::mem::take(&mut self.unreadable).into_iter().peekable();
+        while let Some(group) = groups.next() {
+            group.set_aside(&self.config, home, epoch.now, &mut record)?;
+            if record.len() >= SET_ASIDE_BYTES || groups.peek().is_none() {
+                context
+                    .persistence
+                    .write(std::mem::take(&mut record))
+                    .await?;
+            }
+        }
         Ok(())
     }
 
@@ -166,6 +197,7 @@ impl<P: Policy> GroupStage<P> {
             flush_below,
             receipts: self.refuser.to_sender && !epoch.watchers.is_empty(),
             commands: Some(commands).filter(|commands| !commands.is_empty()),
+            restored: epoch.take_replays(|letter| Restored::from_letter(&self.config, letter)),
             all_shards: is_stored && epoch.context.runtime.budget.is_exceeded(),
         })
     }
@@ -175,6 +207,7 @@ impl<P: Policy> GroupStage<P> {
         mut items: Vec<Stamped<P::Item>>,
         epoch: &mut Epoch,
     ) -> Result<Vec<Stamped<Happening<P>>>, Error> {
+        self.set_aside_unreadable(epoch).await?;
         self.refuser.readmit(&mut items, epoch);
         if self.config.incremental {
             items = self.take_incremental(items, epoch);
@@ -188,6 +221,10 @@ impl<P: Policy> GroupStage<P> {
         let mut done = (answer.await).map_err(|_| Error::lost("actor of an aggregator"))??;
 
         (done.records.into_iter()).for_each(|record| epoch.writes.add(record));
+        for group in done.results.unreadable.drain(..) {
+            let home = (&epoch.context.persistence, &epoch.context.dead_letters);
+            group.set_aside(&self.config, home, epoch.now, &mut epoch.writes.record)?;
+        }
         epoch.upcoming.deadline = epoch.upcoming.deadline.min(done.status.next_deadline);
         epoch.upcoming.expiry = epoch.upcoming.expiry.min(done.status.next_expiry);
         self.note(done.status, &epoch.context);

@@ -14,6 +14,7 @@ use super::inbox::{Control, ControlResult};
 use crate::engine::RunningChain;
 use crate::intervention::AdminCommand;
 use crate::listener::ListenerControl;
+use crate::persistence::DeadLetters;
 use crate::runtime::Runtime;
 use crate::{Error, OpenGroup, Stats};
 
@@ -21,6 +22,7 @@ use crate::{Error, OpenGroup, Stats};
 pub(crate) struct Controller {
     pub(super) entrance: Recipient<ControlRequest>,
     pub runtime: Arc<Runtime>,
+    pub(super) dead_letters: DeadLetters,
 }
 
 impl Controller {
@@ -150,7 +152,43 @@ impl Controller {
         }
         Ok(())
     }
+
+    /// What ends with the process, once the listeners have stopped.
+    async fn losses(
+        &self,
+        listeners: &[ListenerControl],
+        letters_before: u64,
+    ) -> Result<(), Error> {
+        let mut losses = Vec::new();
+        for gauge in (listeners.iter().map(|it| &it.gauge)).filter(|gauge| !gauge.stored) {
+            let what = format_args!("undelivered to `{}` of `{}`", gauge.listener, gauge.step);
+            losses.push(Error::unless_none_lost(gauge.backlog() as u64, what));
+        }
+        // A chain that cannot answer has failed its last request too, which the caller is told.
+        let Ok(after) = self.stats().await else {
+            return losses.into_iter().fold(Ok(()), Error::combine);
+        };
+        // Nobody has had a chance to see these.
+        if after.store.is_none() {
+            let letters = self.dead_letters.count().saturating_sub(letters_before);
+            let what = format_args!(
+                "that nothing took (a flushed group needs a taker of partial releases)"
+            );
+            losses.push(Error::unless_none_lost(letters, what));
+        }
+        for step in after.steps.iter().filter(|step| step.queued > 0) {
+            let events = self.request(&step.name, EventsInMemory).await.unwrap_or(0);
+            losses.push(Error::unless_none_lost(
+                events,
+                format_args!("on the queue `{}`", step.name),
+            ));
+        }
+        losses.into_iter().fold(Ok(()), Error::combine)
+    }
 }
+
+/// Asks a queue how many events it holds that are not stored. Answered with a `u64`.
+pub(crate) struct EventsInMemory;
 
 fn calls(result: ControlResult) -> impl Iterator<Item = ListenerControl> {
     (result.listeners.into_iter()).filter(|listener| listener.gauge.is_call())
@@ -168,6 +206,7 @@ impl RunningChain for Controller {
 
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async {
+            let letters_before = self.dead_letters.count();
             let (listeners, grace) = (
                 self.ask(Control::Close).await?.listeners,
                 self.runtime.grace,
@@ -180,7 +219,8 @@ impl RunningChain for Controller {
                 result = result.and(self.ask(Control::Close).await.map(drop));
             }
             let others = join_all(others.iter().map(|listener| listener.stop(grace))).await;
-            others.into_iter().fold(result, Result::and)
+            let result = others.into_iter().fold(result, Result::and);
+            Error::combine(result, self.losses(&listeners, letters_before).await)
         })
     }
 }

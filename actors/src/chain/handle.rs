@@ -125,6 +125,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             controller: Controller {
                 entrance: entrance.clone().recipient(),
                 runtime: runtime.clone(),
+                dead_letters: context.dead_letters.clone(),
             },
             persistence: context.persistence.clone(),
             positions: driver.positions,

@@ -33,7 +33,7 @@ pub use builder::Chain;
 pub(crate) use clock::stored_replay_time;
 pub(crate) use combinators::Refuse;
 pub(crate) use context::ChainContext;
-pub(crate) use control::Controller;
+pub(crate) use control::{Controller, EventsInMemory};
 pub(crate) use deferred::{Deferred, PASS_BYTES};
 pub use entrance::{Add, Entrance};
 pub(crate) use epoch::{Epoch, Flush};

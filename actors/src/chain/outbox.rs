@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 
 use super::context::ChainContext;
 use super::epoch::Epoch;
-use crate::listener::segment::{self, Place, RESULT_OVERHEAD};
+use crate::listener::segment::{self, Place, RESULT_OVERHEAD, Unreadable};
 use crate::listener::{
     Attach, Backlog, Committed, Gauge, Kinds, Listener, ListenerActor, ListenerControl, RouteReply,
     Signal, Subscription,
@@ -100,15 +100,22 @@ impl<T: Data> Outbox<T> {
         let (mut next, mut cursor) = (segment::CURSOR + 1, None);
         if let Some(space) = space {
             discard_uncommitted(&context.persistence, space).await?;
+            let (mut reads_any, mut cause) = (false, None);
             context.persistence.scan(space, 0, |id, entry| {
                 if segment::is_segment(id) {
-                    gauge.raise(segment::read::<T>(listener, id as u64, entry)?.len(), 0);
+                    gauge.raise(segment::count_undelivered(id, entry)?, 0);
+                    let note = |unreadable: Unreadable| cause = Some(unreadable.cause);
+                    reads_any =
+                        reads_any || !segment::read::<T>(id as u64, entry, note)?.is_empty();
                     next = id as u64 + 1;
                 } else {
                     cursor = Some(entry.to_vec());
                 }
                 Ok(true)
             })?;
+            if let Some(cause) = cause.filter(|_| !reads_any) {
+                return Err(Error::undecodable(listener, "undelivered releases", cause));
+            }
         }
         let subscription = Subscription {
             origin: Origin::Listener {

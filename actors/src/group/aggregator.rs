@@ -18,6 +18,7 @@ use super::policy::Policy;
 use super::shard_state::{Cause, Envelope};
 use super::slot::EventOf;
 use super::supervisor::{StopShard, Supervisor};
+use super::unreadable::{Restored, Unreadable};
 use crate::budget::Generations;
 use crate::expiring::ExpiringSet;
 use crate::fingerprint::Fingerprint;
@@ -32,6 +33,7 @@ struct Shard<P: Policy> {
     supervisor: Addr<Supervisor<P>>,
     status: ShardStatus,
     items: Keyed<P>,
+    restored: Vec<Restored<P>>,
 }
 
 impl<P: Policy> Shard<P> {
@@ -40,12 +42,14 @@ impl<P: Policy> Shard<P> {
             status: supervisor.first_status(),
             supervisor: supervisor.start(),
             items: Keyed::<P>::new(),
+            restored: Vec::new(),
         }
     }
 
     fn has_work(&self, time: BatchTime) -> bool {
         let status = &self.status;
         !self.items.is_empty()
+            || !self.restored.is_empty()
             || status.next_deadline.min(status.horizon) <= time.due()
             || status.next_expiry <= time.now
     }
@@ -71,6 +75,7 @@ pub(crate) struct Aggregate<P: Policy> {
     pub flush_below: u64,
     pub receipts: bool,
     pub commands: Option<GroupCommands<P::Key>>,
+    pub restored: Vec<Restored<P>>,
     /// Whether even shards with nothing to do are asked, since they may have to free memory.
     pub all_shards: bool,
 }
@@ -101,8 +106,10 @@ impl<P: Policy> AggregatorActor<P> {
         (runtime, persistence): (&Runtime, &Persistence),
         generations: &Generations,
         timers: Option<Timers>,
-    ) -> Result<Self, Error> {
-        let (loaded, next_number) = loading::load(&config, closed, persistence, &runtime.budget)?;
+        is_reload: bool,
+    ) -> Result<(Self, Vec<Unreadable>), Error> {
+        let (loaded, found) =
+            loading::load(&config, closed, persistence, &runtime.budget, is_reload)?;
         let mut shards = Vec::new();
         for loaded in loaded {
             let (config, generations, timers) =
@@ -116,11 +123,14 @@ impl<P: Policy> AggregatorActor<P> {
                 _ => (runtime.shard_threads.run(move || span.in_scope(start))).await??,
             });
         }
-        Ok(Self {
+        let actor = Self {
             config,
             shards,
-            next_number,
-        })
+            next_number: found.next_number,
+        };
+        let unreadable =
+            (found.unreadable.into_iter()).map(|(number, cause)| Unreadable::new(number, cause));
+        Ok((actor, unreadable.collect()))
     }
 
     pub fn status(&self) -> ShardStatus {
@@ -178,6 +188,12 @@ impl<P: Policy> Handler<Aggregate<P>> for AggregatorActor<P> {
     type Result = ResponseActFuture<Self, Result<Aggregated<P>, Error>>;
 
     fn handle(&mut self, request: Aggregate<P>, _: &mut Context<Self>) -> Self::Result {
+        for mut group in request.restored {
+            group.renumber(self.next_number);
+            self.next_number += 1;
+            let (_, shard) = Fingerprint::with_shard(&group.machine.key, self.shards.len());
+            self.shards[shard].restored.push(group);
+        }
         let first_number = self.next_number;
         self.next_number += request.items.len() as u64;
         let keyless = self.partition(request.items);
@@ -193,6 +209,7 @@ impl<P: Policy> Handler<Aggregate<P>> for AggregatorActor<P> {
                     receipts: request.receipts,
                     first_number,
                     commands: request.commands.clone(),
+                    restored: std::mem::take(&mut shard.restored),
                     reply,
                 });
                 let lost = |_| Err(Error::lost("supervisor of an aggregator"));

@@ -9,6 +9,7 @@ use super::command::{CommandResults, GroupCommands};
 use super::policy::Policy;
 use super::shard_state::{Cause, Envelope};
 use super::slot::EventOf;
+use super::unreadable::Restored;
 use crate::fingerprint::Fingerprint;
 use crate::stamp::Stamp;
 use crate::store::Record;
@@ -58,6 +59,7 @@ pub(super) struct Batch<P: Policy> {
     pub receipts: bool,
     pub first_number: u64,
     pub commands: Option<GroupCommands<P::Key>>,
+    pub restored: Vec<Restored<P>>,
     pub reply: oneshot::Sender<Result<BatchResult<P>, Error>>,
 }
 

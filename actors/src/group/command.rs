@@ -5,6 +5,8 @@ use std::ops::Range;
 use uuid::Uuid;
 
 use super::open_group::OpenGroup;
+use super::unreadable::Unreadable;
+use crate::Key;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum GroupCommand {
@@ -27,6 +29,8 @@ pub(crate) enum Listing {
 pub(crate) struct GroupCommands<K> {
     /// A passivated group is activated first, even if its key has no command.
     pub by_key: Vec<(K, Option<GroupCommand>)>,
+    /// Passivated groups to be set aside, since their keys cannot be read.
+    pub keyless: Vec<u64>,
     /// For active groups only.
     pub by_id: Vec<(Uuid, GroupCommand)>,
     pub list: Option<Listing>,
@@ -34,9 +38,18 @@ pub(crate) struct GroupCommands<K> {
     pub forget: Vec<(usize, K)>,
 }
 
-impl<K> GroupCommands<K> {
+impl<K: Key> GroupCommands<K> {
+    /// Adds a command for a group that was found in the store.
+    pub fn add(&mut self, group: &OpenGroup, command: Option<GroupCommand>) {
+        match group.key() {
+            Ok(key) => self.by_key.push((key, command)),
+            Err(_) => self.keyless.push(group.number),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_key.is_empty()
+            && self.keyless.is_empty()
             && self.by_id.is_empty()
             && self.list.is_none()
             && self.forget.is_empty()
@@ -50,6 +63,8 @@ pub(crate) struct CommandResults {
     pub forgotten: Vec<usize>,
     pub discarded_items: u64,
     pub listed: Vec<OpenGroup>,
+    /// Passivated groups that were needed, and are to become dead letters.
+    pub unreadable: Vec<Unreadable>,
     /// There are slots past those that were listed.
     pub more_slots: bool,
 }
@@ -60,6 +75,7 @@ impl CommandResults {
         self.forgotten.extend(more.forgotten);
         self.discarded_items += more.discarded_items;
         self.listed.extend(more.listed);
+        self.unreadable.extend(more.unreadable);
         self.more_slots |= more.more_slots;
     }
 }

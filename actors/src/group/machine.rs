@@ -18,7 +18,7 @@ use super::stored::{self, Parts};
 use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::weight::weigh;
-use crate::{Code, DecodeError, Error, Reason, Refusal, Release, Time, codec};
+use crate::{Code, DecodeError, Reason, Refusal, Release, Time, codec};
 
 /// A state replaces its changes once the entry is this many times its size, and not tiny. The cost
 /// of the snapshots is then a fixed share of the cost of the changes.
@@ -49,10 +49,9 @@ pub(super) struct Machine<P: Policy> {
 pub(super) struct Panicked;
 
 impl<P: Policy> Machine<P> {
-    /// Rebuilds a group by applying its stored changes.
-    pub fn read(config: &GroupConfig<P>, number: u64, entry: &[u8]) -> Result<Self, Error> {
-        let parts = Parts::of(entry)?;
-        with_users_types(config, || {
+    /// Rebuilds a group by applying its stored changes, or says why the types cannot.
+    pub fn read(config: &GroupConfig<P>, number: u64, parts: &Parts<'_>) -> Result<Self, String> {
+        with_users_types(|| {
             let (mut state, mut weight) = (codec::decode(parts.state)?, parts.state.len());
             for change in parts.changes() {
                 config.policy.apply(&mut state, codec::decode(change)?);
@@ -60,7 +59,7 @@ impl<P: Policy> Machine<P> {
             }
             config.policy.restored(&mut state);
             let group = Some(Group {
-                stored: entry.len(),
+                stored: parts.entry.len(),
                 snapshot: parts.state.len(),
                 weight,
                 ..Group::new(number, parts.progress, state)
@@ -304,11 +303,9 @@ fn describe<P: Policy>(
 }
 
 /// Runs the user's code on stored values. Its failure means that they no longer fit its types.
-pub(super) fn with_users_types<P, V>(
-    config: &GroupConfig<P>,
+pub(super) fn with_users_types<V>(
     decode: impl FnOnce() -> Result<V, DecodeError>,
-) -> Result<V, Error> {
-    guarded(|| Ok(decode()))
-        .map_err(|panic| Error::undecodable(&config.name, "open groups", panic))?
-        .map_err(|cause| Error::undecodable(&config.name, "open groups", cause))
+) -> Result<V, String> {
+    let decoded = guarded(|| Ok(decode())).map_err(|panic| panic.to_string())?;
+    decoded.map_err(|cause| cause.to_string())
 }

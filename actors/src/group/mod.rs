@@ -25,6 +25,7 @@ mod state;
 mod stored;
 mod supervisor;
 mod table;
+mod unreadable;
 
 pub(crate) use actor::Timers;
 pub(crate) use aggregator::{Aggregate, AggregatorActor};
@@ -36,3 +37,4 @@ pub use policy::{Closing, Policy};
 pub(crate) use shard_state::{Cause, GroupEvent};
 pub use slot::Slot;
 pub(crate) use slot::{EventOf, merge};
+pub(crate) use unreadable::{Restored, Unreadable};

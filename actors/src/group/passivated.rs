@@ -3,13 +3,17 @@
 //! All that stays in memory is a fingerprint of the key and the deadline. A group is passivated
 //! only once all its changes are committed, so its entry is the whole group.
 
+use smallvec::SmallVec;
+
 use super::config::GroupConfig;
 use super::deadline_index::DeadlineIndex;
-use super::machine::{GroupMeta, Machine};
+use super::machine::{ACTOR_BYTES, GroupMeta, Machine, with_users_types};
 use super::policy::Policy;
+use super::stored::{Parts, Progress};
+use super::unreadable::Unreadable;
 use crate::fingerprint::{Fingerprint, Index};
 use crate::persistence::Persistence;
-use crate::{Error, StoreError, Time};
+use crate::{Error, StoreError, Time, codec};
 
 /// About how many of a shard's passivated groups one epoch activates, and how many bytes of them.
 const GROUPS_AT_ONCE: usize = 16_384;
@@ -44,6 +48,8 @@ pub(super) struct PassivatedGroups {
     /// As last worked out, and how many have been added since.
     horizon: Option<Time>,
     added: usize,
+    /// Those that could not be activated, for the end of the batch.
+    pub unreadable: Vec<(Unreadable, Progress)>,
 }
 
 impl PassivatedGroups {
@@ -56,6 +62,7 @@ impl PassivatedGroups {
             largest: 0,
             horizon: None,
             added: 0,
+            unreadable: Vec::new(),
         }
     }
 
@@ -115,10 +122,14 @@ impl PassivatedGroups {
         if self.by_key.is_empty() {
             return Ok(None);
         }
-        let mut candidates = (self.by_key.numbers(print)).map(|number| self.read(config, number));
-        let machine = candidates.find(|read| !matches!(read, Ok(other) if other.key != *key));
-        drop(candidates);
-        Ok(machine.transpose()?.inspect(|machine| self.remove(machine)))
+        let numbers: SmallVec<[u64; 2]> = self.by_key.numbers(print).collect();
+        for number in numbers {
+            if let Some(machine) = self.read(config, number)?.filter(|it| it.key == *key) {
+                self.remove(&machine);
+                return Ok(Some(machine));
+            }
+        }
+        Ok(None)
     }
 
     /// A group whose deadline is at or before `due`, while there is one.
@@ -127,22 +138,61 @@ impl PassivatedGroups {
         config: &GroupConfig<P>,
         due: Time,
     ) -> Result<Option<Machine<P>>, Error> {
-        let first = self.by_deadline.iter().next().copied();
-        let Some((deadline, number)) = first.filter(|(deadline, _)| *deadline <= due) else {
-            return Ok(None);
-        };
-        // Here too, so that a stored deadline that differs cannot keep it due for ever.
-        self.by_deadline.remove((deadline, number));
-        let machine = self.read(config, number)?;
-        self.remove(&machine);
-        Ok(Some(machine))
+        loop {
+            let first = self.by_deadline.iter().next().copied();
+            let Some((deadline, number)) = first.filter(|(deadline, _)| *deadline <= due) else {
+                return Ok(None);
+            };
+            // Here too, so that a stored deadline that differs cannot keep it due for ever.
+            self.by_deadline.remove((deadline, number));
+            if let Some(machine) = self.read(config, number)? {
+                self.remove(&machine);
+                return Ok(Some(machine));
+            }
+        }
     }
 
-    fn read<P: Policy>(&self, config: &GroupConfig<P>, number: u64) -> Result<Machine<P>, Error> {
-        let read = |entry: &[u8]| Machine::read(config, number, entry);
+    /// Moves a group whose key cannot be read to `unreadable`, if it is here.
+    pub fn set_aside<P: Policy>(
+        &mut self,
+        config: &GroupConfig<P>,
+        number: u64,
+    ) -> Result<(), Error> {
+        match self.by_key.print_of(number) {
+            Some(_) => self.read(config, number).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// None if the types cannot read it, in which case it moves to `unreadable`.
+    fn read<P: Policy>(
+        &mut self,
+        config: &GroupConfig<P>,
+        number: u64,
+    ) -> Result<Option<Machine<P>>, Error> {
+        let read = |entry: &[u8]| {
+            let parts = Parts::of(entry)?;
+            Ok(Machine::read(config, number, &parts).map_err(|cause| {
+                let print =
+                    with_users_types(|| Ok(Fingerprint::of(&codec::decode::<P::Key>(parts.key)?)));
+                (cause, print.ok(), parts.progress, entry.len())
+            }))
+        };
         let machine = (config.space).map(|space| self.persistence.read(space, number.into(), read));
-        let missing = || StoreError::Damaged("a sleeping group is missing".into()).into();
-        machine.transpose()?.flatten().ok_or_else(missing)
+        let missing = || StoreError::Damaged("a sleeping group is missing".into());
+        let (cause, print, progress, bytes) =
+            match machine.transpose()?.flatten().ok_or_else(missing)? {
+                Ok(machine) => return Ok(Some(machine)),
+                Err(unreadable) => unreadable,
+            };
+        if let Some(print) = print.or_else(|| self.by_key.print_of(number)) {
+            self.by_key.remove(print, number);
+        }
+        self.by_deadline.remove((progress.due(), number));
+        self.bytes = self.bytes.saturating_sub(ACTOR_BYTES + bytes);
+        self.unreadable
+            .push((Unreadable::new(number, cause), progress));
+        Ok(None)
     }
 
     fn remove<P: Policy>(&mut self, machine: &Machine<P>) {

@@ -62,7 +62,7 @@ impl Progress {
 pub(super) struct Parts<'a> {
     pub key: &'a [u8],
     pub state: &'a [u8],
-    entry: &'a [u8],
+    pub entry: &'a [u8],
     pub progress: Progress,
 }
 

@@ -117,6 +117,15 @@ impl<P: Policy> Supervisor<P> {
         {
             self.active.activate(machine);
         }
+        for group in std::mem::take(&mut batch.restored) {
+            let (key, print, now) = (&group.machine.key, group.machine.print, batch.time.now);
+            if self.locate(key, print)?.is_some() || round.shard.lateness(key, print, now).is_some()
+            {
+                group.release(&self.context.config, &mut round.shard, now);
+            } else {
+                (self.active).activate(group.reopen(&self.context.config, &mut round.shard));
+            }
+        }
         (batch.commands.take()).map_or(Ok(()), |commands| self.post_commands(commands, round))
     }
 
@@ -134,6 +143,9 @@ impl<P: Policy> Supervisor<P> {
             {
                 shard.results.forgotten.push(*number);
             }
+        }
+        for number in commands.keyless {
+            self.passivated.set_aside(&self.context.config, number)?;
         }
         let mut calls = Vec::new();
         for (key, command) in &commands.by_key {
@@ -247,6 +259,11 @@ impl<P: Policy> Supervisor<P> {
 
     fn end(&mut self, batch: &mut Batch<P>, round: &mut Round<P>) -> Result<BatchResult<P>, Error> {
         let shard = &mut round.shard;
+        for (group, progress) in self.passivated.unreadable.drain(..) {
+            shard.open_items -= progress.count;
+            shard.openings.remove(progress.first_arrival);
+            shard.results.unreadable.push(group);
+        }
         shard.closed.expire(round.time.now, &mut shard.record)?;
         shard.closed.save(&mut shard.record);
         if let Some(failure) = shard.failure.take() {

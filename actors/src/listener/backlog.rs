@@ -132,7 +132,7 @@ impl<T> Backlog<T> {
         }
         for (segment, results) in segments {
             match self.space {
-                // A call's answers were all committed, and a crash came before it was deleted.
+                // None was readable, or a call's answers were all committed just before a crash.
                 Some(space) if results.is_empty() => self.record.delete(space.key(segment)),
                 _ => self.make_ready(segment, results.into_iter()),
             }
@@ -174,6 +174,22 @@ impl<T> Backlog<T> {
         if let Some(space) = self.space {
             let frame = codec::own_entry(segment::FAILED, &(place.index, failures, next));
             self.record.append(space.key(place.segment), &frame);
+        }
+    }
+
+    /// Does nothing once the whole segment is done, which an append would bring back.
+    pub(super) fn note_crashes(&mut self, place: Place, crashes: Option<u32>) {
+        let has_any = self.left.get(&place.segment).is_some_and(|left| *left > 0);
+        if let Some(space) = self.space.filter(|_| has_any) {
+            let frame = codec::own_entry(segment::CRASHES, &(place.index, crashes));
+            self.record.append(space.key(place.segment), &frame);
+        }
+    }
+
+    /// For a result that will never be made ready. It must come before its segment is added.
+    pub(super) fn note_done(&mut self, Place { segment, index }: Place) {
+        if let Some(space) = self.space {
+            (self.record).append(space.key(segment), &segment::done_frame(index, index + 1));
         }
     }
 

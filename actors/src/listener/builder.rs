@@ -5,10 +5,11 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Recipient;
+use actix::{Actor, Context, Recipient};
 
-use super::delivery::{self, Delivery, Handled, Handler, handler_of};
+use super::delivery::{Delivery, Handled, Handler, handler_of};
 use super::kind::{Kind, Kinds};
+use super::recipient::{handler_of_actor, handler_of_factory};
 use super::retry::Retry;
 use super::sink::Sink;
 use crate::{Data, Error};
@@ -67,11 +68,41 @@ pub struct Listener<T> {
 
 impl<T: Data> Listener<T> {
     /// Delivers to an actix actor of yours, which acknowledges by answering `Ok`.
+    ///
+    /// If the actor dies during a delivery, senders are refused while a result waits for it.
+    /// [`supervised`](Self::supervised) replaces the actor instead.
     pub fn new(name: impl Into<String>, actor: Recipient<Delivery<T>>) -> Self {
-        Self::of(
-            name.into(),
-            Target::Handler(delivery::handler_of_actor(actor)),
-        )
+        Self::of(name.into(), Target::Handler(handler_of_actor(actor)))
+    }
+
+    /// Delivers to an actor that `create` makes on a thread of the engine's, and makes again
+    /// whenever it has panicked or stopped. The delivery that it died in is retried.
+    ///
+    /// ```
+    /// # use gatherer_actors::actix::{Actor, Context, Handler};
+    /// # use gatherer_actors::{Delivery, Listener, Nack};
+    /// struct Printer;
+    ///
+    /// impl Actor for Printer {
+    ///     type Context = Context<Self>;
+    /// }
+    ///
+    /// impl Handler<Delivery<String>> for Printer {
+    ///     type Result = Result<(), Nack>;
+    ///
+    ///     fn handle(&mut self, line: Delivery<String>, _: &mut Context<Self>) -> Self::Result {
+    ///         Ok(println!("{}", *line))
+    ///     }
+    /// }
+    ///
+    /// let printer: Listener<String> = Listener::supervised("printer", || Printer);
+    /// ```
+    pub fn supervised<A>(name: impl Into<String>, create: impl Fn() -> A + Send + 'static) -> Self
+    where
+        A: Actor<Context = Context<A>> + actix::Handler<Delivery<T>>,
+    {
+        let start = Box::new(move || create().start().recipient());
+        Self::of(name.into(), Target::Handler(handler_of_factory(start)))
     }
 
     /// Delivers to an async function, which acknowledges by returning `()` or `Ok`. It runs on a
@@ -86,7 +117,7 @@ impl<T: Data> Listener<T> {
         Self::of(name.into(), Target::Handler(handler_of(handle)))
     }
 
-    /// Delivers to a [`Sink`], many at a time. A sink is retried until it works, and makes no dead letters.
+    /// Delivers to a [`Sink`], many at a time. A sink is retried until it works, and its failures make no dead letters.
     pub fn sink(name: impl Into<String>, sink: impl Sink<T>) -> Self {
         Self::of(name.into(), Target::Sink(Box::new(sink)))
     }

@@ -37,6 +37,10 @@ impl Waiters {
         self.0.push(waiter);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Says whether anybody was waiting.
     #[inline]
     pub fn answer(&mut self, failure: Option<&Error>) -> bool {
@@ -96,6 +100,14 @@ impl Room {
     pub fn of(listeners: &[ListenerControl]) -> Self {
         let mut least = usize::MAX;
         for gauge in ListenerControl::gauges(listeners) {
+            if gauge.is_dead_and_awaited() {
+                let message = format!(
+                    "the actor of listener `{}` died during a delivery, and releases wait for it; \
+                     listen again, or make it with `Listener::supervised`",
+                    gauge.listener
+                );
+                return Self::Refuse(Refusal::new(Code::BacklogFull, message));
+            }
             let room = match !gauge.stored && gauge.is_memory_full() {
                 true => 0,
                 false => gauge.limit().saturating_sub(gauge.backlog()),

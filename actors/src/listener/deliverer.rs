@@ -33,7 +33,9 @@ pub(crate) enum Verdict {
     },
     DeadLetter(Refusal),
     /// The listener's actor has stopped, and nothing was tried.
-    Away,
+    Away {
+        died: bool,
+    },
 }
 
 impl<T> Deliverer<T> {
@@ -73,7 +75,7 @@ impl<T> Deliverer<T> {
                 self.gauge.note_success();
                 return Verdict::Acknowledged(returned);
             }
-            Err(Failure::Away) => return Verdict::Away,
+            Err(Failure::Away { died }) => return Verdict::Away { died },
             Err(Failure::Nack(cause, terms)) => (cause, terms),
         };
         let (attempt, retry) = (failures.saturating_add(1), self.options.retry);

@@ -10,11 +10,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Recipient;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
+use super::recipient::Witness;
 use super::segment::Place;
 use crate::{Code, Data, Refusal};
 
@@ -26,6 +26,7 @@ pub struct Delivery<T> {
     pub(crate) is_repeat: bool,
     /// Where its subscription keeps it.
     pub(crate) place: Option<Place>,
+    pub(crate) witness: Option<Witness>,
 }
 
 impl<T> Delivery<T> {
@@ -36,6 +37,7 @@ impl<T> Delivery<T> {
             attempt: 1,
             is_repeat: false,
             place: None,
+            witness: None,
         }
     }
 
@@ -250,8 +252,10 @@ pub(crate) type Handler<T> = Box<dyn Fn(Delivery<T>) -> Attempt + Send>;
 
 pub(crate) enum Failure {
     Nack(Refusal, Terms),
-    /// The listener's actor had stopped before the attempt.
-    Away,
+    /// The listener's actor had ended before the attempt: in order, or during an earlier delivery.
+    Away {
+        died: bool,
+    },
 }
 
 impl From<Nack> for Failure {
@@ -294,21 +298,6 @@ where
                 check_inner_result(&value)?;
             }
             Ok(Box::new(value) as Returned)
-        })
-    })
-}
-
-pub(super) fn handler_of_actor<T: Data>(actor: Recipient<Delivery<T>>) -> Handler<T> {
-    Box::new(move |delivery| {
-        let answer = actor.connected().then(|| actor.send(delivery));
-        Box::pin(async {
-            let answer = answer.ok_or(Failure::Away)?.await;
-            answer.unwrap_or_else(|_| {
-                Err(Nack::retry(
-                    "the listener's actor stopped without answering",
-                ))
-            })?;
-            Ok(Box::new(()) as Returned)
         })
     })
 }

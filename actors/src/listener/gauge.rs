@@ -11,14 +11,20 @@ use crate::wakeup::Wakeup;
 /// and those that are only in memory hold the chain back.
 const RESIDENT_BYTES: usize = 64 << 20;
 
+const DIED: &str = "the listener's actor died during a delivery";
+
 pub(crate) struct Gauge {
-    step: String,
+    pub step: String,
     pub listener: String,
     pub stored: bool,
     backlog: AtomicUsize,
     limit: AtomicUsize,
     resident_bytes: AtomicUsize,
     away: AtomicBool,
+    /// It is away because its actor died during a delivery.
+    dead: AtomicBool,
+    /// Events wait on a queue that no other listener reads.
+    awaited: AtomicBool,
     /// If not, nothing more is added, so it holds nobody back.
     subscribed: AtomicBool,
     /// Its answers go on down the chain, so the later steps wait for them before they flush.
@@ -40,6 +46,8 @@ impl Gauge {
             limit: usize::MAX.into(),
             resident_bytes: 0.into(),
             away: true.into(),
+            dead: false.into(),
+            awaited: false.into(),
             subscribed: false.into(),
             call: false.into(),
             failing: false.into(),
@@ -66,8 +74,31 @@ impl Gauge {
     }
 
     pub fn set_away(&self, away: bool) {
+        self.dead.store(false, SeqCst);
         self.away.store(away, SeqCst);
         self.wakeup.wake();
+    }
+
+    /// The listener's actor has ended. Of those that are away, only a dead one has a failure.
+    pub fn note_end(&self, died: bool, span: &tracing::Span) {
+        if died {
+            tracing::error!(parent: span, "{DIED}");
+            self.note_failure(DIED);
+        } else {
+            tracing::warn!(parent: span, "the listener's actor has stopped; its releases wait");
+            self.note_success();
+        }
+        self.dead.store(died, SeqCst);
+        self.away.store(true, SeqCst);
+        self.wakeup.wake();
+    }
+
+    pub fn set_awaited(&self, awaited: bool) {
+        self.awaited.store(awaited, SeqCst);
+    }
+
+    pub fn is_dead_and_awaited(&self) -> bool {
+        self.dead.load(SeqCst) && (self.backlog() > 0 || self.awaited.load(SeqCst))
     }
 
     pub fn is_away(&self) -> bool {
@@ -110,7 +141,7 @@ impl Gauge {
 
     #[inline]
     pub fn note_success(&self) {
-        if self.failing.load(SeqCst) {
+        if self.failing.load(SeqCst) && !self.dead.load(SeqCst) {
             self.failing.store(false, SeqCst);
             *lock(&self.failure) = None;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Data, Error, StoreError, Time, codec};
+use crate::{Data, DecodeError, StoreError, Time, codec};
 
 /// The entry that holds a sink's cursor. Segments are numbered from 1.
 pub(crate) const CURSOR: u64 = 0;
@@ -18,6 +18,8 @@ pub(crate) const RESULT: u8 = 1;
 pub(crate) const DONE: u8 = 2;
 /// `(index, failures, next attempt)`.
 pub(crate) const FAILED: u8 = 3;
+/// `(index, crashes)`. The last one counts.
+pub(crate) const CRASHES: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
@@ -31,6 +33,8 @@ pub(crate) struct Undelivered<T> {
     pub item: Arc<T>,
     pub failures: u32,
     pub not_before: Option<Time>,
+    /// See [`caution`](super::caution).
+    pub crashes: Option<u32>,
     pub weight: usize,
     /// The attempts in this run that did not count.
     pub outages: u32,
@@ -45,6 +49,7 @@ impl<T> Undelivered<T> {
             item,
             failures: 0,
             not_before: None,
+            crashes: None,
             weight,
             outages: 0,
             turn: None,
@@ -60,14 +65,30 @@ pub(crate) fn done_frame(from: u32, to: u32) -> Vec<u8> {
     codec::own_entry(DONE, &(from, to))
 }
 
-/// A stored result's bytes, failures and next attempt; none once it is done.
-type Stored<'a> = Option<(&'a [u8], u32, Option<Time>)>;
+#[derive(Default)]
+struct Stored<'a> {
+    bytes: &'a [u8],
+    failures: u32,
+    not_before: Option<Time>,
+    crashes: Option<u32>,
+}
 
-fn results(entry: &[u8]) -> Result<Vec<Stored<'_>>, StoreError> {
+/// A result that its type cannot read back.
+pub(crate) struct Unreadable {
+    pub place: Place,
+    pub bytes: Vec<u8>,
+    pub cause: DecodeError,
+}
+
+/// Those that are done are none.
+fn results(entry: &[u8]) -> Result<Vec<Option<Stored<'_>>>, StoreError> {
     let mut results = Vec::new();
     for frame in codec::frames(entry) {
         match frame? {
-            (RESULT, bytes) => results.push(Some((bytes, 0, None))),
+            (RESULT, bytes) => results.push(Some(Stored {
+                bytes,
+                ..Stored::default()
+            })),
             (DONE, range) => {
                 let (from, to): (u32, u32) = codec::decode_own(range)?;
                 results
@@ -76,10 +97,16 @@ fn results(entry: &[u8]) -> Result<Vec<Stored<'_>>, StoreError> {
                     .skip(from as usize)
                     .for_each(|result| *result = None);
             }
+            (CRASHES, frame) => {
+                let (index, crashes): (u32, Option<u32>) = codec::decode_own(frame)?;
+                if let Some(Some(result)) = results.get_mut(index as usize) {
+                    result.crashes = crashes;
+                }
+            }
             (_, failure) => {
                 let (index, failures, next): (u32, u32, Time) = codec::decode_own(failure)?;
                 if let Some(Some(result)) = results.get_mut(index as usize) {
-                    *result = (result.0, failures, Some(next));
+                    (result.failures, result.not_before) = (failures, Some(next));
                 }
             }
         }
@@ -96,24 +123,29 @@ pub(crate) fn count_undelivered(id: u128, entry: &[u8]) -> Result<usize, StoreEr
     }
 }
 
-/// The results of a stored segment that are not done.
+/// The results of a stored segment that are not done, but for those that go to `unreadable`.
 pub(crate) fn read<T: Data>(
-    listener: &str,
     segment: u64,
     entry: &[u8],
-) -> Result<Vec<Undelivered<T>>, Error> {
-    let left = (0..)
-        .zip(results(entry)?)
-        .filter_map(|(index, result)| Some((index, result?)));
-    left.map(|(index, (bytes, failures, not_before))| {
-        let item = codec::decode(bytes)
-            .map_err(|cause| Error::undecodable(listener, "undelivered releases", cause))?;
-        let (place, weight) = (Place { segment, index }, RESULT_OVERHEAD + bytes.len());
-        Ok(Undelivered {
-            failures,
-            not_before,
-            ..Undelivered::new(place, Arc::new(item), weight)
-        })
-    })
-    .collect()
+    mut unreadable: impl FnMut(Unreadable),
+) -> Result<Vec<Undelivered<T>>, StoreError> {
+    let mut left = Vec::new();
+    for (index, stored) in (0..).zip(results(entry)?) {
+        let Some(stored) = stored else { continue };
+        let (place, bytes) = (Place { segment, index }, stored.bytes);
+        match codec::decode(bytes) {
+            Ok(item) => left.push(Undelivered {
+                failures: stored.failures,
+                not_before: stored.not_before,
+                crashes: stored.crashes,
+                ..Undelivered::new(place, Arc::new(item), RESULT_OVERHEAD + bytes.len())
+            }),
+            Err(cause) => unreadable(Unreadable {
+                place,
+                bytes: bytes.into(),
+                cause,
+            }),
+        }
+    }
+    Ok(left)
 }

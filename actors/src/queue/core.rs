@@ -1,7 +1,7 @@
 //! What a queue and a coalescing step have in common: a store, and the way events get on and off it.
 
 use super::event::{CorrelationId, Mergeable};
-use super::merge::{Candidates, MergeRules};
+use super::merge::MergeRules;
 use super::store::{EventMeta, QueueStore, StoredEvent};
 use crate::chain::{ChainContext, Epoch, Refuser};
 use crate::codec::SpotCheck;
@@ -19,6 +19,8 @@ pub(super) struct QueueCore<E> {
     pub spot_check: SpotCheck,
     /// What this epoch has done so far.
     pub counts: Counts,
+    /// Events with a lower number are from an earlier run. None until it has been loaded.
+    pub first_new: Option<u64>,
 }
 
 /// A merged event, and its members.
@@ -39,15 +41,24 @@ impl<E: Mergeable> QueueCore<E> {
         } else {
             QueueStore::load(context, &self.refuser.step).await?
         };
-        // The oldest event stands for all, since a backlog may be too long to read at every start.
-        let oldest = self
-            .store
-            .first(QueueStore::EVERYWHERE)?
-            .map(|oldest| codec::decode::<E>(&oldest.body));
-        oldest
-            .transpose()
-            .map(drop)
-            .map_err(|cause| Error::undecodable(&self.refuser.step, "queued events", cause))
+        if self.first_new.is_none() {
+            self.check_type()?;
+            self.first_new = Some(self.store.next_number());
+        }
+        Ok(())
+    }
+
+    /// One readable event shows that the type fits. The others are set aside when their turn comes.
+    fn check_type(&mut self) -> Result<(), Error> {
+        let (mut places, mut result) = (QueueStore::EVERYWHERE, Ok(()));
+        while let Some(event) = self.store.first(places.clone())? {
+            let Err(cause) = codec::decode::<E>(&event.body) else {
+                return Ok(());
+            };
+            result = result.and(Err(cause));
+            places.start = event.place + 1;
+        }
+        result.map_err(|cause| Error::undecodable(&self.refuser.step, "queued events", cause))
     }
 
     /// Keeps memory from growing with the backlog.
@@ -120,13 +131,6 @@ impl<E: Mergeable> QueueCore<E> {
                 self.refuser.refuse(stamp, event, refusal, epoch);
             }
         }
-    }
-
-    /// Takes events for a listener to merge.
-    pub fn take_candidates(&mut self) -> Result<Option<Candidates>, Error> {
-        let candidates = self.rules.candidates(&mut self.store)?;
-        (candidates.iter().flat_map(|it| &it.events)).for_each(|event| self.store.take(event));
-        Ok(candidates)
     }
 
     /// Takes the oldest event with those that merge into it. One that cannot be read is set aside.

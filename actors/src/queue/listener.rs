@@ -11,12 +11,12 @@ use tokio::sync::watch;
 use tracing::Instrument;
 
 use super::event::{Mergeable, Merged};
-use super::merge::Candidates;
-use super::request::{Arrivals, BackOut, Changes, QueueRequest, new_unit};
+use super::request::{Arrivals, BackOut, Changes, Offer, QueueRequest, Reader, new_unit};
 use crate::chain::{ChainContext, Controller};
 use crate::clock::Clock;
 use crate::listener::{
-    Deliverer, Gauge, ListenerControl, STORE_PAUSE, Signal, Target, Verdict, Waiters,
+    Deliverer, Gauge, ListenerControl, STORE_PAUSE, Signal, SuspectsTurn, Target, Verdict, Waiters,
+    suspects_turn,
 };
 use crate::timer::{Timed, Timer};
 use crate::{Delivery, Error, Listener, Refusal, Time};
@@ -47,7 +47,7 @@ struct Consumer<E> {
 enum Round {
     Empty,
     Done,
-    Away,
+    Away { died: bool },
 }
 
 struct MergingListener<E> {
@@ -92,6 +92,7 @@ impl<E: Mergeable> QueueListeners<E> {
         // Events wait on the queue and not for one listener, so none holds the senders back.
         gauge.subscribe(true, usize::MAX);
         gauge.set_away(false);
+        gauge.note_success();
         let consumer = Consumer {
             deliverer: Deliverer {
                 handler,
@@ -137,6 +138,15 @@ impl<E: Mergeable> QueueListeners<E> {
         Ok(())
     }
 
+    /// A dead listener refuses senders only while no other would take what waits.
+    pub fn note_depth(&self, depth: u64) {
+        let gauges = || self.0.values().map(|(_, gauge)| gauge);
+        let reading = gauges().filter(|gauge| !gauge.is_away()).count();
+        for gauge in gauges() {
+            gauge.set_awaited(depth > 0 && reading <= usize::from(!gauge.is_away()));
+        }
+    }
+
     /// Ends the listener's reading, and says whether there was one of this name.
     pub fn remove(&mut self, name: &str) -> bool {
         let subscribed = self.0.get(name).filter(|(_, gauge)| gauge.is_subscribed());
@@ -156,11 +166,21 @@ impl<E: Mergeable> Consumer<E> {
 
     async fn round(&self) -> Result<Round, Error> {
         let (unit, deliverer) = (new_unit(), &self.deliverer);
-        let Some(candidates) = self
-            .ask::<Option<Candidates>>(QueueRequest::GetCandidates(unit))
-            .await?
-        else {
-            return Ok(Round::Empty);
+        let mut turn: Option<SuspectsTurn> = None;
+        let candidates = loop {
+            let reader = Reader {
+                unit,
+                concurrency: deliverer.options.concurrency,
+                has_turn: turn.is_some(),
+            };
+            match self.ask(QueueRequest::GetCandidates(reader)).await? {
+                Offer::Nothing => return Ok(Round::Empty),
+                Offer::Events(candidates) => break candidates,
+                Offer::Suspect => {
+                    let queue = self.controller.get().ok_or(Error::Stopped)?;
+                    turn = Some(suspects_turn(&queue.runtime).await);
+                }
+            }
         };
         self.controller
             .get()
@@ -174,20 +194,24 @@ impl<E: Mergeable> Consumer<E> {
             .map(|it| it.place)
             .collect();
         let (oldest, outages) = (candidates.events[0].meta, self.outages.take());
+        let crashes = candidates.events[0].crashes;
         drop(candidates);
         let reason = merged.as_ref().ok().and_then(|it| it.aggregation.reason);
         let verdict = match merged {
             Ok(merged) => {
                 let attempt = deliverer.attempt(Delivery {
-                    attempt: oldest.backouts.saturating_add(1),
-                    is_repeat: oldest.alone || outages > 0,
+                    attempt: (oldest.backouts).saturating_add(crashes.unwrap_or(0) + 1),
+                    is_repeat: oldest.alone || outages > 0 || crashes.is_some(),
                     ..Delivery::new(merged)
                 });
                 deliverer.judge(attempt.await, oldest.backouts, outages)
             }
             Err(unreadable) => Verdict::DeadLetter(unreadable),
         };
-        let is_away = matches!(verdict, Verdict::Away);
+        let round = match verdict {
+            Verdict::Away { died } => Round::Away { died },
+            _ => Round::Done,
+        };
         let how = match verdict {
             Verdict::Acknowledged(_) => {
                 let changes = Changes {
@@ -199,7 +223,7 @@ impl<E: Mergeable> Consumer<E> {
                     .await??;
                 return Ok(Round::Done);
             }
-            Verdict::Away => BackOut::Untouched,
+            Verdict::Away { .. } => BackOut::Untouched,
             Verdict::Retry { counts: true, .. } | Verdict::DeadLetter(_) if members > 1 => {
                 tracing::warn!(
                     members,
@@ -224,7 +248,7 @@ impl<E: Mergeable> Consumer<E> {
             },
         };
         self.ask::<()>(QueueRequest::BackOut(unit, how)).await?;
-        Ok(if is_away { Round::Away } else { Round::Done })
+        Ok(round)
     }
 }
 
@@ -263,28 +287,34 @@ impl<E: Mergeable> MergingListener<E> {
                 .await;
             (consumer, round)
         };
-        context.spawn(round.into_actor(self).map(move |(consumer, round), actor, context| {
-            actor.under_way -= 1;
-            match round {
-                // How a listener that has since been replaced fared says nothing of the new one.
-                _ if !Rc::ptr_eq(&consumer, &actor.consumer) => {}
-                Ok(Round::Done) => {}
-                Ok(Round::Empty) => actor.empty = !since.has_changed().unwrap_or(false),
-                Ok(Round::Away) => {
-                    tracing::warn!(parent: &consumer.deliverer.span, "the listener's actor has stopped; its events stay on the queue");
-                    actor.reading = false;
-                    consumer.deliverer.gauge.set_away(true);
-                }
-                Err(cause) => {
-                    actor.store_failure = Some(cause);
-                    context.run_later(STORE_PAUSE, |actor, context| {
-                        actor.store_failure = None;
-                        actor.proceed(context);
-                    });
-                }
-            }
-            actor.proceed(context);
-        }));
+        context.spawn(
+            round
+                .into_actor(self)
+                .map(move |(consumer, round), actor, context| {
+                    actor.under_way -= 1;
+                    match round {
+                        // How a listener that has since been replaced fared says nothing of the new one.
+                        _ if !Rc::ptr_eq(&consumer, &actor.consumer) => {}
+                        Ok(Round::Done) => {}
+                        Ok(Round::Empty) => actor.empty = !since.has_changed().unwrap_or(false),
+                        Ok(Round::Away { died }) => {
+                            actor.reading = false;
+                            consumer
+                                .deliverer
+                                .gauge
+                                .note_end(died, &consumer.deliverer.span);
+                        }
+                        Err(cause) => {
+                            actor.store_failure = Some(cause);
+                            context.run_later(STORE_PAUSE, |actor, context| {
+                                actor.store_failure = None;
+                                actor.proceed(context);
+                            });
+                        }
+                    }
+                    actor.proceed(context);
+                }),
+        );
     }
 
     fn watch_arrivals(&mut self, mut arrivals: watch::Receiver<()>, context: &mut Context<Self>) {
@@ -338,9 +368,14 @@ impl<E: Mergeable> Handler<Signal> for MergingListener<E> {
             Signal::Stop(grace, waiter) => {
                 self.reading &= self.drains;
                 self.when_stopped.add(waiter);
-                context.run_later(grace, |actor, _| {
+                context.run_later(grace, |actor, context| {
                     actor.reading = false;
-                    actor.when_stopped.answer(None);
+                    let consumer = actor.consumer.clone();
+                    let withdrawn =
+                        async move { consumer.ask::<()>(QueueRequest::WithdrawSuspicion).await };
+                    context.spawn(withdrawn.into_actor(actor).map(|withdrawn, actor, _| {
+                        actor.when_stopped.answer(withdrawn.err().as_ref());
+                    }));
                 });
             }
         }

@@ -6,6 +6,7 @@ mod event;
 mod listener;
 mod merge;
 mod request;
+mod rounds;
 mod stage;
 mod store;
 mod table;
@@ -181,6 +182,7 @@ impl<E: Mergeable> Queue<E> {
             codec: self.codec,
             spot_check: Default::default(),
             counts: Default::default(),
+            first_new: None,
         }
     }
 }
@@ -237,6 +239,7 @@ impl<In: Data, E: Mergeable> Chain<In, E> {
             listeners,
             listener_actors: QueueListeners::new(),
             held: Default::default(),
+            rounds: Default::default(),
         };
         let handle = self.then(stage).start(engine).await?;
         let queue = Arc::new(QueueAccess {

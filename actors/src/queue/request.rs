@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::event::{CorrelationId, Merged};
+use super::merge::Candidates;
 use super::store::StoredEvent;
 use crate::{Listener, Reason, Refusal, Time};
 
@@ -20,8 +21,10 @@ pub(super) fn new_unit() -> u64 {
 pub(super) enum QueueRequest<E> {
     /// Answered with an `Option<Received<E>>`.
     Get(u64, Option<CorrelationId>),
-    /// Answered with an `Option<Candidates>`.
-    GetCandidates(u64),
+    /// Answered with an [`Offer`].
+    GetCandidates(Reader),
+    /// The engine stops during deliveries, which is not to count as a crash.
+    WithdrawSuspicion,
     /// Puts back the unit's events after this many, which its listener could not merge.
     Keep(u64, usize),
     /// Answered with a `Result<(), Refusal>`.
@@ -31,6 +34,22 @@ pub(super) enum QueueRequest<E> {
     Listen(Listener<Merged<E>>),
     /// Answered with a `u64`.
     Depth,
+}
+
+/// A listener that asks for events.
+#[derive(Clone, Copy)]
+pub(super) struct Reader {
+    pub unit: u64,
+    pub concurrency: usize,
+    /// Whether it has waited for the suspects' turn.
+    pub has_turn: bool,
+}
+
+pub(super) enum Offer {
+    Nothing,
+    /// The next event is given only to a reader that has the suspects' turn.
+    Suspect,
+    Events(Candidates),
 }
 
 pub(super) struct Changes<E> {

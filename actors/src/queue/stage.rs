@@ -6,9 +6,10 @@ use super::core::QueueCore;
 use super::event::{CorrelationId, Mergeable, Merged};
 use super::listener::QueueListeners;
 use super::merge::decode;
-use super::request::{Arrivals, BackOut, Changes, QueueRequest, Received};
+use super::request::{Arrivals, BackOut, Changes, Offer, QueueRequest, Received};
+use super::rounds::Rounds;
 use super::store::{QueueStore, StoredEvent};
-use crate::chain::{ChainContext, Epoch, Stage, StepRequest, Work};
+use crate::chain::{ChainContext, Epoch, EventsInMemory, Stage, StepRequest, Work};
 use crate::stamp::Stamped;
 use crate::{Code, Error, Listener, Reason, Refusal};
 
@@ -20,11 +21,13 @@ pub(super) struct QueueStage<E: Mergeable> {
     pub listeners: Vec<Listener<Merged<E>>>,
     pub listener_actors: QueueListeners<E>,
     pub held: HashMap<u64, Vec<StoredEvent>>,
+    pub rounds: Rounds,
 }
 
 impl<E: Mergeable> QueueStage<E> {
     async fn start(&mut self, context: &ChainContext) -> Result<(), Error> {
         self.held.clear();
+        self.rounds.forget();
         self.core.load(context).await?;
         self.arrivals.send_replace(());
         for listener in std::mem::take(&mut self.listeners) {
@@ -62,13 +65,19 @@ impl<E: Mergeable> QueueStage<E> {
                 let received = self.get(unit, correlation, epoch)?;
                 epoch.admin.answer(received);
             }
-            Some(QueueRequest::GetCandidates(unit)) => {
-                let candidates = self.core.take_candidates()?;
-                let events = candidates.iter().flat_map(|it| it.events.iter().cloned());
-                if candidates.is_some() {
-                    self.held.entry(unit).or_default().extend(events);
+            Some(QueueRequest::GetCandidates(reader)) => {
+                let offer = self.rounds.offer(reader, &mut self.core, epoch)?;
+                if let Offer::Events(candidates) = &offer {
+                    self.held.insert(reader.unit, candidates.events.clone());
                 }
-                epoch.admin.answer(candidates);
+                epoch.admin.answer(offer);
+            }
+            Some(QueueRequest::WithdrawSuspicion) => {
+                let held = self.rounds.units().filter_map(|unit| self.held.get(unit));
+                for event in held.flatten() {
+                    self.core.store.rewrite(event, &mut epoch.writes.record);
+                }
+                epoch.admin.answer(());
             }
             Some(QueueRequest::Keep(unit, kept)) => {
                 let held = self.held.get_mut(&unit).into_iter();
@@ -82,12 +91,18 @@ impl<E: Mergeable> QueueStage<E> {
                 readable |= !changes.written.is_empty()
                     || self.held.get(&unit).map_or(0, Vec::len) != changes.seen.len();
                 let committed = self.commit(unit, changes, epoch);
-                readable |= committed.is_err();
+                readable |= committed.is_err() | self.rounds.end(unit);
                 self.back_out(unit, &BackOut::Untouched, epoch);
                 epoch.admin.answer(committed);
             }
             Some(QueueRequest::BackOut(unit, how)) => {
                 readable |= self.held.contains_key(&unit);
+                if self.rounds.units().any(|round| *round == unit) {
+                    // The process has outlived their delivery.
+                    (self.held.get_mut(&unit).into_iter().flatten())
+                        .for_each(|event| event.crashes = None);
+                    self.rounds.end(unit);
+                }
                 self.back_out(unit, &how, epoch);
                 epoch.admin.answer(());
             }
@@ -101,6 +116,14 @@ impl<E: Mergeable> QueueStage<E> {
         epoch.admin.request.take_if(|action| {
             matches!(action, StepRequest::Unsubscribe { listener } if self.listener_actors.remove(listener))
         });
+        let step = &self.core.refuser.step;
+        if let Some(EventsInMemory) = epoch.admin.take_request(step) {
+            let store = &self.core.store;
+            epoch
+                .admin
+                .answer(if store.is_stored() { 0 } else { store.depth() });
+        }
+        self.listener_actors.note_depth(self.core.store.depth());
         if readable {
             let (arrivals, runtime) = (self.arrivals.clone(), epoch.context.runtime.clone());
             epoch.writes.after_commit(move || {

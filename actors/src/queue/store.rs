@@ -23,6 +23,8 @@ pub(crate) const COUNTERS: u128 = u128::MAX;
 
 const META: u8 = 1;
 const BODY: u8 = 2;
+/// Only an event that is suspected of killing the process has this.
+const CRASHES: u8 = 3;
 
 /// Changes are dropped from memory, and read from the store, once they weigh this much.
 const MOST_WEIGHT: usize = 8 << 20;
@@ -45,16 +47,37 @@ pub(super) struct StoredEvent {
     pub place: u128,
     pub meta: EventMeta,
     pub body: Vec<u8>,
+    /// As the listeners' `Caution` counts them.
+    pub crashes: Option<u32>,
 }
 
 impl StoredEvent {
     fn read(place: u128, entry: &[u8]) -> Result<Self, StoreError> {
         let meta = codec::decode_own(codec::find_frame(entry, META)?)?;
+        let crashes = (codec::frames(entry).flatten()).find(|(tag, _)| *tag == CRASHES);
         Ok(Self {
             place,
             meta,
+            crashes: crashes
+                .map(|(_, count)| codec::decode_own(count))
+                .transpose()?,
             body: codec::find_frame(entry, BODY)?.to_vec(),
         })
+    }
+
+    fn entry(&self) -> Vec<u8> {
+        let mut entry = Vec::with_capacity(self.body.len() + 80);
+        codec::own_frame(META, &self.meta, &mut entry);
+        codec::raw_frame(BODY, &self.body, &mut entry);
+        if let Some(crashes) = self.crashes {
+            codec::own_frame(CRASHES, &crashes, &mut entry);
+        }
+        entry
+    }
+
+    /// Events are numbered in the order of their writing.
+    pub fn number(&self) -> u64 {
+        (self.place % (1 << NUMBER_BITS)) as u64
     }
 
     /// The places of the later events of the same priority.
@@ -143,6 +166,10 @@ impl QueueStore {
         self.depth
     }
 
+    pub fn next_number(&self) -> u64 {
+        self.next
+    }
+
     pub fn is_heavy(&self) -> bool {
         self.weight() > self.floor + MOST_WEIGHT
     }
@@ -164,18 +191,29 @@ impl QueueStore {
         let place = u128::from(i32::MAX.abs_diff(priority)) << NUMBER_BITS | u128::from(self.next);
         self.next += 1;
         self.depth += 1;
-        self.put_back(&StoredEvent { place, meta, body }, record);
+        self.put_back(
+            &StoredEvent {
+                place,
+                meta,
+                body,
+                crashes: None,
+            },
+            record,
+        );
     }
 
     /// Returns a taken event to its place, with its meta as it is now.
     pub fn put_back(&mut self, event: &StoredEvent, record: &mut Record) {
-        let mut entry = Vec::with_capacity(event.body.len() + 80);
-        codec::own_frame(META, &event.meta, &mut entry);
-        codec::raw_frame(BODY, &event.body, &mut entry);
-        self.events.put(event.place, entry, record);
+        self.events.put(event.place, event.entry(), record);
         if let Some(id) = event.index_id() {
             self.index.put(id, Vec::new(), record);
         }
+    }
+
+    /// Changes what a restart finds of an event that stays taken.
+    pub fn rewrite(&mut self, event: &StoredEvent, record: &mut Record) {
+        self.events.put(event.place, event.entry(), record);
+        self.events.hide(event.place);
     }
 
     /// Hides the event from other readers. A restart brings it back.

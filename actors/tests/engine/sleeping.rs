@@ -113,7 +113,7 @@ async fn a_search_wakes_only_the_groups_that_it_finds() {
 }
 
 #[tokio::test]
-async fn a_sleeping_group_that_no_longer_decodes_refuses_the_start() {
+async fn sleeping_groups_that_no_longer_decode_come_back_with_their_type() {
     for mut rig in rigs() {
         let handle = rig.start(orders()).await;
         send(&handle, (0..300).map(|n| line(n, 2, n))).await;
@@ -122,8 +122,16 @@ async fn a_sleeping_group_that_no_longer_decodes_refuses_the_start() {
         let narrowed = Aggregator::groups("orders", |line: &Line| line.order)
             .content(|line| line.number as u8)
             .max_size(2);
-        let refused = narrowed.start(&rig.engine).await.unwrap_err();
-        assert!(matches!(refused, Error::Mismatch { .. }), "{refused}");
+        let handle = rig.start(narrowed).await;
+        assert_eq!(rig.letters(&handle).await.len(), 44);
+        assert_eq!(held(&handle).await.open_items, 256);
+        rig.crash(handle);
+        let handle = rig.start(orders()).await;
+        handle
+            .intervene(Intervention::replay_dead_letters(..))
+            .await
+            .unwrap();
+        rig.crash(handle);
         assert_eq!(held(&rig.start(orders()).await).await.open_groups, 300);
     }
 }

@@ -8,9 +8,10 @@ use futures_util::FutureExt;
 use tracing::Instrument;
 
 use super::{Consumer, ListenerActor};
+use crate::listener::Care;
 use crate::listener::deliverer::{Deliverer, Verdict};
 use crate::listener::delivery::{Delivery, Failure, Returned};
-use crate::listener::segment::Undelivered;
+use crate::listener::segment::{Place, Undelivered};
 use crate::refusal::guarded;
 use crate::{Data, DeadLetter, Refusal};
 
@@ -19,13 +20,33 @@ const TURN: Duration = Duration::from_millis(1);
 
 impl<T: Data> ListenerActor<T> {
     pub(super) fn start_attempts(&mut self, context: &mut Context<Self>) {
-        let (Some(began), Consumer::Handler(deliverer, _)) = (self.turn_began, &self.consumer)
-        else {
+        let Some(began) = self.turn_began else {
+            return;
+        };
+        let prepared = self.advance_isolation();
+        let Consumer::Handler(deliverer, _) = &self.consumer else {
+            if let Some(mut result) = prepared {
+                self.acquit(&mut result);
+                self.backlog.ready.push_front(result);
+            }
             return;
         };
         let deliverer = deliverer.clone();
-        while let Some(result) = self.next_to_attempt() {
+        if let Some(result) = prepared {
             self.attempt(&deliverer, result, context);
+        }
+        while !self.isolation.holds_back()
+            && let Some(result) = self.next_to_attempt()
+        {
+            let care = match result.place.segment < self.backlog.first_new {
+                true => self.isolation.care(&result, deliverer.options.concurrency),
+                false => Care::None,
+            };
+            if care == Care::None {
+                self.attempt(&deliverer, result, context);
+            } else if !self.take_care(care, result, context) {
+                return;
+            }
             if began.elapsed() > TURN {
                 return self.rest(context);
             }
@@ -35,6 +56,7 @@ impl<T: Data> ListenerActor<T> {
             .iter()
             .filter_map(|result| result.not_before)
             .min()
+            .filter(|_| !self.isolation.holds_back())
         {
             self.proceed_at(next, context);
         }
@@ -86,9 +108,10 @@ impl<T: Data> ListenerActor<T> {
         let is_recovered = result.place.segment < self.backlog.first_new;
         let mut answer = deliverer.attempt(Delivery {
             item: result.item.clone(),
-            attempt: result.failures.saturating_add(1),
+            attempt: (result.failures).saturating_add(result.crashes.unwrap_or(0) + 1),
             is_repeat: is_recovered || result.failures > 0 || result.outages > 0,
             place: Some(result.place),
+            witness: None,
         });
         let generation = self.generation;
         // Many handlers never wait, and theirs need not become a future of the actor.
@@ -113,20 +136,21 @@ impl<T: Data> ListenerActor<T> {
         answer: Result<Returned, Failure>,
         generation: u64,
     ) {
+        self.acquit(&mut result);
         match deliverer.judge(answer, result.failures, result.outages) {
             Verdict::Acknowledged(returned) => {
-                self.tell_sender(&result, Ok(returned));
+                self.tell_sender(result.place, Ok(returned));
                 self.finish(&result);
             }
-            Verdict::Away => {
+            Verdict::Away { died } => {
                 if generation == self.generation {
-                    tracing::warn!(parent: &deliverer.span, "the listener's actor has stopped; its releases wait");
+                    deliverer.gauge.note_end(died, &deliverer.span);
                     self.replace_consumer(Consumer::Away);
                 }
                 self.backlog.ready.push_front(result);
             }
             Verdict::Retry { cause, counts, at } => {
-                self.tell_sender(&result, Err(cause));
+                self.tell_sender(result.place, Err(cause));
                 match counts {
                     true => result.failures += 1,
                     false => result.outages = result.outages.saturating_add(1),
@@ -138,28 +162,41 @@ impl<T: Data> ListenerActor<T> {
                 self.backlog.ready.push_front(result);
             }
             Verdict::DeadLetter(cause) => {
-                self.tell_sender(&result, Err(cause.clone()));
-                let subscription = &self.subscription;
-                let payload = DeadLetter::payload_of(&result.item, subscription.codec);
-                let letter = DeadLetter {
-                    attempts: result.failures.saturating_add(1),
-                    ..DeadLetter::new(
-                        subscription.origin.clone(),
-                        cause,
-                        deliverer.clock.now(),
-                        payload,
-                    )
-                };
-                (subscription.dead_letters).add(letter, &mut self.backlog.record);
-                self.finish(&result);
+                self.give_up(&result, cause, result.failures.saturating_add(1))
             }
         }
     }
 
+    pub(super) fn give_up(&mut self, result: &Undelivered<T>, cause: Refusal, attempts: u32) {
+        let payload = DeadLetter::payload_of(&result.item, self.subscription.codec);
+        self.add_dead_letter(result.place, cause, attempts, payload);
+        self.finish(result);
+    }
+
+    pub(super) fn add_dead_letter(
+        &mut self,
+        place: Place,
+        cause: Refusal,
+        attempts: u32,
+        payload: Vec<u8>,
+    ) {
+        self.tell_sender(place, Err(cause.clone()));
+        let subscription = &self.subscription;
+        let (origin, now) = (
+            subscription.origin.clone(),
+            subscription.runtime.clock.now(),
+        );
+        let letter = DeadLetter {
+            attempts,
+            ..DeadLetter::new(origin, cause, now, payload)
+        };
+        (subscription.dead_letters).add(letter, &mut self.backlog.record);
+    }
+
     #[inline]
-    fn tell_sender(&mut self, result: &Undelivered<T>, answer: Result<Returned, Refusal>) {
+    fn tell_sender(&mut self, place: Place, answer: Result<Returned, Refusal>) {
         if !self.routes.is_empty()
-            && let Some(sender) = self.routes.remove(&result.place)
+            && let Some(sender) = self.routes.remove(&place)
         {
             let _ = sender.send(answer);
         }

@@ -4,6 +4,7 @@
 //! So a crash at any point leads to another delivery, and never to none.
 
 mod deliver;
+mod isolation;
 mod sink;
 mod storage;
 
@@ -14,6 +15,7 @@ use std::time::Instant;
 
 use actix::{Actor, AsyncContext, Context, Handler, Message};
 
+use self::isolation::Isolation;
 use super::backlog::{Backlog, Committed};
 use super::builder::{Listener, OrderKey, Target};
 use super::control::{Signal, Waiters};
@@ -72,6 +74,7 @@ pub(crate) struct ListenerActor<T> {
     turn_began: Option<Instant>,
     /// Results that wait for their next attempt. Each holds one of the concurrent places.
     pausing: Vec<Undelivered<T>>,
+    isolation: Isolation<T>,
     timer: Timer,
     reading: bool,
     saving: bool,
@@ -95,6 +98,7 @@ impl<T: Data> ListenerActor<T> {
             under_way: 0,
             turn_began: Some(Instant::now()),
             pausing: Vec::new(),
+            isolation: Isolation::new(),
             timer: Timer::default(),
             reading: false,
             saving: false,
@@ -114,8 +118,7 @@ impl<T: Data> ListenerActor<T> {
         }
         self.save(context);
         let (gauge, failure) = (&self.subscription.gauge, self.store_failure.as_ref());
-        let undelivered = gauge.backlog();
-        if undelivered == 0 {
+        if gauge.backlog() == 0 {
             self.when_empty.answer(None);
         }
         let resting = self.turn_began.is_none();
@@ -123,11 +126,12 @@ impl<T: Data> ListenerActor<T> {
             return;
         }
         self.when_idle.answer(failure);
-        if !self.retries_hold_up_the_stop() && self.when_stopped.answer(failure) {
+        if !self.when_stopped.is_empty() && !self.retries_hold_up_the_stop() {
             self.delivering = false;
-            if undelivered > 0 && !gauge.stored {
-                tracing::error!(parent: &self.subscription.span, undelivered, "releases in memory are lost at shutdown");
+            if self.withdraw_suspicion() {
+                return self.proceed(context);
             }
+            self.when_stopped.answer(self.store_failure.as_ref());
         }
     }
 
@@ -145,7 +149,6 @@ impl<T: Data> ListenerActor<T> {
     }
 
     fn replace_consumer(&mut self, consumer: Consumer<T>) {
-        (self.subscription.gauge).set_away(matches!(consumer, Consumer::Away));
         self.consumer = consumer;
         self.generation += 1;
         // A new consumer need not sit out the pauses that the old one earned.
@@ -210,6 +213,7 @@ impl<T: Data> Handler<Attach<T>> for ListenerActor<T> {
 
     fn handle(&mut self, Attach(listener): Attach<T>, context: &mut Context<Self>) {
         let subscription = &self.subscription;
+        subscription.gauge.set_away(false);
         subscription.gauge.note_success();
         self.replace_consumer(match listener.target {
             Target::Handler(handler) => {

@@ -7,9 +7,9 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use super::{Consumer, ListenerActor};
 use crate::listener::backlog::READ_BYTES;
 use crate::listener::control::STORE_PAUSE;
-use crate::listener::segment;
+use crate::listener::segment::{self, Unreadable};
 use crate::persistence::{Lane, Space};
-use crate::{Data, Error};
+use crate::{Code, Data, Error, Refusal};
 
 impl<T: Data> ListenerActor<T> {
     /// Has one commit under way at a time, so that acknowledgements pile up and share the next.
@@ -20,7 +20,7 @@ impl<T: Data> ListenerActor<T> {
         self.saving = true;
         let changes = self.backlog.take_changes();
         // A sink goes on only after this commit, and a handler does not wait for it.
-        let urgent = matches!(self.consumer, Consumer::Sink(_));
+        let urgent = matches!(self.consumer, Consumer::Sink(_)) || self.isolation.holds_back();
         let commit =
             (self.subscription.persistence).request(vec![changes.clone()], Lane::default(), urgent);
         context.spawn(commit.into_actor(self).map(|committed, actor, context| {
@@ -53,19 +53,43 @@ impl<T: Data> ListenerActor<T> {
     fn read(&mut self, space: Space, unread: Range<u64>) -> Result<(), Error> {
         let (gauge, mut segments) = (&self.subscription.gauge, Vec::new());
         let (mut end, mut bytes) = (unread.end, 0);
+        let (mut unreadable, mut unreadable_bytes) = (Vec::new(), 0);
         (self.subscription.persistence).scan(space, unread.start.into(), |id, entry| {
             let id = id as u64;
             if id < unread.end {
-                let results = segment::read(&gauge.listener, id, entry)?;
+                let results = segment::read(id, entry, |result| {
+                    unreadable_bytes += result.bytes.len();
+                    unreadable.push(result);
+                })?;
                 bytes += results.iter().map(|result| result.weight).sum::<usize>();
                 segments.push((id, results));
-                end = if bytes < READ_BYTES { end } else { id + 1 };
+                end = if bytes + unreadable_bytes < READ_BYTES {
+                    end
+                } else {
+                    id + 1
+                };
             }
             Ok(id < end - 1)
         })?;
         gauge.raise(0, bytes);
+        (unreadable.into_iter()).for_each(|result| self.set_aside(result));
         self.backlog.add_read(segments, end);
         Ok(())
+    }
+
+    fn set_aside(
+        &mut self,
+        Unreadable {
+            place,
+            bytes,
+            cause,
+        }: Unreadable,
+    ) {
+        let message = format!("the stored release cannot be read: {cause}");
+        self.add_dead_letter(place, Refusal::new(Code::Encoding, message), 0, bytes);
+        self.backlog.note_done(place);
+        self.subscription.gauge.lower(1, 0);
+        self.subscription.runtime.note_activity();
     }
 
     fn pause_for_store(&mut self, cause: Error, context: &mut Context<Self>) {
