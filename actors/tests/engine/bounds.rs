@@ -19,7 +19,10 @@ fn megabytes(count: usize) -> Vec<String> {
 /// The lengths of its incremental releases go to `seen`.
 fn growing(seen: &Seen<usize>) -> Aggregator<Standard<String, ()>> {
     let seen = seen.clone();
-    let route = move |so_far: Delivery<Texts>| std::future::ready(seen.push(so_far.body.len()));
+    let route = move |so_far: Delivery<Texts>| {
+        seen.push(so_far.body.len());
+        std::future::ready(())
+    };
     Aggregator::batches("growing")
         .max_size(1000)
         .on_incremental(route)

@@ -66,13 +66,16 @@ impl Journal {
 
     /// Blocks a thread of the engine's on `work`, unless the journal ends first.
     pub fn block_on<V>(&self, work: impl Future<Output = V>) -> Result<V, StoreError> {
-        self.0.runtime.block_on(async {
+        // The persistence actor calls this from a task of its own runtime, where tokio's `block_on`
+        // would panic, and where that task's budget must not hold `work` up.
+        let _reactor = self.0.runtime.enter();
+        futures_executor::block_on(tokio::task::unconstrained(async {
             tokio::select! {
                 biased;
                 cause = self.ended() => Err(cause),
                 value = work => Ok(value),
             }
-        })
+        }))
     }
 
     /// Ends it and lets go of the copy. It blocks.
