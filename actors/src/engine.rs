@@ -178,7 +178,8 @@ impl Engine {
     /// that was started before its own.
     ///
     /// It gives [`Error::Lost`] if something that was only in memory reached nobody: a release that
-    /// was not acknowledged in time, a flushed group that nothing took, or a queued event.
+    /// was not acknowledged in time, a flushed group that nothing took, or an event that a queue's
+    /// listener did not take.
     pub async fn shutdown(&self) -> Result<(), Error> {
         let stop = async || {
             let mut result = Ok(());

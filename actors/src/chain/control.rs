@@ -176,7 +176,9 @@ impl Controller {
             );
             losses.push(Error::unless_none_lost(letters, what));
         }
-        for step in after.steps.iter().filter(|step| step.queued > 0) {
+        // What is left on a queue that has no listener was left there by its owner's choice.
+        let has_listener = |step: &str| listeners.iter().any(|it| it.gauge.step == step);
+        for step in (after.steps.iter()).filter(|it| it.queued > 0 && has_listener(&it.name)) {
             let events = self.request(&step.name, EventsInMemory).await.unwrap_or(0);
             losses.push(Error::unless_none_lost(
                 events,

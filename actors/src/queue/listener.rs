@@ -168,6 +168,10 @@ impl<E: Mergeable> Consumer<E> {
         let (unit, deliverer) = (new_unit(), &self.deliverer);
         let mut turn: Option<SuspectsTurn> = None;
         let candidates = loop {
+            // Another round may have put a failed event back since this one was started.
+            if deliverer.clock.now() < self.paused_until.get() {
+                return Ok(Round::Done);
+            }
             let reader = Reader {
                 unit,
                 concurrency: deliverer.options.concurrency,

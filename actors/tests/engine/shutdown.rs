@@ -50,9 +50,18 @@ async fn flushed_groups_that_nothing_takes_are_lost_unless_they_are_to_be_discar
 }
 
 #[tokio::test]
-async fn events_on_a_queue_in_memory_are_lost() {
+async fn events_that_wait_in_memory_for_a_listener_are_lost() {
     let rig = Rig::memory_store();
-    for queue in [Queue::new("stored"), Queue::new("fleeting").in_memory()] {
+    let away = || {
+        Listener::from_fn("away", |_| async {
+            Err::<(), _>(Nack::unavailable("down"))
+        })
+    };
+    for queue in [
+        Queue::new("stored").listener(away()),
+        Queue::new("fleeting").in_memory().listener(away()),
+        Queue::new("unread").in_memory(),
+    ] {
         let queue = queue.start(&rig.engine).await.unwrap();
         send(
             &queue,
