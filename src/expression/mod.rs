@@ -156,7 +156,6 @@ impl Expression {
     }
 
     /// Whether its value can depend on when it is evaluated.
-    #[cfg(feature = "cluster")]
     pub(crate) fn reads_the_clock(&self) -> bool {
         self.reads.names.contains(&Name::Now)
     }
