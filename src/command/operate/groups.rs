@@ -45,10 +45,13 @@ pub async fn id(
     name: &str,
     step: &Option<String>,
 ) -> Result<Uuid, Failure> {
+    let mut unknown = format!("no open group has the key or id `{name}`");
     if let Ok(id) = name.parse() {
         match controls.group(id).await {
             Ok(group) if step.as_ref().is_none_or(|step| *step == group.step) => return Ok(id),
-            Ok(_) | Err(ControlError::NotFound(_)) => {}
+            Ok(_) => {}
+            // A worker's answer says that another may have the group.
+            Err(ControlError::NotFound(cause)) => unknown = format!("{unknown}: {cause}"),
             Err(cause) => return Err(cause.into()),
         }
     }
@@ -56,9 +59,7 @@ pub async fn id(
     (filter.step, filter.key) = (step.clone(), Some(name.into()));
     match &controls.groups(filter).await?[..] {
         [group] => Ok(group.id),
-        [] => Err(Failure::running(format!(
-            "no open group has the key or id `{name}`"
-        ))),
+        [] => Err(Failure::running(unknown)),
         several => Err(Failure::running(format!(
             "several open groups have the key `{name}`; add --step, or give an id\n{}",
             text::groups(several, 0, controls.status().await?.now).trim_end()
