@@ -9,6 +9,8 @@ pub use gatherer_actors::*;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 #[cfg(feature = "flow")]
+mod comparison;
+#[cfg(feature = "flow")]
 pub mod connectors;
 #[cfg(feature = "cron")]
 pub mod cron;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use super::TooCostly;
 use super::search::{Repeats, Search};
-use super::syntax::{Comparison, Condition, Operand, Pattern, regex_source};
+use super::syntax::{Condition, Operand, Pattern, regex_source};
+use crate::comparison::Comparison;
 use crate::decimal::Decimal;
 use crate::message::{Json, Kind};
 use crate::untrusted_regex::{self, RegexError};

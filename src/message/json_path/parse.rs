@@ -2,7 +2,8 @@
 
 use regex::Regex;
 
-use super::syntax::{Comparison, Condition, Operand, Pattern, Query, Selector, Step, regex_source};
+use super::syntax::{Condition, Operand, Pattern, Query, Selector, Step, regex_source};
+use crate::comparison::Comparison;
 use crate::decimal::Decimal;
 use crate::message::Json;
 

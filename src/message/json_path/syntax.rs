@@ -2,6 +2,7 @@
 
 use regex::Regex;
 
+use crate::comparison::Comparison;
 use crate::message::Json;
 
 #[derive(Debug)]
@@ -38,16 +39,6 @@ pub(super) enum Condition {
     Compare(Operand, Comparison, Operand),
     /// `match` or `search`.
     Matches(Operand, Pattern),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Comparison {
-    Equal,
-    NotEqual,
-    Less,
-    AtMost,
-    Greater,
-    AtLeast,
 }
 
 #[derive(Debug)]

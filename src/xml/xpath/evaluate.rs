@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::axis::Axis;
-use super::syntax::{Comparison, Expr, Operator, Step};
+use super::syntax::{Expr, Operator, Step};
+use crate::comparison::Comparison;
 use crate::xml::document::{Document, NodeId, ROOT};
 
 /// Any number of passes that a sensible expression makes fits in this; a quadratic search of a

@@ -4,9 +4,9 @@ use super::Namespaces;
 use super::axis::Axis;
 use super::function::Function;
 use super::lexer::{self, Token};
-use super::syntax::Comparison::{AtLeast, AtMost, Equal, Greater, Less, NotEqual};
 use super::syntax::Operator::{self, Add, And, Compare, Divide, Multiply, Or, Remainder, Subtract};
 use super::syntax::{Expr, Step, Test};
+use crate::comparison::Comparison::{AtLeast, AtMost, Equal, Greater, Less, NotEqual};
 use crate::xml::XPathError;
 use crate::xml::document::Kind;
 

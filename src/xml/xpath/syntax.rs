@@ -2,6 +2,7 @@
 
 use super::axis::Axis;
 use super::function::Function;
+use crate::comparison::Comparison;
 use crate::xml::document::{Kind, Node};
 
 #[derive(Debug, Clone)]
@@ -38,29 +39,6 @@ pub(super) enum Operator {
     Multiply,
     Divide,
     Remainder,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Comparison {
-    Equal,
-    NotEqual,
-    Less,
-    AtMost,
-    Greater,
-    AtLeast,
-}
-
-impl Comparison {
-    pub fn holds<T: PartialOrd>(self, left: T, right: T) -> bool {
-        match self {
-            Self::Equal => left == right,
-            Self::NotEqual => left != right,
-            Self::Less => left < right,
-            Self::AtMost => left <= right,
-            Self::Greater => left > right,
-            Self::AtLeast => left >= right,
-        }
-    }
 }
 
 #[derive(Debug, Clone)]
