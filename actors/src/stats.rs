@@ -1,6 +1,7 @@
 //! What a chain, its steps, its listeners and its store hold and have done.
 
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,21 @@ pub struct StepStats {
     pub restarts: u64,
     /// What it has done so far.
     pub counts: Counts,
+}
+
+/// Adds another shard's or partition's part of the same step.
+impl AddAssign<&Self> for StepStats {
+    fn add_assign(&mut self, part: &Self) {
+        self.open_groups += part.open_groups;
+        self.sleeping_groups += part.sleeping_groups;
+        self.open_items += part.open_items;
+        let arrivals = self.oldest_arrival.into_iter().chain(part.oldest_arrival);
+        self.oldest_arrival = arrivals.min();
+        self.queued += part.queued;
+        self.remembered_ids += part.remembered_ids;
+        self.restarts += part.restarts;
+        self.counts.add(part.counts.clone());
+    }
 }
 
 /// One subscription's state.

@@ -111,17 +111,7 @@ impl ShardStatus {
         self.horizon = self.horizon.min(shard.horizon);
         self.activation_limit = self.activation_limit.min(shard.activation_limit);
         self.largest_group = self.largest_group.max(shard.largest_group);
-        let (sum, part) = (&mut self.stats, &shard.stats);
-        sum.open_groups += part.open_groups;
-        sum.sleeping_groups += part.sleeping_groups;
-        sum.open_items += part.open_items;
-        sum.remembered_ids += part.remembered_ids;
-        sum.restarts += part.restarts;
-        sum.oldest_arrival = sum
-            .oldest_arrival
-            .into_iter()
-            .chain(part.oldest_arrival)
-            .min();
+        self.stats += &shard.stats;
         self
     }
 }

@@ -1,15 +1,13 @@
 //! Adds up the partitions' statistics, as if they were one chain's.
 
-use std::collections::BTreeMap;
-
-use crate::{ListenerStats, Stats, StepStats, StoreStats};
+use crate::{ListenerStats, Stats, StoreStats};
 
 pub(super) fn of(partitions: impl Iterator<Item = Stats>) -> Stats {
     let mut total = Stats::default();
     for part in partitions {
         for step in part.steps {
             match total.steps.iter_mut().find(|it| it.name == step.name) {
-                Some(sum) => add_step(sum, step),
+                Some(sum) => *sum += &step,
                 None => total.steps.push(step),
             }
         }
@@ -20,30 +18,6 @@ pub(super) fn of(partitions: impl Iterator<Item = Stats>) -> Stats {
         total.store = total.store.into_iter().chain(part.store).reduce(add_store);
     }
     total
-}
-
-fn add_step(sum: &mut StepStats, step: StepStats) {
-    sum.open_groups += step.open_groups;
-    sum.sleeping_groups += step.sleeping_groups;
-    sum.open_items += step.open_items;
-    sum.oldest_arrival = sum
-        .oldest_arrival
-        .into_iter()
-        .chain(step.oldest_arrival)
-        .min();
-    sum.queued += step.queued;
-    sum.remembered_ids += step.remembered_ids;
-    sum.restarts += step.restarts;
-    sum.counts.accepted += step.counts.accepted;
-    sum.counts.discarded += step.counts.discarded;
-    add_counts(&mut sum.counts.refused, step.counts.refused);
-    add_counts(&mut sum.counts.released, step.counts.released);
-}
-
-fn add_counts<K: Ord>(sum: &mut BTreeMap<K, u64>, counts: BTreeMap<K, u64>) {
-    for (kind, count) in counts {
-        *sum.entry(kind).or_default() += count;
-    }
 }
 
 fn add_listener(all: &mut Vec<ListenerStats>, one: ListenerStats) {
