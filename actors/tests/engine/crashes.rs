@@ -41,8 +41,9 @@ async fn work<In: Data, Out: Data>(
 async fn outlives_the_poison(test: &str, program: impl AsyncFn(&Engine) -> Vec<DeadLetter>) {
     if let Some(store) = std::env::var_os(STORE) {
         let engine = Engine::open(Path::new(&store)).unwrap();
-        let [letter] = &program(&engine).await[..] else {
-            panic!("there is not exactly one dead letter");
+        let letters = program(&engine).await;
+        let [letter] = &letters[..] else {
+            panic!("there is not exactly one dead letter: {letters:?}");
         };
         println!("\nletter {} {}", letter.attempts, letter.refusal.message());
         return engine.shutdown().await.unwrap();
@@ -57,6 +58,7 @@ async fn outlives_the_poison(test: &str, program: impl AsyncFn(&Engine) -> Vec<D
             .output()
             .unwrap();
         printed += &String::from_utf8_lossy(&run.stdout);
+        printed += &String::from_utf8_lossy(&run.stderr);
         run.status.success()
     });
     assert!(ends_well, "{printed}");
