@@ -42,6 +42,7 @@ mod sync;
 mod threads;
 mod time;
 mod timer;
+mod turns;
 mod validator;
 mod wakeup;
 mod weight;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, OnceCell, watch};
+use tokio::sync::{OnceCell, watch};
 
 use crate::Error;
 use crate::budget::Budget;
@@ -13,6 +13,7 @@ use crate::expiring::ids::SharedIdStores;
 use crate::persistence::{Persistence, SharedStore};
 use crate::store::{MemoryStore, Store};
 use crate::threads::Pool;
+use crate::turns::Turns;
 
 /// Each listener has a thread to itself up to this many, so one that blocks holds up no other.
 const LISTENER_THREADS: usize = 32;
@@ -42,8 +43,7 @@ pub(crate) struct Runtime {
     /// Holds the dead letters of chains in memory.
     volatile: LazyPersistence,
     pub id_stores: SharedIdStores,
-    /// Held during the delivery of a result that may have killed the process.
-    pub suspects: Arc<Mutex<()>>,
+    pub turns: Turns,
     activity: AtomicU64,
     stopped: watch::Sender<bool>,
 }
@@ -72,7 +72,7 @@ impl Runtime {
                 limit.or(Some(DEAD_LETTER_MEMORY)),
             ),
             id_stores: SharedIdStores::default(),
-            suspects: Arc::default(),
+            turns: Turns::new(),
             activity: AtomicU64::new(0),
             stopped: watch::Sender::new(false),
         }

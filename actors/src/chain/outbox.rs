@@ -97,7 +97,7 @@ impl<T: Data> Outbox<T> {
         };
         let space = context.claim(step, role).await?;
         let gauge = Gauge::new(step, listener, space.is_some(), &context.wakeup);
-        let (mut next, mut cursor) = (segment::CURSOR + 1, None);
+        let (mut next, mut cursor, mut is_marked) = (segment::CURSOR + 1, None, false);
         if let Some(space) = space {
             discard_uncommitted(&context.persistence, space).await?;
             let (mut reads_any, mut cause) = (false, None);
@@ -108,6 +108,8 @@ impl<T: Data> Outbox<T> {
                     reads_any =
                         reads_any || !segment::read::<T>(id as u64, entry, note)?.is_empty();
                     next = id as u64 + 1;
+                } else if id == segment::MARK.into() {
+                    is_marked = true;
                 } else {
                     cursor = Some(entry.to_vec());
                 }
@@ -129,7 +131,7 @@ impl<T: Data> Outbox<T> {
             codec,
             span: tracing::info_span!("listener", name = listener),
         };
-        let backlog = Backlog::new(space, segment::CURSOR + 1..next);
+        let backlog = Backlog::new(space, segment::CURSOR + 1..next, is_marked);
         let start = || ListenerActor::new(subscription, backlog, cursor).start();
         let actor = context.runtime.listener_threads.run(start).await?;
         context.listeners.borrow_mut().push(ListenerControl {
@@ -320,7 +322,9 @@ async fn discard_uncommitted(persistence: &Persistence, space: Space) -> Result<
     };
     let mut record = Record::default();
     persistence.scan(space, first.into(), |id, _| {
-        record.delete(space.key(id));
+        if id != segment::MARK.into() {
+            record.delete(space.key(id));
+        }
         Ok(true)
     })?;
     Ok(persistence.write(record).await?)

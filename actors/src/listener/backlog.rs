@@ -42,6 +42,7 @@ pub(crate) struct Backlog<T> {
     space: Option<Space>,
     /// Segments below this are from an earlier run.
     pub(super) first_new: u64,
+    pub(super) is_marked: bool,
     /// How many results are left of each stored segment that has been made ready.
     left: BTreeMap<u64, usize>,
     /// Runs of results that are done, and not yet in `record`.
@@ -51,8 +52,9 @@ pub(crate) struct Backlog<T> {
 }
 
 impl<T> Backlog<T> {
-    pub fn new(space: Option<Space>, stored: Range<u64>) -> Self {
+    pub fn new(space: Option<Space>, stored: Range<u64>, is_marked: bool) -> Self {
         Self {
+            is_marked,
             ready: VecDeque::new(),
             first_new: stored.end,
             waiting: VecDeque::from_iter((!stored.is_empty()).then_some(Waiting::Stored(stored))),
@@ -186,6 +188,25 @@ impl<T> Backlog<T> {
         }
     }
 
+    /// Says whether that is a change.
+    pub(super) fn set_mark(&mut self, is_marked: bool) -> bool {
+        let Some(space) = self.space.filter(|_| self.is_marked != is_marked) else {
+            return false;
+        };
+        self.is_marked = is_marked;
+        match is_marked {
+            true => (self.record).put(space.key(segment::MARK), &segment::mark_entry()),
+            false => self.record.delete(space.key(segment::MARK)),
+        }
+        true
+    }
+
+    fn has_recovered_results(&self) -> bool {
+        let mut begun = self.left.range(..self.first_new);
+        matches!(self.waiting.front(), Some(Waiting::Stored(next)) if next.start < self.first_new)
+            || begun.any(|(_, left)| *left > 0)
+    }
+
     /// For a result that will never be made ready. It must come before its segment is added.
     pub(super) fn note_done(&mut self, Place { segment, index }: Place) {
         if let Some(space) = self.space {
@@ -204,6 +225,9 @@ impl<T> Backlog<T> {
     }
 
     pub(super) fn take_changes(&mut self) -> Record {
+        if self.is_marked && !self.has_recovered_results() {
+            self.set_mark(false);
+        }
         let mut record = std::mem::take(&mut self.record);
         let Some(space) = self.space else {
             return record;

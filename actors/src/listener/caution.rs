@@ -1,24 +1,19 @@
 //! Finding the result whose delivery kills the process, at no cost to the others.
 //!
-//! A run that begins with a backlog marks the first result that it delivers. A run that meets such
-//! a mark knows that the last one crashed before getting past it. For a stretch it delivers one
-//! result at a time, and stores a crash against each beforehand, to be withdrawn if it survives.
+//! A run that begins with a backlog stores a mark before it delivers any of it. A run that finds the
+//! mark knows that the last one crashed before it had finished. For a stretch it delivers one result
+//! at a time, and stores a crash against each beforehand, to be withdrawn if it survives.
 //!
-//! A result's `crashes` is therefore none, 0 for the mark, or how many runs ended in its delivery.
+//! A subscription has one mark. A queue's is on its oldest event, as 0 `crashes`.
 
 use std::time::{Duration, Instant};
 
-use tokio::sync::OwnedMutexGuard;
-
-use crate::runtime::Runtime;
 use crate::{Code, Refusal};
 
 const MOST_CRASHES: u32 = 3;
 /// A crash leaves in doubt what was under way, and what was acknowledged in its last moment. So a
 /// stretch covers as many results as can be under way, and goes on for at least this long.
 const STRETCH: Duration = Duration::from_secs(1);
-/// A suspect waits no longer for another listener's, which may hang, or be waiting for this one.
-const TURN_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What must come before the delivery of a result from an earlier run.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,12 +29,20 @@ pub(crate) enum Care {
 
 #[derive(Default)]
 pub(crate) struct Caution {
+    found_mark: bool,
     has_begun: bool,
     /// When the stretch began, and how many results it has isolated.
     stretch: Option<(Instant, usize)>,
 }
 
 impl Caution {
+    pub fn new(found_mark: bool) -> Self {
+        Self {
+            found_mark,
+            ..Self::default()
+        }
+    }
+
     #[inline]
     pub fn care(&mut self, crashes: Option<u32>, concurrency: usize) -> Care {
         (self.stretch).take_if(|(began, done)| *done > concurrency && began.elapsed() > STRETCH);
@@ -48,6 +51,7 @@ impl Caution {
             Some(_) => Care::Isolate,
             None if self.stretch.is_some() => Care::Isolate,
             None if self.has_begun => Care::None,
+            None if self.found_mark => Care::Isolate,
             None => Care::Mark,
         }
     }
@@ -61,16 +65,6 @@ impl Caution {
         self.stretch.get_or_insert_with(|| (Instant::now(), 0)).1 += 1;
         crashes.unwrap_or(0) + 1
     }
-}
-
-/// Held from before a crash is stored against a suspect until its outcome is.
-pub(crate) type SuspectsTurn = Option<OwnedMutexGuard<()>>;
-
-/// Results that have a crash against them take turns across the engine, so that one listener's
-/// crashes are not counted against another's slow delivery.
-pub(crate) fn suspects_turn(runtime: &Runtime) -> impl Future<Output = SuspectsTurn> + use<> {
-    let turn = runtime.suspects.clone().lock_owned();
-    async { tokio::time::timeout(TURN_PATIENCE, turn).await.ok() }
 }
 
 pub(crate) fn killed_the_process() -> Refusal {

@@ -18,7 +18,7 @@ pub(crate) use actor::{Attach, ListenerActor, Subscription};
 pub(crate) use backlog::{Backlog, Committed};
 pub use builder::Listener;
 pub(crate) use builder::Target;
-pub(crate) use caution::{Care, Caution, SuspectsTurn, killed_the_process, suspects_turn};
+pub(crate) use caution::{Care, Caution, killed_the_process};
 pub(crate) use control::{ListenerControl, Room, STORE_PAUSE, Signal, Waiters};
 pub(crate) use deliverer::{Deliverer, Verdict};
 pub use delivery::{Delivery, Handled, Nack, RouteError};

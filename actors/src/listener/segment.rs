@@ -9,6 +9,8 @@ pub(crate) const CURSOR: u64 = 0;
 /// While this entry exists, the segments from the number in it upward belong to an epoch that has
 /// not been committed.
 pub(crate) const UNCOMMITTED: u64 = u64::MAX;
+/// The entry that is the subscription's mark. See [`caution`](super::caution).
+pub(crate) const MARK: u64 = u64::MAX - 1;
 /// The memory of a result's place in a backlog, besides the result itself.
 pub(crate) const RESULT_OVERHEAD: usize = 96;
 
@@ -58,7 +60,11 @@ impl<T> Undelivered<T> {
 }
 
 pub(crate) fn is_segment(id: u128) -> bool {
-    id != CURSOR.into() && id != UNCOMMITTED.into()
+    id > CURSOR.into() && id < MARK.into()
+}
+
+pub(crate) fn mark_entry() -> Vec<u8> {
+    codec::own_entry(CRASHES, &())
 }
 
 pub(crate) fn done_frame(from: u32, to: u32) -> Vec<u8> {

@@ -15,8 +15,7 @@ use super::request::{Arrivals, BackOut, Changes, Offer, QueueRequest, Reader, ne
 use crate::chain::{ChainContext, Controller};
 use crate::clock::Clock;
 use crate::listener::{
-    Deliverer, Gauge, ListenerControl, STORE_PAUSE, Signal, SuspectsTurn, Target, Verdict, Waiters,
-    suspects_turn,
+    Deliverer, Gauge, ListenerControl, STORE_PAUSE, Signal, Target, Verdict, Waiters,
 };
 use crate::timer::{Timed, Timer};
 use crate::{Delivery, Error, Listener, Refusal, Time};
@@ -166,8 +165,16 @@ impl<E: Mergeable> Consumer<E> {
 
     async fn round(&self) -> Result<Round, Error> {
         let (unit, deliverer) = (new_unit(), &self.deliverer);
-        let mut turn: Option<SuspectsTurn> = None;
-        let candidates = loop {
+        let turns = self
+            .controller
+            .get()
+            .ok_or(Error::Stopped)?
+            .runtime
+            .turns
+            .clone();
+        let mut is_suspect = false;
+        let (candidates, _turn) = loop {
+            let turn = turns.clone().wait(is_suspect).await;
             // Another round may have put a failed event back since this one was started.
             if deliverer.clock.now() < self.paused_until.get() {
                 return Ok(Round::Done);
@@ -175,15 +182,12 @@ impl<E: Mergeable> Consumer<E> {
             let reader = Reader {
                 unit,
                 concurrency: deliverer.options.concurrency,
-                has_turn: turn.is_some(),
+                has_turn: is_suspect,
             };
             match self.ask(QueueRequest::GetCandidates(reader)).await? {
                 Offer::Nothing => return Ok(Round::Empty),
-                Offer::Events(candidates) => break candidates,
-                Offer::Suspect => {
-                    let queue = self.controller.get().ok_or(Error::Stopped)?;
-                    turn = Some(suspects_turn(&queue.runtime).await);
-                }
+                Offer::Events(candidates) => break (candidates, turn),
+                Offer::Suspect => is_suspect = true,
             }
         };
         self.controller

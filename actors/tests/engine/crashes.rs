@@ -88,6 +88,46 @@ async fn a_subscription_gives_up_on_it() {
 }
 
 #[tokio::test]
+async fn no_other_backlog_is_delivered_beside_a_suspect() {
+    let mut rig = Rig::memory_store();
+    // The third crash is stored against the value.
+    for run in 0..3 {
+        let (suspect, begun) = hanging::<u32>();
+        let chain = Chain::new("suspect").listener(suspect);
+        let chain = chain.start(&rig.engine).await.unwrap();
+        if run == 0 {
+            send(&chain, [1]).await;
+        }
+        begun.await;
+        if run == 2 {
+            let other = Chain::new("other").listener(hanging::<u32>().0);
+            send(&other.start(&rig.engine).await.unwrap(), [2]).await;
+        }
+        rig.crash(chain);
+    }
+    let (events, mut seen) = tokio::sync::mpsc::unbounded_channel();
+    let noting = |begins: &'static str, ends: &'static str| {
+        let events = events.clone();
+        Listener::from_fn("hanging", move |_: Delivery<u32>| {
+            let events = events.clone();
+            async move {
+                events.send(begins).unwrap();
+                tokio::time::sleep(Duration::from_millis(200)).await;
+                events.send(ends).unwrap();
+            }
+        })
+    };
+    let suspect = Chain::new("suspect").listener(noting("suspect begins", "suspect ends"));
+    let _suspect = suspect.start(&rig.engine).await.unwrap();
+    assert_eq!(seen.recv().await, Some("suspect begins"));
+    let other = Chain::new("other").listener(noting("other begins", "other ends"));
+    let _other = other.start(&rig.engine).await.unwrap();
+    for event in ["suspect ends", "other begins", "other ends"] {
+        assert_eq!(seen.recv().await, Some(event));
+    }
+}
+
+#[tokio::test]
 async fn a_call_gives_up_on_it() {
     outlives_the_poison("a_call_gives_up_on_it", async |engine| {
         let call = Call::new("poisoned", |it: Delivery<u32>| handle(vec![*it]));

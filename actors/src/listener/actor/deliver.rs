@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 use tracing::Instrument;
 
 use super::{Consumer, ListenerActor};
-use crate::listener::Care;
 use crate::listener::deliverer::{Deliverer, Verdict};
 use crate::listener::delivery::{Delivery, Failure, Returned};
 use crate::listener::segment::{Place, Undelivered};
 use crate::refusal::guarded;
+use crate::turns::Turn;
 use crate::{Data, DeadLetter, Refusal};
 
 /// A handler that never waits keeps its thread for this long, and one delivery more.
@@ -25,26 +25,22 @@ impl<T: Data> ListenerActor<T> {
         };
         let prepared = self.advance_isolation();
         let Consumer::Handler(deliverer, _) = &self.consumer else {
-            if let Some(mut result) = prepared {
+            if let Some((mut result, _)) = prepared {
                 self.acquit(&mut result);
                 self.backlog.ready.push_front(result);
             }
             return;
         };
         let deliverer = deliverer.clone();
-        if let Some(result) = prepared {
-            self.attempt(&deliverer, result, context);
+        if let Some((result, turn)) = prepared {
+            self.attempt(&deliverer, result, turn, context);
         }
         while !self.isolation.holds_back()
             && let Some(result) = self.next_to_attempt()
         {
-            let care = match result.place.segment < self.backlog.first_new {
-                true => self.isolation.care(&result, deliverer.options.concurrency),
-                false => Care::None,
-            };
-            if care == Care::None {
-                self.attempt(&deliverer, result, context);
-            } else if !self.take_care(care, result, context) {
+            if result.place.segment >= self.backlog.first_new {
+                self.attempt(&deliverer, result, Turn::default(), context);
+            } else if !self.attempt_with_care(&deliverer, result, context) {
                 return;
             }
             if began.elapsed() > TURN {
@@ -99,10 +95,11 @@ impl<T: Data> ListenerActor<T> {
         }));
     }
 
-    fn attempt(
+    pub(super) fn attempt(
         &mut self,
         deliverer: &Rc<Deliverer<T>>,
         result: Undelivered<T>,
+        turn: Turn,
         context: &mut Context<Self>,
     ) {
         let is_recovered = result.place.segment < self.backlog.first_new;
@@ -122,6 +119,7 @@ impl<T: Data> ListenerActor<T> {
         let deliverer = deliverer.clone();
         self.under_way += 1;
         context.spawn(answer.map(move |answer, actor, context| {
+            drop(turn);
             actor.under_way -= 1;
             actor.conclude(&deliverer, result, answer, generation);
             actor.proceed(context);

@@ -89,6 +89,7 @@ impl<T: Data> ListenerActor<T> {
     pub fn new(subscription: Subscription, backlog: Backlog<T>, cursor: Option<Vec<u8>>) -> Self {
         Self {
             subscription,
+            isolation: Isolation::new(backlog.is_marked),
             backlog,
             consumer: Consumer::Away,
             generation: 0,
@@ -98,7 +99,6 @@ impl<T: Data> ListenerActor<T> {
             under_way: 0,
             turn_began: Some(Instant::now()),
             pausing: Vec::new(),
-            isolation: Isolation::new(),
             timer: Timer::default(),
             reading: false,
             saving: false,
