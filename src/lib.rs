@@ -37,6 +37,8 @@ pub mod service;
 #[cfg(feature = "flow")]
 mod steps;
 #[cfg(feature = "flow")]
+pub mod testing;
+#[cfg(feature = "flow")]
 mod untrusted_regex;
 #[cfg(feature = "flow")]
 mod xml;

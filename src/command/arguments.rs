@@ -11,9 +11,13 @@ use gatherer::message::parse_time;
 use gatherer::{EngineBuilder, Time};
 
 use super::bench::Bench;
+use super::eval::Eval;
 use super::operate::Operation;
 use super::resources::Resources;
+use super::testing::Tests;
+use super::trial::Try;
 
+pub const DEFAULT_MESSAGE_SIZE: usize = 16 << 20;
 pub const LIMITS: &str = "Limits";
 const SERVICE: &str = "Operations";
 
@@ -50,6 +54,13 @@ pub enum Command {
         /// The flow file
         flow: PathBuf,
     },
+    /// Run a flow's [[test]] tables, with no network and no waiting
+    Test(Tests),
+    /// Run a flow on sample files, and print what its outputs would get without sending anything
+    Try(Try),
+    /// Print an expression's value for each sample message
+    #[command(after_help = "Example:\n  gatherer eval 'body.price * body.qty' order-lines.jsonl")]
+    Eval(Eval),
     /// Translate a Mule or Synapse configuration, and print the flow
     Import {
         /// The XML file
@@ -164,7 +175,7 @@ impl Run {
     }
 
     pub fn max_message_size(&self) -> usize {
-        self.max_message_size.unwrap_or(16 << 20)
+        self.max_message_size.unwrap_or(DEFAULT_MESSAGE_SIZE)
     }
 
     /// With the limits that the flags set.

@@ -5,6 +5,7 @@ mod backlog;
 mod bench;
 mod bookmarks;
 mod ending;
+mod eval;
 mod files;
 mod import;
 mod inflow;
@@ -14,6 +15,7 @@ mod outputs;
 mod reading;
 mod resources;
 mod run;
+mod samples;
 mod screen;
 #[cfg(feature = "http")]
 mod serving;
@@ -21,6 +23,8 @@ mod signals;
 mod summary;
 mod table;
 mod terminal;
+mod testing;
+mod trial;
 #[cfg(feature = "cluster")]
 mod worker;
 
@@ -31,6 +35,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use gatherer::flow::{Flow, FlowError};
+use gatherer::testing::Suite;
 use tokio::runtime::Runtime;
 use tracing::Level;
 
@@ -100,6 +105,9 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(arguments) => run::run(&arguments, &terminal),
         Command::Check { flow } => check(&flow, &terminal),
+        Command::Test(arguments) => testing::test(&arguments, &terminal),
+        Command::Try(arguments) => trial::try_flow(&arguments, &terminal),
+        Command::Eval(arguments) => eval::eval(&arguments, &terminal),
         Command::Import { file } => import::import(&file, &terminal),
         Command::Operate(operation) => operate::operate(&operation),
         Command::Backup { state, to, json } => operate::copies::back_up(&state, &to, json),
@@ -115,8 +123,8 @@ pub fn main() -> ExitCode {
 }
 
 fn check(path: &Path, terminal: &Terminal) -> Result<(), Failure> {
-    let flow = Flow::load(path).map_err(Failure::Flow)?;
-    terminal.report(Level::WARN, flow.warnings());
+    let suite = Suite::load(path).map_err(Failure::Flow)?;
+    terminal.report(Level::WARN, suite.flow().warnings());
     terminal.say(format_args!("{} has no errors", path.display()));
     Ok(())
 }
@@ -140,11 +148,16 @@ fn runtime() -> Result<Runtime, Failure> {
 
 /// A reader that has seen enough, such as `head`, is no failure.
 fn print(text: &str) -> Result<(), Failure> {
+    print_if_wanted(text).map(drop)
+}
+
+/// False once the reader has gone.
+fn print_if_wanted(text: &str) -> Result<bool, Failure> {
     let mut stdout = io::stdout();
     match (stdout.write_all(text.as_bytes())).and_then(|()| stdout.flush()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Failure::Running(format!(
             "cannot write to standard output: {cause}"
         ))),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }

@@ -182,6 +182,25 @@ impl Input {
         }
     }
 
+    /// This input for lines that are whole messages. Its expressions still apply to them.
+    pub fn as_envelopes(&self) -> Self {
+        Self {
+            format: Format::Envelope,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn without_connector(self) -> Self {
+        Self {
+            connector: None,
+            ..self
+        }
+    }
+
+    pub(crate) fn years(&self) -> Option<Arc<Years>> {
+        self.years.clone()
+    }
+
     /// Where its messages come from, unless that is files or standard input.
     pub fn connector(&self) -> Option<&InputConnector> {
         self.connector.as_ref()

@@ -31,6 +31,7 @@ mod cluster;
 mod connectors;
 mod destination;
 mod input;
+mod offline;
 mod outline;
 mod output;
 mod read;
@@ -52,6 +53,7 @@ use gatherer_actors::Chain;
 pub use input::{Format, Input, Intake, Origin};
 pub(crate) use outline::Outline;
 pub use output::{Addressed, Output};
+pub(crate) use report::line_at;
 pub use report::{Finding, FlowError, Report};
 use routes::Node;
 pub use tally::{AbsentPath, Count, Tally};
@@ -70,6 +72,7 @@ pub struct Flow {
     cluster: Option<crate::cluster::Cluster>,
     warnings: Report,
     source: std::sync::Arc<Source>,
+    namespaces: crate::xml::Namespaces,
 }
 
 impl Flow {

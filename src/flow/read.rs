@@ -47,6 +47,8 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     if cluster.is_some() {
         super::cluster::check(&root, &declared);
     }
+    // A run needs no tests, so they are read apart from the flow.
+    root.get("test");
     root.finish("a flow");
     check_names(&declared, &output_tables);
     let mut nodes = routes::connect(declared, &output_tables);
@@ -57,6 +59,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     Ok(Flow {
         warnings: warnings(Source::new(text, path), problems)?,
         source: Source::new(&reading.secrets.remove_from(text), path),
+        namespaces: reading.namespaces.take(),
         input: input.unwrap_or_default(),
         outputs,
         nodes,
@@ -74,6 +77,7 @@ pub(super) fn node(text: &str, path: &Path) -> Result<Flow, FlowError> {
     Ok(Flow {
         source: Arc::clone(&file),
         warnings: warnings(file, problems)?,
+        namespaces: Default::default(),
         input: Input::of_envelopes(),
         outputs: Output::read_all(&[], path),
         nodes: alone.into_iter().collect(),

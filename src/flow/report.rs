@@ -50,7 +50,7 @@ pub struct Finding<'a> {
 }
 
 impl Report {
-    pub(super) fn new(file: Arc<Source>, mut problems: Vec<Problem>) -> Self {
+    pub(crate) fn new(file: Arc<Source>, mut problems: Vec<Problem>) -> Self {
         let file = Arc::new(file.without_secrets());
         for problem in &mut problems {
             let text = &problem.file.as_ref().unwrap_or(&file).text;
@@ -121,7 +121,7 @@ impl fmt::Display for Report {
     }
 }
 
-pub(super) fn line_at(text: &str, offset: usize) -> usize {
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
     let before = text.bytes().take(offset);
     1 + before.filter(|byte| *byte == b'\n').count()
 }

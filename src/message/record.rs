@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Message;
 use super::write::Object;
+use super::{Json, Message};
 
 /// A message, with the step and the outlet that it left by.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,14 @@ pub struct Record {
 }
 
 impl Record {
+    /// The object that its line holds.
+    pub(crate) fn to_json(&self) -> Json {
+        Json::written(|out| {
+            self.write_line(out);
+            out.pop();
+        })
+    }
+
     /// Appends this record as one line of JSON, with its line feed.
     pub fn write_line(&self, out: &mut Vec<u8>) {
         let message = &self.message;

@@ -7,7 +7,7 @@ use gatherer_actors::{Call, Code, Delivery, Nack, Refusal};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Sending, Setting, Table, suggest};
-use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Step};
+use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Replies, Step};
 use crate::expression::Expression;
 use crate::message::{Message, Record};
 use crate::remote::{ConnectorError, HttpClient, HttpEndpoint, Outgoing, bytes_as_json};
@@ -128,12 +128,7 @@ impl Calling {
         let client = match self.endpoints.get(name).map(Endpoint::client) {
             Some(Ok(client)) => client,
             Some(Err(cause)) => return failure(Code::AggregatorConfig.as_str(), cause.to_string()),
-            None => {
-                return failure(
-                    UNKNOWN_ENDPOINT,
-                    format!("no endpoint is named `{name:.60}`"),
-                );
-            }
+            None => return Ok(unknown_endpoint(message, name)),
         };
         // A message keeps its id from step to step, and two steps may call one service.
         let id = format!("{}:{step}", message.id);
@@ -170,6 +165,11 @@ impl Calling {
     }
 }
 
+fn unknown_endpoint(message: Message, name: &str) -> Leaving {
+    let cause = format!("no endpoint is named `{name:.60}`");
+    Leaving(Outlet::FAILURE, message.failed(UNKNOWN_ENDPOINT, cause))
+}
+
 impl Step for Arc<Calling> {
     fn home(&self) -> Home {
         Home::Anywhere
@@ -182,6 +182,11 @@ impl Step for Arc<Calling> {
     fn open(&self) -> Result<bool, ConnectorError> {
         (self.endpoints.values()).try_for_each(|endpoint| endpoint.client().map(drop))?;
         Ok(true)
+    }
+
+    fn answered_by(&self, replies: &Arc<Replies>) -> Option<Box<dyn Step>> {
+        let (calling, replies) = (self.clone(), replies.clone());
+        Some(Box::new(Answered { calling, replies }))
     }
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
@@ -217,5 +222,35 @@ impl Step for Arc<Calling> {
                 Progress::Left(leaving) => Some(leaving.clone()),
                 Progress::Chosen(_) => None,
             })
+    }
+}
+
+/// A `call` step that sends nothing, and has each reply at once.
+#[derive(Clone)]
+struct Answered {
+    calling: Arc<Calling>,
+    replies: Arc<Replies>,
+}
+
+impl Step for Answered {
+    fn outlets(&self) -> Vec<Outlet> {
+        self.calling.outlets()
+    }
+
+    fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
+        let (Self { calling, replies }, step) = (self.clone(), placement.name.to_owned());
+        chain.map(move |arrival| {
+            let Request { endpoint, message } = match calling.choose(arrival) {
+                Ok(request) => request,
+                Err(refusal) => return Leaving::failed(arrival.to_message(), refusal),
+            };
+            if !calling.endpoints.contains_key(&endpoint) {
+                return unknown_endpoint(message, &endpoint);
+            }
+            match replies.answer(&step, &endpoint, arrival) {
+                Ok(body) => Leaving(Outlet::DONE, Message { body, ..message }),
+                Err(cause) => Leaving(Outlet::FAILURE, message.failed(CALL_FAILED, cause)),
+            }
+        })
     }
 }

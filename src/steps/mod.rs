@@ -17,6 +17,7 @@ pub(crate) mod options;
 mod outlet;
 mod refusal;
 mod rejoin;
+mod replies;
 mod rules;
 mod set;
 mod split;
@@ -30,6 +31,7 @@ pub(crate) use home::Home;
 use options::Table;
 pub(crate) use outlet::{Leaving, Outlet};
 pub(crate) use rejoin::{Passage, Rejoin};
+pub(crate) use replies::{Replies, Reply};
 pub(crate) use rules::load_node;
 
 use crate::message::{Json, Message};
@@ -68,6 +70,11 @@ pub(crate) trait Step: Send + Sync {
     /// Prepares its calls to other programs, and tells whether it makes any.
     fn open(&self) -> Result<bool, ConnectorError> {
         Ok(false)
+    }
+
+    /// The same step with canned replies in place of its calls, if it makes any.
+    fn answered_by(&self, _replies: &Arc<Replies>) -> Option<Box<dyn Step>> {
+        None
     }
 
     /// Adds what the step does to `chain`, which carries only the messages addressed to it.

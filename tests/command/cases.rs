@@ -1,13 +1,12 @@
-//! Runs every `tests/cases/*.toml`: in memory, on disk, and with a restart after each line.
+//! Runs every `tests/cases/*.toml`: by `gatherer test`, on disk, and with a restart after each line.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use gatherer::message::Json;
+use gatherer::testing::Suite;
 use serde::Deserialize;
 
-use crate::shape::holds;
 use crate::support::Folder;
 
 #[derive(Deserialize)]
@@ -33,8 +32,18 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split('\n').filter(|line| !line.trim().is_empty())
 }
 
+/// How a case's flow is run.
+#[derive(Clone, Copy)]
+enum Way {
+    /// By `gatherer test`.
+    AsATest,
+    OnDisk {
+        restarts: bool,
+    },
+}
+
 impl Case {
-    fn check(&self, state: &str, restarts: bool) -> Result<(), String> {
+    fn check(&self, way: Way) -> Result<(), String> {
         let folder = Folder::with(&self.flow);
         if !self.flow.contains("[input]") {
             let flow = format!("[input]\nformat = \"envelope\"\n{}", self.flow);
@@ -45,15 +54,39 @@ impl Case {
             let is_refused = checked.status == Some(2) && checked.stderr.contains(words);
             return is_refused.then_some(()).ok_or(checked.stderr);
         }
-        let mut output = String::new();
+        folder.write("flow.test.toml", self.as_test()?);
+        let Way::OnDisk { restarts } = way else {
+            let tested = folder.call("test flow.toml", "");
+            let has_passed = tested.status == Some(0) && tested.stdout.contains("1 test passed");
+            return (has_passed.then_some(())).ok_or(tested.stdout + &tested.stderr);
+        };
+        let mut records = Vec::new();
         for (flags, input) in self.calls(restarts) {
-            let run = folder.run(&format!("--replay {state} {flags}"), input);
+            let run = folder.run(&format!("--replay --state state {flags}"), input);
             if run.status != Some(0) {
                 return Err(format!("exit {:?}: {}", run.status, run.stderr));
             }
-            output += &run.stdout;
+            records.extend(lines(&run.stdout).map(|line| Json::parse(line).unwrap()));
         }
-        compare(self.expect.as_ref().ok_or("no `expect`")?, &output)
+        let suite = Suite::load(folder.path("flow.toml")).map_err(|cause| cause.to_string())?;
+        let differences = suite.tests()[0].differences(&records);
+        let shown = Vec::from_iter(differences.iter().map(ToString::to_string));
+        (shown.is_empty().then_some(())).ok_or(shown.join("\n"))
+    }
+
+    fn as_test(&self) -> Result<String, String> {
+        let input = lines(self.input.as_deref().unwrap_or("")).map(|line| format!("{line}\n"));
+        let mut test = toml::Table::new();
+        for (key, text) in [
+            ("name", self.name.as_str()),
+            ("input", &input.collect::<String>()),
+            ("at_end", self.at_end.as_deref().unwrap_or("keep")),
+            ("expect", self.expect.as_ref().ok_or("no `expect`")?),
+        ] {
+            test.insert(key.into(), text.into());
+        }
+        test.extend(self.until.clone().map(|until| ("until".into(), until)));
+        Ok(format!("[[test]]\n{test}"))
     }
 
     /// The flags and the input of each run.
@@ -71,22 +104,7 @@ impl Case {
     }
 }
 
-fn compare(expected: &str, output: &str) -> Result<(), String> {
-    let mut outlets = BTreeMap::<_, [Vec<Json>; 2]>::new();
-    for (side, text) in [expected, output].into_iter().enumerate() {
-        for line in lines(text) {
-            let record = Json::parse(line).map_err(|cause| format!("{line}: {cause}"))?;
-            let outlet = record.get("outlet").map(|outlet| outlet.to_string());
-            outlets.entry(outlet).or_default()[side].push(record);
-        }
-    }
-    let agree = outlets.values().all(|[wanted, got]| {
-        wanted.len() == got.len() && wanted.iter().zip(got).all(|(one, other)| holds(one, other))
-    });
-    (agree.then_some(())).ok_or_else(|| format!("wanted\n{expected}got\n{output}"))
-}
-
-fn check_all(state: &str, restarts: bool) {
+fn check_all(way: Way) {
     let (mut count, mut failures) = (0, Vec::new());
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
     let paths = fs::read_dir(folder)
@@ -96,7 +114,7 @@ fn check_all(state: &str, restarts: bool) {
         let file: File = toml::from_str(&fs::read_to_string(&path).unwrap()).unwrap();
         for case in file.case {
             count += 1;
-            if let Err(cause) = case.check(state, restarts) {
+            if let Err(cause) = case.check(way) {
                 failures.push(format!("{}: {}: {cause}", path.display(), case.name));
             }
         }
@@ -106,15 +124,15 @@ fn check_all(state: &str, restarts: bool) {
 
 #[test]
 fn in_memory() {
-    check_all("", false);
+    check_all(Way::AsATest);
 }
 
 #[test]
 fn on_disk() {
-    check_all("--state state", false);
+    check_all(Way::OnDisk { restarts: false });
 }
 
 #[test]
 fn with_a_restart_after_each_line() {
-    check_all("--state state", true);
+    check_all(Way::OnDisk { restarts: true });
 }

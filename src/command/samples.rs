@@ -1,0 +1,96 @@
+//! Sample files as messages, and a flow that runs on them in memory and sends nothing.
+
+use std::path::PathBuf;
+
+use gatherer::connectors::{Reader, Source};
+use gatherer::flow::{Addressed, Flow, Input, Intake, Tally};
+use gatherer::testing::Ending;
+use gatherer::{Delivery, Engine, Listener, Stats, Time};
+
+use super::arguments::DEFAULT_MESSAGE_SIZE;
+use super::summary::DeadLetters;
+use super::{Failure, files};
+
+/// The messages of some files, a batch at a time.
+pub(super) struct Samples {
+    input: Input,
+    sources: std::vec::IntoIter<Source>,
+    reader: Option<Reader>,
+}
+
+impl Samples {
+    /// No path at all stands for standard input.
+    pub fn open(paths: &[PathBuf], input: Input) -> Result<Self, Failure> {
+        Ok(Self {
+            input,
+            sources: files::sources(paths, false)?.into_iter(),
+            reader: None,
+        })
+    }
+
+    fn read(&mut self) -> std::io::Result<Option<Vec<Intake>>> {
+        loop {
+            let Some(reader) = &mut self.reader else {
+                let Some(source) = self.sources.next() else {
+                    return Ok(None);
+                };
+                self.reader = Some(source.open(&self.input, DEFAULT_MESSAGE_SIZE, None)?);
+                continue;
+            };
+            if let Some(batch) = reader.batch() {
+                return Ok(Some(batch.messages));
+            }
+            if !reader.fill()? {
+                self.reader = None;
+            }
+        }
+    }
+}
+
+impl Iterator for Samples {
+    type Item = Result<Vec<Intake>, Failure>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().map_err(Failure::running).transpose()
+    }
+}
+
+/// Runs `flow` over the batches, and gives `take` the records of all its outputs.
+pub fn run(
+    flow: &Flow,
+    batches: impl IntoIterator<Item = Result<Vec<Intake>, Failure>>,
+    (until, ending): (Option<Time>, Ending),
+    take: impl Fn(&Addressed) + Send + Sync + 'static,
+) -> Result<(Tally, Stats), Failure> {
+    let listener = Listener::from_fn("output", move |record: Delivery<Addressed>| {
+        take(&record);
+        std::future::ready(())
+    });
+    let work = async {
+        let engine = Engine::in_memory();
+        let (chain, tally) = flow.chain("flow");
+        let chain = chain.keep_at_shutdown().listener(listener);
+        let running = chain.start(&engine).await?;
+        for batch in batches {
+            let report = running.send_all(batch?).await;
+            report.into_result().map_err(Failure::running)?;
+        }
+        if let Some(until) = until {
+            running.advance_to(until).await?;
+        }
+        if ending == Ending::Wait {
+            running.advance_past_deadlines().await?;
+        }
+        if ending != Ending::Keep {
+            running.flush().await?;
+        }
+        engine.settle().await?;
+        if let Some(letters) = DeadLetters::default().news(&running).await? {
+            return Err(Failure::Running(letters));
+        }
+        let stats = running.stats().await?;
+        engine.shutdown().await?;
+        Ok((tally, stats))
+    };
+    super::runtime()?.block_on(work)
+}
