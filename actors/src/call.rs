@@ -95,7 +95,8 @@ impl<T: Data, R: Data> Call<T, R> {
         let listener = Listener::from_fn(name, move |delivery: Delivery<T>| {
             let (answers, place, working) = (shared.clone(), delivery.place, work(delivery));
             async move {
-                answers.commit(place, working.await.into_result()?).await;
+                let answer = working.await.into_result().map_err(Nack::of_whole_result)?;
+                answers.commit(place, answer).await;
                 Ok::<_, Nack>(())
             }
         });

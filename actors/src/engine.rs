@@ -1,5 +1,6 @@
 //! The engine: a store, a clock and the threads that its actors share.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -16,12 +17,27 @@ use crate::store::{LmdbStore, Store};
 use crate::sync::lock;
 use crate::{Error, ManualClock, Time};
 
-type SharedChain = Arc<dyn RunningChain>;
+type SharedChain = Arc<Started>;
 
 /// What an engine asks of each chain that runs on it.
 pub(crate) trait RunningChain: Send + Sync {
     fn settle(&self) -> BoxFuture<'_, Result<(), Error>>;
+    /// Takes nothing more, and lets its listeners finish.
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>>;
+    /// Ends the actors of a chain that has stopped.
+    fn end(&self) -> BoxFuture<'_, ()>;
+}
+
+pub(crate) struct Started {
+    pub chain: Box<dyn RunningChain>,
+    stopped: OnceCell<Result<(), Error>>,
+}
+
+impl Started {
+    /// Stops it once, however many ask.
+    pub async fn stop(&self) -> Result<(), Error> {
+        self.stopped.get_or_init(|| self.chain.stop()).await.clone()
+    }
 }
 
 pub(crate) const MOST_SHARDS: usize = 1024;
@@ -49,6 +65,8 @@ struct Running {
     runtime: Arc<Runtime>,
     /// In the order of their start. A chain that is still starting has only its name.
     chains: Mutex<Vec<(String, Option<SharedChain>)>>,
+    /// Those that were stopped on purpose, whose state is no surprise at the shutdown.
+    stopped_names: Mutex<HashSet<String>>,
     shutdown: OnceCell<Result<(), Error>>,
 }
 
@@ -122,6 +140,7 @@ impl EngineBuilder {
         Engine(Arc::new(Running {
             runtime,
             chains: Mutex::default(),
+            stopped_names: Mutex::default(),
             shutdown: OnceCell::new(),
         }))
     }
@@ -161,8 +180,13 @@ impl Engine {
     pub async fn settle(&self) -> Result<(), Error> {
         loop {
             let before = self.0.runtime.activity();
-            for chain in self.chains() {
-                chain.settle().await?;
+            for started in self.chains() {
+                match started.chain.settle().await {
+                    // It was stopped by itself meanwhile, and has nothing left to do.
+                    Err(Error::Stopped)
+                        if !self.0.runtime.is_stopped() && started.stopped.initialized() => {}
+                    settled => settled?,
+                }
             }
             if self.0.runtime.activity() == before {
                 return Ok(());
@@ -206,10 +230,10 @@ impl Engine {
             return Ok(());
         };
         let id_stores = &self.0.runtime.id_stores;
+        let mut ran = lock(&self.0.stopped_names).clone();
+        ran.extend(self.names());
         for (name, space) in disk.spaces().await {
-            let ran = lock(&self.0.chains)
-                .iter()
-                .any(|(chain, _)| *chain == name.chain);
+            let ran = ran.contains(&name.chain);
             let first = match name.role {
                 Role::Groups | Role::Queue if !ran => 0,
                 Role::Outbox { .. } if !ran => 1,
@@ -233,6 +257,31 @@ impl Engine {
             .iter()
             .filter_map(|(_, chain)| chain.clone())
             .collect()
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        lock(&self.0.chains)
+            .iter()
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    pub(crate) fn started(&self, name: &str) -> Result<SharedChain, Error> {
+        let chains = lock(&self.0.chains);
+        let found = chains.iter().find(|(taken, _)| taken == name);
+        (found.and_then(|(_, chain)| chain.clone()))
+            .ok_or_else(|| Error::NotFound(format!("running aggregator or chain `{name}`")))
+    }
+
+    /// Frees its name, unless another chain has that by now.
+    pub(crate) fn forget(&self, name: &str, ended: &SharedChain) {
+        lock(&self.0.stopped_names).insert(name.into());
+        let is_it = |chain: &SharedChain| Arc::ptr_eq(chain, ended);
+        lock(&self.0.chains).retain(|(_, chain)| !chain.as_ref().is_some_and(is_it));
+    }
+
+    pub(crate) fn note_deleted(&self, name: &str) {
+        lock(&self.0.stopped_names).remove(name);
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -264,18 +313,20 @@ impl Engine {
 pub(crate) struct Reservation {
     pub engine: Engine,
     name: String,
-    pub chain: Option<SharedChain>,
+    pub chain: Option<Box<dyn RunningChain>>,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         let mut chains = lock(&self.engine.0.chains);
         chains.retain(|(taken, _)| *taken != self.name);
-        chains.extend(
-            self.chain
-                .take()
-                .map(|chain| (self.name.clone(), Some(chain))),
-        );
+        if let Some(chain) = self.chain.take() {
+            let stopped = OnceCell::new();
+            chains.push((
+                self.name.clone(),
+                Some(Arc::new(Started { chain, stopped })),
+            ));
+        }
     }
 }
 

@@ -47,8 +47,8 @@ pub enum Error {
     /// A value cannot be stored, or the engine's own work failed. Nothing of that work was kept.
     #[error(transparent)]
     Failed(#[from] Refusal),
-    /// The engine has been shut down.
-    #[error("the engine has been shut down")]
+    /// The engine has been shut down, or the chain stopped.
+    #[error("the engine has been shut down, or the chain stopped")]
     Stopped,
     /// The engine has shut down, and some of what it held only in memory reached nobody.
     #[error("lost at shutdown, being only in memory: {}", losses.join("; "))]

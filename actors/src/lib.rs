@@ -6,14 +6,19 @@
 //! | To | Start at |
 //! |---|---|
 //! | gather items into groups or batches | [`Aggregator`]; for rules of your own, [`Fold`] and [`Policy`] |
+//! | batch calls, and give each caller its own answer | [`Batcher`] |
+//! | wait for items of several types under one key | [`join::Join`] |
 //! | put several steps under one commit | [`Chain`], with [`Validator`], [`Splitter`] and [`Call`] |
 //! | ask several workers, and await one result | [`ScatterGather`] |
 //! | merge what waits for a slow consumer | [`Queue`] |
 //! | send in volume, and resume after a restart | [`Feed`] |
+//! | take releases as a `Stream`, or call from code that is not async | [`Listener::stream`], [`block_on`] |
 //! | test without sleeping | [`ManualClock`] |
 //! | look into a store, and step in | [`Inspector`], [`Intervention`] |
 
 mod aggregator;
+mod batcher;
+mod blocking;
 mod budget;
 mod call;
 mod chain;
@@ -27,7 +32,10 @@ mod fingerprint;
 mod group;
 mod inspect;
 mod intervention;
+pub mod join;
+mod lifecycle;
 mod listener;
+mod listener_threads;
 mod persistence;
 mod queue;
 mod refusal;
@@ -51,8 +59,12 @@ pub use actix;
 pub use uuid::Uuid;
 
 pub use aggregator::{Aggregator, Fold, List, Ordered, Position, Rank, Reduce, Selected, Standard};
+pub use batcher::{AskError, Batcher, BatcherHandle};
+pub use blocking::block_on;
 pub use call::Call;
-pub use chain::{Add, Chain, Destination, Entrance, Feed, Handle, Receipt, Report, SourceProgress};
+pub use chain::{
+    Add, Chain, Destination, Entrance, Feed, FeedSink, Handle, Receipt, Report, SourceProgress,
+};
 pub use clock::ManualClock;
 pub use codec::{Codec, Data, DecodeError, Key};
 pub use dead_letter::{DeadLetter, Origin};
@@ -61,7 +73,9 @@ pub use error::Error;
 pub use group::{Closing, OpenGroup, Policy, Slot};
 pub use inspect::Inspector;
 pub use intervention::Intervention;
-pub use listener::{Delivery, Handled, Listener, Nack, Retry, RouteError, Sink, Written};
+pub use listener::{
+    Delivery, Handled, Listener, Nack, Releases, Retry, RouteError, Sink, Unacked, Written,
+};
 pub use queue::{
     CorrelationId, Event, Mergeable, Merged, Queue, QueueHandle, Received, UnitOfWork,
 };

@@ -41,7 +41,7 @@ pub enum Code {
     Encoding,
     /// Your code panicked on this item.
     Panic,
-    /// The engine has been shut down.
+    /// The engine has been shut down, or the chain stopped.
     Stopped,
     /// A listener is away and its backlog is at its limit.
     BacklogFull,
@@ -126,7 +126,10 @@ impl Refusal {
     }
 
     pub(crate) fn stopped() -> Self {
-        Self::new(Code::Stopped, "the engine has been shut down")
+        Self::new(
+            Code::Stopped,
+            "the engine has been shut down, or the chain stopped",
+        )
     }
 
     pub(crate) fn panic(payload: &(dyn Any + Send)) -> Self {

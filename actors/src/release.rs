@@ -153,6 +153,48 @@ pub struct Release<K, B> {
 }
 
 impl<K, B> Release<K, B> {
+    /// A release of `count` items that reached its size at [`Time::EPOCH`], to test your own code
+    /// with. Its fields can be changed afterwards.
+    ///
+    /// ```
+    /// # use gatherer_actors::{Delivery, Missing, Release};
+    /// let whole = Delivery::new(Release::complete(7, vec!["kettle", "mug"], 2));
+    /// let short = Delivery::new(Release::timed_out(8, vec!["tea"], 1, [Missing::Index(1)])).repeated(2);
+    /// assert!(!whole.partial && short.partial && short.is_repeat());
+    /// ```
+    pub fn complete(key: K, body: B, count: u64) -> Self {
+        let at = Time::EPOCH;
+        Self {
+            id: Uuid::new_v4(),
+            key,
+            body,
+            partial: false,
+            aggregation: Aggregation {
+                size: Some(count),
+                ..Aggregation::closed(Reason::Size, count, at, at, at)
+            },
+        }
+    }
+
+    /// Like [`complete`](Self::complete), for a partial release that timed out.
+    pub fn timed_out(
+        key: K,
+        body: B,
+        count: u64,
+        missing: impl IntoIterator<Item = Missing>,
+    ) -> Self {
+        let mut release = Self::complete(key, body, count);
+        release.partial = true;
+        release.aggregation = Aggregation {
+            size: None,
+            complete: false,
+            reason: Some(Reason::Timeout),
+            missing: missing.into_iter().collect(),
+            ..release.aggregation
+        };
+        release
+    }
+
     pub(crate) fn with_body<Other>(self, body: Other) -> (Release<K, Other>, B) {
         let Self {
             id,

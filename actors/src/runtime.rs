@@ -1,22 +1,21 @@
 //! What all the actors of one engine share: its clock, threads, stores and memory budget.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::OnceCell;
 
 use crate::Error;
 use crate::budget::Budget;
 use crate::clock::Clock;
 use crate::expiring::ids::SharedIdStores;
+use crate::listener_threads::ListenerThreads;
 use crate::persistence::{Persistence, SharedStore};
 use crate::store::{MemoryStore, Store};
 use crate::threads::Pool;
 use crate::turns::Turns;
 
-/// Each listener has a thread to itself up to this many, so one that blocks holds up no other.
-const LISTENER_THREADS: usize = 32;
 /// Dead letters that nobody looks at must not take all the memory.
 const DEAD_LETTER_MEMORY: u64 = 256 << 20;
 
@@ -36,7 +35,7 @@ pub(crate) struct Runtime {
     pub budget: Arc<Budget>,
     pub chain_threads: Pool,
     pub shard_threads: Pool,
-    pub listener_threads: Pool,
+    pub listener_threads: ListenerThreads,
     /// One for each of the two stores, since a commit blocks its thread.
     store_threads: Pool,
     durable: Option<LazyPersistence>,
@@ -45,7 +44,7 @@ pub(crate) struct Runtime {
     pub id_stores: SharedIdStores,
     pub turns: Turns,
     activity: AtomicU64,
-    stopped: watch::Sender<bool>,
+    stopped: AtomicBool,
 }
 
 struct LazyPersistence {
@@ -64,7 +63,7 @@ impl Runtime {
             budget: Arc::new(Budget::new(settings.memory_budget)),
             chain_threads: Pool::new("gatherer-chain", cores),
             shard_threads: Pool::new("gatherer-shard", (cores - 1).max(1)),
-            listener_threads: Pool::new("gatherer-listen", LISTENER_THREADS).with_io(),
+            listener_threads: ListenerThreads::new(),
             store_threads: Pool::new("gatherer-store", 2),
             durable: store.map(|store| LazyPersistence::new(store, limit)),
             volatile: LazyPersistence::new(
@@ -74,7 +73,7 @@ impl Runtime {
             id_stores: SharedIdStores::default(),
             turns: Turns::new(),
             activity: AtomicU64::new(0),
-            stopped: watch::Sender::new(false),
+            stopped: AtomicBool::new(false),
         }
     }
 
@@ -105,22 +104,18 @@ impl Runtime {
     }
 
     pub fn is_stopped(&self) -> bool {
-        *self.stopped.borrow()
-    }
-
-    pub async fn stopped(&self) {
-        let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
+        self.stopped.load(SeqCst)
     }
 
     pub fn stop(&self) {
-        self.stopped.send_replace(true);
+        self.stopped.store(true, SeqCst);
         if let Some(durable) = &self.durable {
             durable.store.close();
         }
+        self.listener_threads.stop();
         for threads in [
             &self.chain_threads,
             &self.shard_threads,
-            &self.listener_threads,
             &self.store_threads,
         ] {
             threads.stop();

@@ -5,6 +5,7 @@
 
 use std::sync::Mutex;
 
+use tokio::runtime::Builder;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::LocalSet;
 
@@ -18,8 +19,6 @@ type Task = Box<dyn FnOnce() + Send>;
 pub(crate) struct Pool {
     name: &'static str,
     most: usize,
-    /// Users' handlers need sockets. Without them a thread parks and wakes at less cost.
-    with_io: bool,
     threads: Mutex<Option<Threads>>,
 }
 
@@ -34,14 +33,8 @@ impl Pool {
         Self {
             name,
             most,
-            with_io: false,
             threads: Mutex::new(Some(Threads::default())),
         }
-    }
-
-    pub fn with_io(self) -> Self {
-        let with_io = true;
-        Self { with_io, ..self }
     }
 
     /// Runs `start` on one of the threads, where it can start actors and local tasks.
@@ -50,9 +43,13 @@ impl Pool {
         start: impl FnOnce() -> V + Send + 'static,
     ) -> Result<V, Error> {
         let (reply, result) = oneshot::channel();
-        let task = Box::new(move || drop(reply.send(start())));
-        self.next()?.send(task).map_err(|_| Error::Stopped)?;
+        self.spawn(move || drop(reply.send(start())))?;
         result.await.map_err(|_| Error::Stopped)
+    }
+
+    /// Like [`run`](Self::run), without waiting.
+    pub fn spawn(&self, start: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+        (self.next()?.send(Box::new(start))).map_err(|_| Error::Stopped)
     }
 
     pub fn stop(&self) {
@@ -64,9 +61,7 @@ impl Pool {
         let threads = threads.as_mut().ok_or(Error::Stopped)?;
         let turn = threads.turns % self.most;
         if turn == threads.inboxes.len() {
-            threads
-                .inboxes
-                .push(spawn(self.name, self.with_io).map_err(no_thread)?);
+            threads.inboxes.push(spawn(self.name).map_err(no_thread)?);
         }
         threads.turns += 1;
         Ok(threads.inboxes[turn].clone())
@@ -81,26 +76,31 @@ pub(crate) fn no_thread(cause: std::io::Error) -> Error {
     .into()
 }
 
-fn spawn(name: &str, with_io: bool) -> std::io::Result<mpsc::UnboundedSender<Task>> {
+fn spawn(name: &str) -> std::io::Result<mpsc::UnboundedSender<Task>> {
     let (inbox, mut tasks) = mpsc::unbounded_channel::<Task>();
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = match with_io {
-        true => builder.enable_all().build()?,
-        false => builder.enable_time().build()?,
-    };
-    let subscriber = tracing::dispatcher::get_default(tracing::Dispatch::clone);
-    std::thread::Builder::new()
-        .name(name.into())
-        .spawn(move || {
-            // A subscriber that is scoped to the starting thread follows the work here.
-            let scoped = !subscriber.is::<tracing::subscriber::NoSubscriber>();
-            let _scope = scoped.then(|| tracing::dispatcher::set_default(&subscriber));
-            let _runtime = runtime.enter();
-            LocalSet::new().block_on(&runtime, async move {
-                while let Some(task) = tasks.recv().await {
-                    task();
-                }
-            });
-        })?;
+    // Without sockets a thread parks and wakes at less cost.
+    let runtime = Builder::new_current_thread().enable_time().build()?;
+    spawn_traced(name, move || {
+        let _runtime = runtime.enter();
+        LocalSet::new().block_on(&runtime, async move {
+            while let Some(task) = tasks.recv().await {
+                task();
+            }
+        });
+    })?;
     Ok(inbox)
+}
+
+/// Starts a thread. A subscriber that is scoped to the starting thread follows the work there.
+pub(crate) fn spawn_traced(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
+    let subscriber = tracing::dispatcher::get_default(tracing::Dispatch::clone);
+    let traced = move || {
+        let scoped = !subscriber.is::<tracing::subscriber::NoSubscriber>();
+        let _scope = scoped.then(|| tracing::dispatcher::set_default(&subscriber));
+        work();
+    };
+    (std::thread::Builder::new().name(name.into()).spawn(traced)).map(drop)
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use actix::Recipient;
 use futures_util::future::{BoxFuture, join_all};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::admin::{Admin, GroupQuery, Paging, StepRequest};
 use super::entrance::ControlRequest;
 use super::inbox::{Control, ControlResult};
+use super::relay::Relays;
 use crate::engine::RunningChain;
 use crate::intervention::AdminCommand;
 use crate::listener::ListenerControl;
@@ -23,6 +24,9 @@ pub(crate) struct Controller {
     pub(super) entrance: Recipient<ControlRequest>,
     pub runtime: Arc<Runtime>,
     pub(super) dead_letters: DeadLetters,
+    pub(super) relays: Relays,
+    /// Set to have the chain's task end it. That task holds the one receiver until it has.
+    pub(super) ending: watch::Sender<bool>,
 }
 
 impl Controller {
@@ -139,6 +143,7 @@ impl Controller {
 
     /// A flush goes no further than a call with answers to come, so it is repeated after each.
     pub async fn flush(&self) -> Result<(), Error> {
+        self.relays.drain().await;
         for call in calls(self.ask_until_done(|| Control::Flush).await?) {
             call.emptied().await?;
             self.ask_until_done(|| Control::Flush).await?;
@@ -151,6 +156,11 @@ impl Controller {
             call.emptied().await?;
         }
         Ok(())
+    }
+
+    /// Returns once the chain has been stopped, by itself or with its engine.
+    pub async fn ended(&self) {
+        self.ending.closed().await;
     }
 
     /// What ends with the process, once the listeners have stopped.
@@ -199,6 +209,7 @@ fn calls(result: ControlResult) -> impl Iterator<Item = ListenerControl> {
 impl RunningChain for Controller {
     fn settle(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async {
+            self.relays.drain().await;
             for listener in self.ask(Control::Tick).await?.listeners {
                 listener.idle().await?;
             }
@@ -208,6 +219,7 @@ impl RunningChain for Controller {
 
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async {
+            self.relays.drain().await;
             let letters_before = self.dead_letters.count();
             let (listeners, grace) = (
                 self.ask(Control::Close).await?.listeners,
@@ -224,5 +236,10 @@ impl RunningChain for Controller {
             let result = others.into_iter().fold(result, Result::and);
             Error::combine(result, self.losses(&listeners, letters_before).await)
         })
+    }
+
+    fn end(&self) -> BoxFuture<'_, ()> {
+        self.ending.send_replace(true);
+        Box::pin(self.ended())
     }
 }

@@ -9,6 +9,7 @@ use super::inbox::{Control, ControlReply, Inbox, Request, Submission};
 use super::receipt::Receipt;
 use crate::refusal::guarded;
 use crate::runtime::Runtime;
+use crate::sync::lock;
 use crate::{Data, Refusal, Refused};
 
 /// The actor behind [`Handle::address`](crate::Handle::address). It takes [`Add`] messages, stamps
@@ -17,6 +18,8 @@ pub struct Entrance<T> {
     inbox: Arc<Inbox<T>>,
     runtime: Arc<Runtime>,
     closed: bool,
+    /// The driver has gone, so nothing in the inbox would be answered.
+    ended: bool,
 }
 
 /// Sends one item to an [`Entrance`].
@@ -36,6 +39,13 @@ impl Message for ControlRequest {
     type Result = ();
 }
 
+/// Says that the chain's driver has gone.
+pub(super) struct End;
+
+impl Message for End {
+    type Result = ();
+}
+
 impl<T: Data> Message for Submission<T> {
     type Result = ();
 }
@@ -46,6 +56,7 @@ impl<T: Data> Entrance<T> {
             inbox,
             runtime,
             closed: false,
+            ended: false,
         }
     }
 
@@ -89,7 +100,19 @@ impl<T: Data> Handler<ControlRequest> for Entrance<T> {
 
     fn handle(&mut self, ControlRequest(control, reply): ControlRequest, _: &mut Context<Self>) {
         self.closed |= matches!(control, Control::Close);
-        self.inbox.push(Request::Control(control, reply));
+        if !self.ended {
+            self.inbox.push(Request::Control(control, reply));
+        }
+    }
+}
+
+impl<T: Data> Handler<End> for Entrance<T> {
+    type Result = ();
+
+    fn handle(&mut self, _: End, _: &mut Context<Self>) {
+        (self.closed, self.ended) = (true, true);
+        let unanswered = std::mem::take(&mut *lock(&self.inbox.requests));
+        drop(unanswered);
     }
 }
 
@@ -122,7 +145,7 @@ impl<T: Data> Handler<Add<T>> for Entrance<T> {
         let entrance = Self {
             inbox: self.inbox.clone(),
             runtime: self.runtime.clone(),
-            closed: self.closed,
+            ..*self
         };
         Answer { entrance, item }
     }

@@ -272,6 +272,10 @@ impl<T: Data> Feed<T> {
         self.failure.as_ref()
     }
 
+    pub(super) fn has_refusals(&self) -> bool {
+        !self.report.refused.is_empty() || !self.report.refused_later.is_empty()
+    }
+
     async fn submit(
         &mut self,
         items: Vec<T>,

@@ -10,9 +10,10 @@ use std::sync::{Arc, OnceLock};
 use actix::prelude::Stream;
 use actix::{Actor, Addr};
 use futures_util::StreamExt;
+use futures_util::future::select;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_local;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -21,10 +22,11 @@ use super::admin::{Admin, GroupQuery, StepRequest};
 use super::admission::{Admission, Destination};
 use super::control::Controller;
 use super::driver::{Driver, Plan};
-use super::entrance::Entrance;
+use super::entrance::{End, Entrance};
 use super::feed::{self, Feed, Report, Submitter};
 use super::inbox::Control;
 use super::receipt::{Receipt, Reply};
+use super::sink::FeedSink;
 use crate::intervention::range_of;
 use crate::persistence::{DeadLetters, Persistence, Space};
 use crate::refusal::guarded;
@@ -39,7 +41,7 @@ const STREAM_BATCH: usize = 1024;
 /// A running aggregator or chain that takes `In` and gives `Out`. It is cheap to clone.
 ///
 /// Once a sending future has been polled, dropping it may not take its items back. Dropping
-/// the handle does not stop the chain, which runs for as long as its engine.
+/// the handle does not stop the chain, which runs until [`Engine::stop`] or its engine's end.
 ///
 /// ```
 /// # use gatherer_actors::{Add, Aggregator, Code, Engine, Handle, Release};
@@ -91,18 +93,20 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         // All on the chain's thread, so that dropping this future cannot leave the work half done.
         let launch = move || async move {
             let driver = Driver::start(plan, reservation.engine.runtime().clone()).await;
+            let (ending, is_ending) = watch::channel(false);
             let handle = driver
                 .as_ref()
-                .map(|driver| Self::of(driver, last_step, &reservation.engine))
+                .map(|driver| Self::of(driver, last_step, ending, &reservation.engine))
                 .map_err(Error::clone);
+            let entrance = handle.as_ref().map(Self::address).ok();
             reservation.chain = handle
                 .as_ref()
                 .ok()
-                .map(|handle| Arc::new(handle.shared.controller.clone()) as _);
+                .map(|handle| Box::new(handle.shared.controller.clone()) as _);
             drop(reservation);
             drop(reply.send(handle));
-            if let Ok(driver) = driver {
-                driver.run().await;
+            if let (Ok(driver), Some(entrance)) = (driver, entrance) {
+                run_until_ended(driver, entrance, is_ending).await;
             }
         };
         engine
@@ -116,7 +120,12 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         Ok(handle)
     }
 
-    fn of(driver: &Driver<In>, last_step: String, engine: &Engine) -> Self {
+    fn of(
+        driver: &Driver<In>,
+        last_step: String,
+        ending: watch::Sender<bool>,
+        engine: &Engine,
+    ) -> Self {
         let (context, runtime) = (&driver.context, engine.runtime());
         let entrance = Entrance::new(driver.inbox.clone(), runtime.clone()).start();
         let shared = Shared {
@@ -126,6 +135,8 @@ impl<In: Data, Out: Data> Handle<In, Out> {
                 entrance: entrance.clone().recipient(),
                 runtime: runtime.clone(),
                 dead_letters: context.dead_letters.clone(),
+                relays: Default::default(),
+                ending,
             },
             persistence: context.persistence.clone(),
             positions: driver.positions,
@@ -188,6 +199,12 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     /// A sender of batches that does not wait for one commit before it starts the next.
     pub fn feed(&self) -> Feed<In> {
         Feed::new(self.submitter.clone())
+    }
+
+    /// A `futures` sink of items, for `forward` and `SinkExt`. A refusal is its error, which ends a
+    /// `forward`; to go on past refusals, use [`send_stream`](Self::send_stream).
+    pub fn sink(&self) -> FeedSink<In> {
+        FeedSink::new(self.feed())
     }
 
     /// The position last committed for `source` by [`Feed::push_at`]. A chain in memory has none.
@@ -392,6 +409,22 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     async fn ask(&self, control: Control) -> Result<(), Error> {
         self.shared.controller.ask(control).await.map(drop)
     }
+}
+
+/// The chain's task. Once it returns, nothing of the chain writes to the store any more.
+async fn run_until_ended<In: Data>(
+    driver: Driver<In>,
+    entrance: Addr<Entrance<In>>,
+    mut is_ending: watch::Receiver<bool>,
+) {
+    let context = driver.context.clone();
+    // An epoch that this cuts short leaves no trace, as after a crash.
+    select(Box::pin(driver.run()), pin!(is_ending.changed())).await;
+    let _ = entrance.send(End).await;
+    for listener in context.listeners.take() {
+        listener.end().await;
+    }
+    let _ = context.persistence.committed().await;
 }
 
 impl<In: Data, Out> Clone for Handle<In, Out> {

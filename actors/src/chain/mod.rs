@@ -23,7 +23,9 @@ mod ledger;
 mod outbox;
 mod progress;
 mod receipt;
+mod relay;
 mod settings;
+mod sink;
 mod stage;
 mod topic;
 
@@ -44,5 +46,8 @@ pub(crate) use ledger::Ledger;
 pub(crate) use outbox::first_uncommitted;
 pub use progress::SourceProgress;
 pub use receipt::Receipt;
+pub use relay::Relay;
+pub(crate) use relay::Relayed;
+pub use sink::FeedSink;
 pub(crate) use stage::{Refuser, Stage, Work};
 pub(crate) use topic::{Topic, subscribed_names};

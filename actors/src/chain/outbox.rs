@@ -133,9 +133,10 @@ impl<T: Data> Outbox<T> {
         };
         let backlog = Backlog::new(space, segment::CURSOR + 1..next, is_marked);
         let start = || ListenerActor::new(subscription, backlog, cursor).start();
-        let actor = context.runtime.listener_threads.run(start).await?;
+        let (actor, thread) = context.runtime.listener_threads.run(start).await?;
         context.listeners.borrow_mut().push(ListenerControl {
             actor: actor.clone().recipient(),
+            _thread: thread,
             gauge: gauge.clone(),
         });
         Ok(Self {

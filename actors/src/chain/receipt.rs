@@ -31,6 +31,15 @@ impl<T> Receipt<T> {
         }
     }
 
+    pub(crate) fn with_item<Other>(self, item: Other) -> Receipt<Other> {
+        Receipt {
+            item,
+            aggregation: self.aggregation,
+            refused_later: self.refused_later,
+            route: self.route,
+        }
+    }
+
     /// Waits for what the route that this item set off returned the first time it ran. `R` is the
     /// route's `Ok` type. The item stays accepted, and a route that failed is still retried.
     pub async fn route<R: 'static>(self) -> Result<R, RouteError> {

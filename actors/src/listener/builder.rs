@@ -12,6 +12,7 @@ use super::kind::{Kind, Kinds};
 use super::recipient::{handler_of_actor, handler_of_factory};
 use super::retry::Retry;
 use super::sink::Sink;
+use super::stream::{self, Reading, Releases};
 use crate::{Data, Error};
 
 /// A hash of a result's key, if it has one.
@@ -64,6 +65,7 @@ pub struct Listener<T> {
     pub(crate) stored: bool,
     pub(crate) order_key: Option<OrderKey<T>>,
     pub(crate) options: Options,
+    pub(crate) stream: Option<Arc<Reading>>,
 }
 
 impl<T: Data> Listener<T> {
@@ -117,6 +119,35 @@ impl<T: Data> Listener<T> {
         Self::of(name.into(), Target::Handler(handler_of(handle)))
     }
 
+    /// Delivers to a `Stream` that you read, acknowledging each result when it is dealt with. What
+    /// is not acknowledged comes again, after a crash too.
+    ///
+    /// The next result comes once the last is answered. To hold several at once, as
+    /// `for_each_concurrent` and `chunks` do, set [`concurrency`](Self::concurrency) to that many.
+    ///
+    /// ```
+    /// # use gatherer_actors::{Aggregator, Engine, Listener};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let engine = Engine::in_memory();
+    /// let (listener, mut releases) = Listener::stream("printer");
+    /// let pairs = Aggregator::batches("pairs").max_size(2).listener(listener).start(&engine).await?;
+    /// pairs.send_all([1, 2]).await.into_result()?;
+    ///
+    /// while let Some(pair) = releases.recv().await {
+    ///     println!("{:?}", pair.body);
+    ///     pair.ack();
+    /// #   engine.shutdown().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn stream(name: impl Into<String>) -> (Self, Releases<T>) {
+        let reading = Arc::<Reading>::default();
+        let (handler, releases) = stream::open(reading.clone());
+        let mut listener = Self::of(name.into(), Target::Handler(handler));
+        listener.stream = Some(reading);
+        (listener, releases)
+    }
+
     /// Delivers to a [`Sink`], many at a time. A sink is retried until it works, and its failures make no dead letters.
     pub fn sink(name: impl Into<String>, sink: impl Sink<T>) -> Self {
         Self::of(name.into(), Target::Sink(Box::new(sink)))
@@ -130,6 +161,7 @@ impl<T: Data> Listener<T> {
             stored: true,
             order_key: None,
             options: Options::default(),
+            stream: None,
         }
     }
 

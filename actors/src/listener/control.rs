@@ -7,6 +7,7 @@ use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
 use super::gauge::Gauge;
+use crate::listener_threads::Lease;
 use crate::{Code, Error, Refusal};
 
 /// How long a listener's actor waits before it tries a store again that has failed.
@@ -22,6 +23,8 @@ pub(crate) enum Signal {
     WhenEmpty(Waiter),
     /// Finishes what it can within the grace, then stores the acknowledgements.
     Stop(Duration, Waiter),
+    /// Ends the actor, whatever is still under way.
+    End(Waiter),
 }
 
 impl Message for Signal {
@@ -56,6 +59,7 @@ impl Waiters {
 pub(crate) struct ListenerControl {
     pub actor: Recipient<Signal>,
     pub gauge: Arc<Gauge>,
+    pub _thread: Lease,
 }
 
 impl ListenerControl {
@@ -75,6 +79,11 @@ impl ListenerControl {
         let stopped = self.ask(|reply| Signal::Stop(grace, reply)).await;
         self.gauge.set_call(false);
         stopped
+    }
+
+    pub async fn end(&self) {
+        // One that cannot answer has ended already.
+        let _ = self.ask(Signal::End).await;
     }
 
     async fn ask(&self, signal: impl FnOnce(Waiter) -> Signal) -> Result<(), Error> {

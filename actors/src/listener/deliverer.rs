@@ -95,7 +95,7 @@ impl<T> Deliverer<T> {
                 Verdict::DeadLetter(cause)
             }
             // The far side has answered, so the listener is not what is failing.
-            Terms::Reject => {
+            Terms::Reject | Terms::RejectOnly(_) => {
                 self.gauge.note_success();
                 Verdict::DeadLetter(cause)
             }

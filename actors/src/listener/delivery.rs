@@ -15,6 +15,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::recipient::Witness;
+use super::rejected_items::RejectedItem;
 use super::segment::Place;
 use crate::{Code, Data, Refusal};
 
@@ -39,6 +40,13 @@ impl<T> Delivery<T> {
             place: None,
             witness: None,
         }
+    }
+
+    /// The same as a repeat, with this [`attempt`](Self::attempt), to test what a retry does.
+    #[must_use]
+    pub fn repeated(mut self, attempt: u32) -> Self {
+        (self.attempt, self.is_repeat) = (attempt, true);
+        self
     }
 
     /// 1, plus the number of earlier attempts that are known to have failed.
@@ -80,7 +88,7 @@ pub struct Nack {
 }
 
 /// What is to follow a failed attempt.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Terms {
     Retry {
         /// Whether it uses up one of the attempts.
@@ -88,6 +96,8 @@ pub(crate) enum Terms {
         least_pause: Duration,
     },
     Reject,
+    /// These become dead letters in place of the result.
+    RejectOnly(Arc<[RejectedItem]>),
 }
 
 impl Terms {
@@ -104,7 +114,7 @@ thread_local! {
 
 impl Display for Nack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        DISPLAYED.set(DISPLAYED.get().or(Some(self.terms)));
+        DISPLAYED.set(DISPLAYED.take().or_else(|| Some(self.terms.clone())));
         f.write_str(&self.cause)
     }
 }
@@ -150,6 +160,19 @@ impl Nack {
         }
     }
 
+    pub(super) fn reject_only(cause: String, items: Arc<[RejectedItem]>) -> Self {
+        let terms = Terms::RejectOnly(items);
+        Self { cause, terms }
+    }
+
+    /// For a handler whose failure leaves nothing to go on with for the other items.
+    pub(crate) fn of_whole_result(self) -> Self {
+        match self.terms {
+            Terms::RejectOnly(_) => Self::reject(self.cause),
+            _ => self,
+        }
+    }
+
     /// A handler's error, which rejects if it is a rejection or wraps one.
     ///
     /// All that we can do with the error is display it. So a `Nack` notes when it is displayed,
@@ -157,11 +180,12 @@ impl Nack {
     fn from_error(error: &dyn Display) -> Self {
         DISPLAYED.set(None);
         let cause = error.to_string();
-        if DISPLAYED.get().is_none() {
+        let terms = DISPLAYED.take().or_else(|| {
             // By convention the alternate form also shows an error's sources.
             let _ = format!("{error:#}");
-        }
-        let terms = DISPLAYED.get().unwrap_or(Terms::RETRY);
+            DISPLAYED.take()
+        });
+        let terms = terms.unwrap_or(Terms::RETRY);
         Self { cause, terms }
     }
 }

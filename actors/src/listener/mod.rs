@@ -10,9 +10,11 @@ mod delivery;
 mod gauge;
 mod kind;
 mod recipient;
+mod rejected_items;
 mod retry;
 pub(crate) mod segment;
 mod sink;
+mod stream;
 
 pub(crate) use actor::{Attach, ListenerActor, Subscription};
 pub(crate) use backlog::{Backlog, Committed};
@@ -29,3 +31,4 @@ pub(crate) use gauge::Gauge;
 pub(crate) use kind::{Kind, Kinds};
 pub use retry::Retry;
 pub use sink::{Sink, Written};
+pub use stream::{Releases, Unacked};

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use actix::{Actor, Addr};
 use tokio::sync::{Mutex, oneshot};
 
 use super::actor::{Commit, Lane, PersistenceActor};
-use super::catalog::{CATALOG, Space, SpaceName};
+use super::catalog::{CATALOG, Role, Space, SpaceName};
 use super::shared::SharedStore;
 use crate::store::{EntryKey, Record, Visitor};
 use crate::threads::Pool;
@@ -19,6 +20,8 @@ pub(crate) struct Persistence {
     actor: Addr<PersistenceActor>,
     pub store: SharedStore,
     catalog: Arc<Mutex<BTreeMap<SpaceName, Space>>>,
+    /// No number is used twice in a run, since a handle of a deleted chain may still read by its own.
+    last_space: Arc<AtomicU32>,
 }
 
 impl Persistence {
@@ -34,9 +37,11 @@ impl Persistence {
                 store.with(|store| store.scan(from, visit))
             })?;
             store.measure();
+            let last_space = catalog.values().map(|space| space.0).max().unwrap_or(0);
             Ok(Self {
                 actor: PersistenceActor::new(store.clone()).start(),
                 store,
+                last_space: Arc::new(last_space.into()),
                 catalog: Arc::new(Mutex::new(catalog)),
             })
         };
@@ -112,7 +117,7 @@ impl Persistence {
         if let Some(space) = catalog.get(&name) {
             return Ok(*space);
         }
-        let space = Space(catalog.values().map(|space| space.0).max().unwrap_or(0) + 1);
+        let space = Space(self.last_space.fetch_add(1, Ordering::Relaxed) + 1);
         let mut record = Record::default();
         record.put(CATALOG.key(space.0), &name.entry());
         self.write(record).await?;
@@ -125,9 +130,29 @@ impl Persistence {
     }
 
     pub async fn spaces_of(&self, chain: &str) -> Vec<(SpaceName, Space)> {
-        let mut spaces = self.spaces().await;
-        spaces.retain(|(name, _)| name.chain == chain);
-        spaces
+        let catalog = self.catalog.lock().await;
+        let from = catalog.range(SpaceName::new(chain, "", Role::Clock)..);
+        let spaces = from.take_while(|(name, _)| name.chain == chain);
+        spaces.map(|(name, space)| (name.clone(), *space)).collect()
+    }
+
+    /// Deletes the spaces of a chain that is not running, and says whether it had any.
+    pub async fn delete_chain(&self, chain: &str) -> Result<bool, Error> {
+        self.committed().await?;
+        let (spaces, mut record) = (self.spaces_of(chain).await, Record::default());
+        for (_, space) in &spaces {
+            record.delete(CATALOG.key(space.0));
+            self.scan(*space, 0, |id, _| {
+                record.delete(space.key(id));
+                Ok(true)
+            })?;
+        }
+        self.write(record).await?;
+        let mut catalog = self.catalog.lock().await;
+        for (name, _) in &spaces {
+            catalog.remove(name);
+        }
+        Ok(!spaces.is_empty())
     }
 }
 

@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
-use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
+};
 use tokio::sync::watch;
 use tracing::Instrument;
 
@@ -80,9 +82,10 @@ impl<E: Mergeable> QueueListeners<E> {
         context: &ChainContext,
     ) -> Result<(), Error> {
         listener.check()?;
-        let (Target::Handler(handler), None) = (listener.target, listener.order_key) else {
-            let problem =
-                "a sink or an ordered listener cannot read a queue; put it after `Chain::coalesce`";
+        let (Target::Handler(handler), None, None) =
+            (listener.target, listener.order_key, listener.stream)
+        else {
+            let problem = "a stream, a sink or an ordered listener cannot read a queue; put it after `Chain::coalesce`";
             return Err(Error::config(step, problem));
         };
         let (name, known) = (&listener.name, self.0.get(&listener.name));
@@ -124,9 +127,10 @@ impl<E: Mergeable> QueueListeners<E> {
                 when_stopped: Waiters::default(),
             })
         };
-        let actor = context.runtime.listener_threads.run(start).await?;
+        let (actor, thread) = context.runtime.listener_threads.run(start).await?;
         let control = ListenerControl {
             actor: actor.clone().recipient(),
+            _thread: thread,
             gauge: gauge.clone(),
         };
         if context.controller.get().is_some() {
@@ -373,6 +377,10 @@ impl<E: Mergeable> Handler<Signal> for MergingListener<E> {
                 self.watch_arrivals(self.arrivals.clone(), context);
             }
             Signal::WhenIdle(waiter) | Signal::WhenEmpty(waiter) => self.when_idle.add(waiter),
+            Signal::End(waiter) => {
+                context.stop();
+                return drop(waiter.send(Ok(())));
+            }
             Signal::Stop(grace, waiter) => {
                 self.reading &= self.drains;
                 self.when_stopped.add(waiter);

@@ -114,7 +114,8 @@ impl<E: Mergeable> UnitOfWork<E> {
 
     /// Like [`get`](Self::get), and waits for an event for up to `patience` on the engine's clock.
     pub async fn get_within(&mut self, patience: Duration) -> Result<Option<Received<E>>, Error> {
-        let runtime = self.queue.controller.runtime.clone();
+        let controller = self.queue.controller.clone();
+        let runtime = &controller.runtime;
         let deadline = runtime.clock.now() + patience;
         let mut arrivals = self.queue.arrivals.subscribe();
         loop {
@@ -125,7 +126,7 @@ impl<E: Mergeable> UnitOfWork<E> {
                 return Ok(received);
             }
             let timeout = runtime.clock.clone().sleep_until(deadline);
-            let (arrival, stop) = (pin!(arrivals.changed()), pin!(runtime.stopped()));
+            let (arrival, stop) = (pin!(arrivals.changed()), pin!(controller.ended()));
             select(select(arrival, stop), pin!(timeout)).await;
         }
     }

@@ -27,7 +27,7 @@ pub(super) fn listener<R: Data>(route: Option<Listener<LateReply<R>>>) -> Listen
                 let answer = (attempt.catch_unwind().await)
                     .unwrap_or_else(|panic| Err(retry(Refusal::panic(&*panic))));
                 match answer {
-                    Err(Failure::Nack(cause, terms)) if gives_up(terms, is_last) => {
+                    Err(Failure::Nack(cause, terms)) if gives_up(&terms, is_last) => {
                         tracing::warn!(%gather, index, %cause, "the route did not take a late reply");
                         Ok(Box::new(()) as _)
                     }
@@ -39,9 +39,9 @@ pub(super) fn listener<R: Data>(route: Option<Listener<LateReply<R>>>) -> Listen
     listener
 }
 
-fn gives_up(terms: Terms, is_last_attempt: bool) -> bool {
+fn gives_up(terms: &Terms, is_last_attempt: bool) -> bool {
     match terms {
-        Terms::Retry { counts, .. } => counts && is_last_attempt,
-        Terms::Reject => true,
+        Terms::Retry { counts, .. } => *counts && is_last_attempt,
+        Terms::Reject | Terms::RejectOnly(_) => true,
     }
 }

@@ -18,6 +18,7 @@ use super::policy::{Answers, Event, Step};
 use super::{Gathered, LateReply, ScatterGather, late};
 use crate::clock::Clock;
 use crate::listener::run_guarded;
+use crate::listener_threads::Lease;
 use crate::sync::lock;
 use crate::{
     Add, Aggregation, Aggregator, Chain, Code, Data, Delivery, Engine, Entrance, Error, Handle,
@@ -44,6 +45,7 @@ pub struct ScatterHandle<R: Data> {
     chain: Handle<Step<R>, Exit<R>>,
     jobs: mpsc::UnboundedSender<Job>,
     scatterer: Scatterer<R>,
+    _thread: Lease,
 }
 
 /// What a gather needs. It holds no [`Handle`], so that late work does not keep the engine running.
@@ -97,7 +99,7 @@ impl<R: Data> ScatterHandle<R> {
                 tokio::task::spawn_local(job());
             }
         };
-        engine
+        let ((), thread) = engine
             .runtime()
             .listener_threads
             .run(|| drop(tokio::task::spawn_local(spawn_jobs())))
@@ -113,6 +115,7 @@ impl<R: Data> ScatterHandle<R> {
             chain,
             jobs,
             scatterer,
+            _thread: thread,
         })
     }
 

@@ -1,5 +1,6 @@
 //! The engine, through its public API.
 
+mod batchers;
 mod bounds;
 mod calls;
 mod chains;
@@ -10,6 +11,7 @@ mod deadlines;
 mod failing_store;
 mod folds;
 mod handlers;
+mod joins;
 mod limits;
 mod listeners;
 mod model;
@@ -21,6 +23,7 @@ mod pitfalls;
 mod promises;
 mod queue;
 mod recipients;
+mod rejected_items;
 mod scatter;
 mod searches;
 mod sending;
@@ -30,8 +33,10 @@ mod sinks;
 mod sleeping;
 mod split;
 mod store;
+mod streams;
 mod support;
 mod surface;
+mod tenants;
 mod unreadable;
 mod validator;
 mod values;

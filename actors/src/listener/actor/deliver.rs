@@ -9,7 +9,7 @@ use tracing::Instrument;
 
 use super::{Consumer, ListenerActor};
 use crate::listener::deliverer::{Deliverer, Verdict};
-use crate::listener::delivery::{Delivery, Failure, Returned};
+use crate::listener::delivery::{Delivery, Failure, Returned, Terms};
 use crate::listener::segment::{Place, Undelivered};
 use crate::refusal::guarded;
 use crate::turns::Turn;
@@ -135,6 +135,15 @@ impl<T: Data> ListenerActor<T> {
         generation: u64,
     ) {
         self.acquit(&mut result);
+        if let Err(Failure::Nack(cause, Terms::RejectOnly(items))) = &answer {
+            deliverer.gauge.note_success();
+            self.tell_sender(result.place, Err(cause.clone()));
+            let attempts = result.failures.saturating_add(1);
+            for (cause, payload) in items.iter().cloned() {
+                self.add_dead_letter(result.place, cause, attempts, payload);
+            }
+            return self.finish(&result);
+        }
         match deliverer.judge(answer, result.failures, result.outages) {
             Verdict::Acknowledged(returned) => {
                 self.tell_sender(result.place, Ok(returned));

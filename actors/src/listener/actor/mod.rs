@@ -11,9 +11,9 @@ mod storage;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use actix::{Actor, AsyncContext, Context, Handler, Message};
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message};
 
 use self::isolation::Isolation;
 use super::backlog::{Backlog, Committed};
@@ -25,11 +25,15 @@ use super::gauge::Gauge;
 use super::retry::Retry;
 use super::segment::{Place, Undelivered};
 use super::sink::Sink;
+use super::stream::Reading;
 use crate::clock::Clock;
 use crate::persistence::{DeadLetters, Persistence};
 use crate::runtime::Runtime;
 use crate::timer::{Timed, Timer};
 use crate::{Codec, Data, Error, Origin, Time};
+
+/// A stop leaves stored results for the next run once their stream has gone unread for this long.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Has the actor deliver to this listener from now on.
 pub(crate) struct Attach<T>(pub Listener<T>);
@@ -64,6 +68,7 @@ pub(crate) struct ListenerActor<T> {
     subscription: Subscription,
     backlog: Backlog<T>,
     consumer: Consumer<T>,
+    stream: Option<Arc<Reading>>,
     /// Counts consumers, so that a replaced one's late answer does not touch its successor.
     generation: u64,
     cursor: Option<Vec<u8>>,
@@ -92,6 +97,7 @@ impl<T: Data> ListenerActor<T> {
             isolation: Isolation::new(backlog.is_marked),
             backlog,
             consumer: Consumer::Away,
+            stream: None,
             generation: 0,
             cursor,
             routes: HashMap::new(),
@@ -122,17 +128,43 @@ impl<T: Data> ListenerActor<T> {
             self.when_empty.answer(None);
         }
         let resting = self.turn_began.is_none();
-        if self.saving || (self.delivering && (self.under_way > 0 || resting || self.reading)) {
+        if self.saving || (self.delivering && (self.is_handling() || resting || self.reading)) {
             return;
         }
         self.when_idle.answer(failure);
-        if !self.when_stopped.is_empty() && !self.retries_hold_up_the_stop() {
+        let awaits_reader = self.delivering && self.under_way > 0;
+        if !self.when_stopped.is_empty() && !awaits_reader && !self.retries_hold_up_the_stop() {
             self.delivering = false;
             if self.withdraw_suspicion() {
                 return self.proceed(context);
             }
             self.when_stopped.answer(self.store_failure.as_ref());
         }
+    }
+
+    /// A result that is unread in a stream does not count, since its reader may be the one who
+    /// waits for this actor to be idle.
+    fn is_handling(&self) -> bool {
+        self.under_way > self.stream.as_ref().map_or(0, |stream| stream.unread())
+    }
+
+    /// A reader that has left its loop to shut the engine down must not cost the whole grace.
+    fn stop_when_unread(&mut self, context: &mut Context<Self>) {
+        let Some(stream) = self
+            .stream
+            .clone()
+            .filter(|_| self.subscription.gauge.stored)
+        else {
+            return;
+        };
+        let mut unread_since = Some(stream.taken()).filter(|_| !self.is_handling());
+        context.run_interval(READER_PATIENCE, move |actor, context| {
+            let now = Some(stream.taken()).filter(|_| !actor.is_handling());
+            if std::mem::replace(&mut unread_since, now) == now && now.is_some() {
+                actor.delivering = false;
+                actor.proceed(context);
+            }
+        });
     }
 
     /// What is only in memory has no next run, so its retries get the rest of the grace.
@@ -215,6 +247,7 @@ impl<T: Data> Handler<Attach<T>> for ListenerActor<T> {
         let subscription = &self.subscription;
         subscription.gauge.set_away(false);
         subscription.gauge.note_success();
+        self.stream = listener.stream;
         self.replace_consumer(match listener.target {
             Target::Handler(handler) => {
                 let deliverer = Deliverer {
@@ -246,8 +279,13 @@ impl<T: Data> Handler<Signal> for ListenerActor<T> {
             Signal::Begin => self.delivering = true,
             Signal::WhenIdle(waiter) => self.when_idle.add(waiter),
             Signal::WhenEmpty(waiter) => self.when_empty.add(waiter),
+            Signal::End(waiter) => {
+                context.stop();
+                return drop(waiter.send(Ok(())));
+            }
             Signal::Stop(grace, waiter) => {
                 self.when_stopped.add(waiter);
+                self.stop_when_unread(context);
                 context.run_later(grace, |actor, context| {
                     actor.delivering = false;
                     actor.proceed(context);
