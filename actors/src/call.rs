@@ -182,7 +182,7 @@ impl<T: Data, R: Data> Stage<T, R> for CallStage<T, R> {
             let context = epoch.context.clone();
             let outbox = self.topic.outbox(&self.name, &context).await?;
             if outbox.gauge.is_call() && outbox.gauge.backlog() > 0 {
-                epoch.flush = Flush::Nothing;
+                (epoch.flush, epoch.has_backlog) = (Flush::Nothing, true);
             }
             let mut results = Vec::new();
             for answer in self.answers.waiting.try_iter() {

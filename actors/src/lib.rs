@@ -8,6 +8,7 @@
 //! | gather items into groups or batches | [`Aggregator`]; for rules of your own, [`Fold`] and [`Policy`] |
 //! | batch calls, and give each caller its own answer | [`Batcher`] |
 //! | wait for items of several types under one key | [`join::Join`] |
+//! | gather items by when they happened, or put them in order | [`Window`], [`Aggregator::resequence`] |
 //! | put several steps under one commit | [`Chain`], with [`Validator`], [`Splitter`] and [`Call`] |
 //! | ask several workers, and await one result | [`ScatterGather`] |
 //! | merge what waits for a slow consumer | [`Queue`] |
@@ -58,7 +59,10 @@ mod weight;
 pub use actix;
 pub use uuid::Uuid;
 
-pub use aggregator::{Aggregator, Fold, List, Ordered, Position, Rank, Reduce, Selected, Standard};
+pub use aggregator::{
+    Aggregator, Combine, Combining, Fold, List, Ordered, Position, Rank, Reduce, Resequence,
+    Selected, Standard, Window, Windowed,
+};
 pub use batcher::{AskError, Batcher, BatcherHandle};
 pub use blocking::block_on;
 pub use call::Call;

@@ -57,6 +57,8 @@ pub enum Code {
     Rejected,
     /// The item's own time is too far behind the clock for it to join what is open now.
     OutOfOrder,
+    /// Every window that covers the item's time has closed.
+    WindowClosed,
 }
 
 impl Code {
@@ -85,6 +87,7 @@ impl Code {
             Self::Claimed => "CLAIMED",
             Self::Rejected => "REJECTED",
             Self::OutOfOrder => "OUT_OF_ORDER",
+            Self::WindowClosed => "WINDOW_CLOSED",
         }
     }
 }

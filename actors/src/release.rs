@@ -46,6 +46,12 @@ pub enum Reason {
     Unmergeable,
     /// The event was read alone.
     Single,
+    /// The watermark reached the end of its window.
+    Window,
+    /// An item came for a window that had ended.
+    Update,
+    /// Its items were next in their sequence.
+    Sequence,
 }
 
 impl Reason {
@@ -68,6 +74,9 @@ impl Reason {
             Self::Drained => "drained",
             Self::Unmergeable => "unmergeable",
             Self::Single => "single",
+            Self::Window => "window",
+            Self::Update => "update",
+            Self::Sequence => "sequence",
         }
     }
 }

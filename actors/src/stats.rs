@@ -40,6 +40,9 @@ pub struct StepStats {
     pub open_items: u64,
     /// When the oldest of those groups opened, to within a second.
     pub oldest_arrival: Option<Time>,
+    /// The time up to which its windows have closed. It has none before its first item, nor if
+    /// each key has its own.
+    pub watermark: Option<Time>,
     /// Events on its queue, with those that are being read.
     pub queued: u64,
     /// Closed or seen ids that are held. Expired ones are dropped a few hundred at a time.
@@ -58,6 +61,7 @@ impl AddAssign<&Self> for StepStats {
         self.open_items += part.open_items;
         let arrivals = self.oldest_arrival.into_iter().chain(part.oldest_arrival);
         self.oldest_arrival = arrivals.min();
+        self.watermark = self.watermark.into_iter().chain(part.watermark).min();
         self.queued += part.queued;
         self.remembered_ids += part.remembered_ids;
         self.restarts += part.restarts;

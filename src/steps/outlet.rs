@@ -51,7 +51,9 @@ impl Leaving {
     /// What one of the engine's stages refused, by the outlet for its code.
     pub fn turned_away(refused: &Refused<Arrival>) -> Self {
         let outlet = match refused.code() {
-            Code::GroupCompleted | Code::GroupTimedOut | Code::OutOfOrder => Outlet::LATE,
+            Code::GroupCompleted | Code::GroupTimedOut | Code::OutOfOrder | Code::WindowClosed => {
+                Outlet::LATE
+            }
             Code::DuplicateMessage => Outlet::DUPLICATE,
             _ => Outlet::FAILURE,
         };

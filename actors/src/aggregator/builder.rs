@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::amount::Amount;
 use super::selected::selector;
-use super::settings::Options;
+use super::settings::{Options, Span};
 use super::{Aggregator, Fold, List, Rank, Reduce, Selected, Standard};
 use crate::{Code, Data, Key, Refusal, Time};
 
@@ -203,7 +203,15 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
 
     /// Closes as partial this long after the first item. Later items do not extend it.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.set(|options| options.timeout = Some(timeout))
+        self.set(|options| options.timeout = Some(Span::Fixed(timeout)))
+    }
+
+    /// A [`timeout`](Self::timeout) that the opening item gives. One that gives none is refused.
+    pub fn timeout_from<S: Selected<Duration>>(
+        self,
+        timeout: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.timeout = selector(timeout).map(Span::OfItem))
     }
 
     /// The item for which this holds is the last. A group still awaits the parts that it overtook:
@@ -218,7 +226,15 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
 
     /// Batches: completes this long after the first item.
     pub fn period(self, period: Duration) -> Self {
-        self.set(|options| options.period = Some(period))
+        self.set(|options| options.period = Some(Span::Fixed(period)))
+    }
+
+    /// Batches: a [`period`](Self::period) that the opening item gives. One that gives none is refused.
+    pub fn period_from<S: Selected<Duration>>(
+        self,
+        period: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.period = selector(period).map(Span::OfItem))
     }
 
     /// Batches: completes at the time that `next_after` gives for the first item's arrival.
@@ -231,7 +247,15 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
 
     /// Batches: completes when no item has come for this long.
     pub fn idle(self, idle: Duration) -> Self {
-        self.set(|options| options.idle = Some(idle))
+        self.set(|options| options.idle = Some(Span::Fixed(idle)))
+    }
+
+    /// Batches: an [`idle`](Self::idle) time that the opening item gives. One that gives none is refused.
+    pub fn idle_from<S: Selected<Duration>>(
+        self,
+        idle: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.idle = selector(idle).map(Span::OfItem))
     }
 
     /// Batches: when each item happened. One that is behind the clock by [`idle`](Self::idle) or

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use super::routes::kind_of;
-use super::stage::{Happening, Released};
+use super::stage::Happening;
 use crate::chain::{ChainContext, Epoch, Refuser, Stage, Topic, Work};
 use crate::listener::Kind;
 use crate::refusal::guarded;
 use crate::stamp::Stamped;
-use crate::{Codec, Error, Listener, Origin, Outcome, Policy, Refused};
+use crate::{Codec, Data, Error, Listener, Origin, Outcome, Refused, Release};
 
 /// Sends refusals back, releases to their subscribers, and complete ones on down the chain.
-pub(super) struct Dispatch<P: Policy> {
+pub(super) struct Dispatch<K: Data, B: Data> {
     refuser: Refuser,
-    topic: Topic<Released<P>>,
+    topic: Topic<Release<K, B>>,
     discard_timed_out: bool,
     last: bool,
 }
 
-impl<P: Policy> Dispatch<P> {
+impl<K: Data, B: Data> Dispatch<K, B> {
     pub fn new(
         refuser: Refuser,
-        listeners: Vec<Listener<Released<P>>>,
+        listeners: Vec<Listener<Release<K, B>>>,
         codec: Option<Codec>,
         discard_timed_out: bool,
     ) -> Self {
@@ -38,11 +38,11 @@ impl<P: Policy> Dispatch<P> {
         }
     }
 
-    async fn dispatch(
+    async fn dispatch<T: Data>(
         &mut self,
-        happenings: Vec<Stamped<Happening<P>>>,
+        happenings: Vec<Stamped<Happening<T, K, B>>>,
         epoch: &mut Epoch,
-    ) -> Result<Vec<Stamped<Released<P>>>, Error> {
+    ) -> Result<Vec<Stamped<Release<K, B>>>, Error> {
         let mut onward = Vec::new();
         for (stamp, happening) in happenings {
             let release = match happening {
@@ -60,17 +60,15 @@ impl<P: Policy> Dispatch<P> {
                     onward.push((stamp, Arc::unwrap_or_clone(release)));
                     continue;
                 }
-                Kind::Complete if !self.last => {
-                    match guarded(|| Ok(Released::<P>::clone(&release))) {
-                        Ok(copy) => onward.push((stamp, copy)),
-                        Err(refusal) => epoch.dead_letter(
-                            Origin::Unclaimed(self.refuser.step.clone()),
-                            refusal,
-                            stamp.time,
-                            &release,
-                        ),
-                    }
-                }
+                Kind::Complete if !self.last => match guarded(|| Ok(Release::clone(&release))) {
+                    Ok(copy) => onward.push((stamp, copy)),
+                    Err(refusal) => epoch.dead_letter(
+                        Origin::Unclaimed(self.refuser.step.clone()),
+                        refusal,
+                        stamp.time,
+                        &release,
+                    ),
+                },
                 Kind::Partial if !wanted && self.discard_timed_out => continue,
                 Kind::Incremental if !wanted => continue,
                 _ => {}
@@ -88,20 +86,20 @@ impl<P: Policy> Dispatch<P> {
     }
 }
 
-impl<P: Policy> Stage<Happening<P>, Released<P>> for Dispatch<P> {
+impl<T: Data, K: Data, B: Data> Stage<Happening<T, K, B>, Release<K, B>> for Dispatch<K, B> {
     fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
         Box::pin(self.topic.open(context))
     }
 
     fn run<'a>(
         &'a mut self,
-        happenings: Vec<Stamped<Happening<P>>>,
+        happenings: Vec<Stamped<Happening<T, K, B>>>,
         epoch: &'a mut Epoch,
-    ) -> Work<'a, Vec<Stamped<Released<P>>>> {
+    ) -> Work<'a, Vec<Stamped<Release<K, B>>>> {
         Box::pin(self.dispatch(happenings, epoch))
     }
 
-    fn end(&mut self, listeners: &mut Vec<Listener<Released<P>>>) -> Option<String> {
+    fn end(&mut self, listeners: &mut Vec<Listener<Release<K, B>>>) -> Option<String> {
         self.last = true;
         listeners
             .drain(..)
@@ -113,14 +111,14 @@ impl<P: Policy> Stage<Happening<P>, Released<P>> for Dispatch<P> {
 /// Passes everything on.
 pub(super) struct AsOutcomes;
 
-impl<P: Policy> Stage<Happening<P>, Outcome<P::Item, P::Key, P::Output>> for AsOutcomes {
+impl<T: Data, K: Data, B: Data> Stage<Happening<T, K, B>, Outcome<T, K, B>> for AsOutcomes {
     fn run<'a>(
         &'a mut self,
-        happenings: Vec<Stamped<Happening<P>>>,
+        happenings: Vec<Stamped<Happening<T, K, B>>>,
         _: &'a mut Epoch,
-    ) -> Work<'a, Vec<Stamped<Outcome<P::Item, P::Key, P::Output>>>> {
+    ) -> Work<'a, Vec<Stamped<Outcome<T, K, B>>>> {
         let outcome = |happening| match happening {
-            Happening::<P>::Accepted(item) => Outcome::Accepted(item),
+            Happening::Accepted(item) => Outcome::Accepted(item),
             Happening::Refused(item, refusal) => Outcome::Refused(Refused { item, refusal }),
             Happening::Release(release) if kind_of(&release) == Kind::Incremental => {
                 Outcome::Incremental(release)

@@ -75,6 +75,25 @@ pub trait Fold<T>: Send + Sync + 'static {
     fn finish(&self, state: Self::State) -> Self::Output;
 }
 
+/// A fold whose states can be put together, as a [`Window`](crate::Window) needs when two sessions
+/// meet, or when windows overlap.
+pub trait Combine<T>: Fold<T> {
+    /// Adds the items of `other`. Either may have the earlier ones, and their positions tell which.
+    /// If the fold is [`INFALLIBLE`](Fold::INFALLIBLE), this cannot panic.
+    fn combine(&self, state: &mut Self::State, other: Self::State);
+
+    /// Whether a state is usually much smaller than its parts, so that copies are worth keeping.
+    fn is_compact(&self) -> bool {
+        !Self::KEEPS_PARTS
+    }
+
+    /// Names the meaning of its states, for a fold that has several. A step refuses to start on
+    /// windows that were opened under another name.
+    fn name(&self) -> &str {
+        ""
+    }
+}
+
 /// The default fold: the list of the items' contents, in order of [`Position`].
 pub struct List<T, C = T> {
     content: Content<T, C>,
@@ -142,6 +161,12 @@ impl<T: 'static, C: Data> Fold<T> for List<T, C> {
     }
 }
 
+impl<T: 'static, C: Data> Combine<T> for List<T, C> {
+    fn combine(&self, list: &mut Ordered<C>, other: Ordered<C>) {
+        list.append(other);
+    }
+}
+
 /// The fold of [`Aggregator::reduce`](crate::Aggregator::reduce).
 pub struct Reduce<T, S> {
     pub(super) start: S,
@@ -179,5 +204,42 @@ impl<T: Data, S: Data> Fold<T> for Reduce<T, S> {
 
     fn finish(&self, state: S) -> S {
         state
+    }
+}
+
+/// The fold of [`Window::reduce`](crate::Window::reduce).
+pub struct Combining<T, S>(pub(super) Reduce<T, S>, pub(super) Step<S, S>);
+
+impl<T, S> std::fmt::Debug for Combining<T, S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Combining").finish_non_exhaustive()
+    }
+}
+
+impl<T: Data, S: Data> Fold<T> for Combining<T, S> {
+    type Part = T;
+    type State = S;
+    type Output = S;
+
+    fn start(&self, opening: &T) -> S {
+        self.0.start(opening)
+    }
+
+    fn read(&self, item: &T) -> Result<T, Refusal> {
+        self.0.read(item)
+    }
+
+    fn apply(&self, state: &mut S, item: T, position: Position) {
+        self.0.apply(state, item, position);
+    }
+
+    fn finish(&self, state: S) -> S {
+        state
+    }
+}
+
+impl<T: Data, S: Data> Combine<T> for Combining<T, S> {
+    fn combine(&self, state: &mut S, other: S) {
+        (self.1)(state, other);
     }
 }

@@ -6,6 +6,7 @@ mod contents;
 mod dispatch;
 mod fold;
 mod order;
+mod resequence;
 mod routes;
 mod search;
 mod selected;
@@ -13,17 +14,21 @@ mod settings;
 mod stage;
 mod standard;
 mod tally;
+mod window;
 
 use std::sync::Arc;
 
 use self::dispatch::{AsOutcomes, Dispatch};
-pub use self::fold::{Fold, List, Reduce};
+pub use self::fold::{Combine, Combining, Fold, List, Reduce};
 pub use self::order::{Ordered, Position, Rank};
+pub use self::resequence::Resequence;
 use self::routes::Routes;
 pub use self::selected::Selected;
 pub(crate) use self::selected::Selector;
-use self::stage::{GroupStage, Happening, Placement, Released};
+use self::stage::{GroupStage, HappeningOf, Placement, Released};
 pub use self::standard::Standard;
+pub(crate) use self::window::stored_watermark;
+pub use self::window::{Window, Windowed};
 use crate::chain::Refuser;
 use crate::engine::MOST_SHARDS;
 use crate::group::{GroupConfig, Limits};
@@ -37,6 +42,7 @@ use crate::{
 ///
 /// - [`groups`](Self::groups) have an identity, close once, and then turn stragglers away.
 /// - [`batches`](Self::batches) are running collections that reopen after each release.
+/// - [`resequence`](Self::resequence) passes items on in the order of their indexes.
 /// - [`new`](Self::new) takes a [`Policy`] of your own.
 ///
 /// ```
@@ -291,7 +297,17 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
         setup: Setup,
         policy: P,
         passes_items_on: bool,
-    ) -> (Chain<In, Happening<P>>, Refuser) {
+    ) -> (Chain<In, HappeningOf<P>>, Refuser) {
+        let (stage, refuser) = self.group_stage(setup, policy, passes_items_on);
+        (self.then(stage), refuser)
+    }
+
+    fn group_stage<P: Policy>(
+        &mut self,
+        setup: Setup,
+        policy: P,
+        passes_items_on: bool,
+    ) -> (GroupStage<P>, Refuser) {
         let Setup {
             name,
             placement,
@@ -334,9 +350,6 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             limits,
             keeps_inputs: refuser.to_sender && !passes_items_on,
         };
-        (
-            self.then(GroupStage::new(config, placement, refuser.clone())),
-            refuser,
-        )
+        (GroupStage::new(config, placement, refuser.clone()), refuser)
     }
 }

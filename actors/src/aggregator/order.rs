@@ -130,6 +130,13 @@ impl<V> Ordered<V> {
         self.0.push(value);
     }
 
+    /// Adds the values of `other`, as if they had arrived after these.
+    pub fn append(&mut self, Self(values, ranks): Self) {
+        let moved = |(rank, place)| (rank, place + self.0.len());
+        self.1.extend(ranks.into_iter().map(moved));
+        self.0.extend(values);
+    }
+
     /// The values, in order of arrival.
     pub fn arrived(&self) -> &[V] {
         &self.0

@@ -74,8 +74,11 @@ fn search_the_store<P: Policy>(
         config,
         &epoch.context.persistence,
         cursor.from,
-        most,
+        (most, |_| true),
         |group| {
+            if group.is_resting {
+                return Ok(true);
+            }
             cursor.passed += 1;
             let (is_listed, lists_more) = match &admin.query {
                 Some(GroupQuery::Oldest(most)) => (cursor.passed <= *most, cursor.passed < *most),
@@ -106,7 +109,7 @@ pub(super) fn activate_for_flush<P: Policy>(
         config,
         &epoch.context.persistence,
         0,
-        PAGE_GROUPS,
+        (PAGE_GROUPS, |group| !group.is_resting),
         |group| {
             commands.add(&group, None);
             Ok(true)
@@ -114,13 +117,13 @@ pub(super) fn activate_for_flush<P: Policy>(
     )
 }
 
-/// Visits stored groups from the number `from` while `visit` returns true. Returns the number at
-/// which the next page starts, if this one ended because it was full.
+/// Visits the stored groups that are `wanted`, from the number `from`, while `visit` returns true.
+/// Returns the number at which the next page starts, if this one ended because it was full.
 fn scan_page<P>(
     config: &GroupConfig<P>,
     persistence: &Persistence,
     from: u64,
-    most: usize,
+    (most, wanted): (usize, fn(&OpenGroup) -> bool),
     mut visit: impl FnMut(OpenGroup) -> Result<bool, Error>,
 ) -> Result<Option<u64>, Error> {
     let (mut groups, mut bytes, mut next) = (0, 0, None);
@@ -132,8 +135,12 @@ fn scan_page<P>(
             next = Some(number as u64);
             return Ok(false);
         }
+        let group = OpenGroup::read(&config.name, number as u64, entry, false)?;
+        if !wanted(&group) {
+            return Ok(true);
+        }
         (groups, bytes) = (groups + 1, bytes + entry.len());
-        visit(OpenGroup::read(&config.name, number as u64, entry, false)?)
+        visit(group)
     })?;
     Ok(next)
 }

@@ -1,5 +1,7 @@
 //! What the closures of an aggregator's options may return.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 
 use crate::{Code, Rank, Refusal, Time};
@@ -14,6 +16,7 @@ use crate::{Code, Rank, Refusal, Time};
 /// | `String` | `String`, `&'static str`, `char`, any integer, `Uuid` |
 /// | [`Rank`] | any integer, `f32`, `f64`, `String`, [`Time`], `DateTime<Utc>`, `Rank` |
 /// | [`Time`] | `Time`, `DateTime<Utc>` |
+/// | `Duration` | `Duration` |
 /// | `Vec<String>` | a `Vec` or an array of anything with `ToString` |
 ///
 /// It cannot borrow from the item, so write `|line| line.id.clone()`. For an id of several fields,
@@ -104,6 +107,7 @@ selected!(
 );
 selected!(Rank, rank, f64, String, Time, DateTime<Utc>, Rank);
 selected!(Rank, rank_as::<f64>, f32);
+selected!(Duration, Ok, Duration);
 selected!(Time, Ok, Time);
 selected!(Time, |time| Ok(Time::from(time)), DateTime<Utc>);
 selected!(String, Ok, String);

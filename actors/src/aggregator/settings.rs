@@ -10,6 +10,32 @@ use crate::{Code, Refusal, Time};
 type Schedule = Box<dyn Fn(Time) -> Option<Time> + Send + Sync>;
 type CountsPositions<T> = Box<dyn Fn(&T, Option<u64>) -> bool + Send + Sync>;
 
+/// How long a timer runs.
+pub(super) enum Span<T> {
+    Fixed(Duration),
+    OfItem(Selector<T, Duration>),
+}
+
+impl<T> Span<T> {
+    /// For the collection that `item` opens. `option` names it in a refusal.
+    #[inline]
+    pub fn of(&self, item: &T, option: &str) -> Result<Duration, Refusal> {
+        let cause = match self {
+            Self::Fixed(span) => return Ok(*span),
+            Self::OfItem(select) => match select(item)? {
+                Some(Duration::ZERO) => format!("the `{option}` is 0, and must be positive"),
+                Some(span) => return Ok(span),
+                None => format!("the item would open a group, and gives no `{option}`"),
+            },
+        };
+        Err(Refusal::new(Code::AggregatorConfig, cause))
+    }
+}
+
+fn is_zero<T>(span: &Option<Span<T>>) -> bool {
+    matches!(span, Some(Span::Fixed(Duration::ZERO)))
+}
+
 pub(super) struct Options<T> {
     /// Groups, and not batches.
     pub closes_once: bool,
@@ -28,9 +54,9 @@ pub(super) struct Options<T> {
     pub max_bytes: u64,
     pub amount_of: Option<Selector<T, Amount>>,
     pub max_sum: Option<Amount>,
-    pub timeout: Option<Duration>,
-    pub period: Option<Duration>,
-    pub idle: Option<Duration>,
+    pub timeout: Option<Span<T>>,
+    pub period: Option<Span<T>>,
+    pub idle: Option<Span<T>>,
     pub schedule: Option<Schedule>,
     pub own_time: Option<Selector<T, Time>>,
     pub quorum: Option<u64>,
@@ -81,15 +107,18 @@ impl<T> Options<T> {
     }
 
     /// Refuses an item whose batch a timer would have closed between its own `time` and `now`.
-    pub fn check_disorder(&self, time: Time, now: Time) -> Result<(), Refusal> {
+    pub fn check_disorder(&self, item: &T, time: Time, now: Time) -> Result<(), Refusal> {
         if time >= now {
             return Ok(());
         }
-        let has_passed = |span: Option<Duration>| span.is_some_and(|span| time + span <= now);
+        let has_passed = |span: &Option<Span<T>>| {
+            let span = span.as_ref().and_then(|span| span.of(item, "").ok());
+            span.is_some_and(|span| time + span <= now)
+        };
         let next = || self.schedule.as_ref().and_then(|next| next(time));
-        let timer = if has_passed(self.idle) {
+        let timer = if has_passed(&self.idle) {
             "`idle` time has passed"
-        } else if has_passed(self.period) {
+        } else if has_passed(&self.period) {
             "`period` has passed"
         } else if next().is_some_and(|next| next <= now) {
             "`schedule` has come"
@@ -132,9 +161,9 @@ impl<T> Options<T> {
         ];
         let zero = [
             ("max_size", self.fixed_size == Some(0)),
-            ("timeout", self.timeout == Some(Duration::ZERO)),
-            ("period", self.period == Some(Duration::ZERO)),
-            ("idle", self.idle == Some(Duration::ZERO)),
+            ("timeout", is_zero(&self.timeout)),
+            ("period", is_zero(&self.period)),
+            ("idle", is_zero(&self.idle)),
             ("max_bytes", self.max_bytes == 0),
             (
                 "max_sum",

@@ -25,11 +25,14 @@ const SET_ASIDE_BYTES: usize = 8 << 20;
 pub(super) type Released<P> = Release<<P as Policy>::Key, <P as Policy>::Output>;
 
 /// What an aggregator did, for the next stage to route.
-pub(super) enum Happening<P: Policy> {
-    Accepted(P::Item),
-    Refused(P::Item, Refusal),
-    Release(Arc<Released<P>>),
+pub(super) enum Happening<T, K, B> {
+    Accepted(T),
+    Refused(T, Refusal),
+    Release(Arc<Release<K, B>>),
 }
+
+pub(super) type HappeningOf<P> =
+    Happening<<P as Policy>::Item, <P as Policy>::Key, <P as Policy>::Output>;
 
 /// Where and how an aggregator runs. What is left out is the chain's or the engine's.
 #[derive(Clone, Copy, Default)]
@@ -46,7 +49,9 @@ pub(super) struct GroupStage<P: Policy> {
     refuser: Refuser,
     actor: Option<Addr<AggregatorActor<P>>>,
     generations: Generations,
-    status: ShardStatus,
+    pub status: ShardStatus,
+    /// What its deadlines go by, if that is not the chain's clock. Its owner moves it.
+    pub own_time: Option<Time>,
     /// The time at the end of its last pass.
     reached: Time,
     deferred: Deferred<P::Item>,
@@ -64,11 +69,16 @@ impl<P: Policy> GroupStage<P> {
             actor: None,
             generations: Generations::default(),
             status: ShardStatus::default(),
+            own_time: None,
             reached: Time::MIN,
             deferred: Deferred::default(),
             has_loaded: false,
             unreadable: Vec::new(),
         }
+    }
+
+    pub fn policy(&self) -> Arc<P> {
+        self.config.policy.clone()
     }
 
     fn shards(&self, context: &ChainContext) -> usize {
@@ -104,7 +114,8 @@ impl<P: Policy> GroupStage<P> {
             space,
             ..*self.config
         });
-        let timers = context.timers.clone().map(|clock| Timers {
+        let clock = context.timers.clone().filter(|_| self.own_time.is_none());
+        let timers = clock.map(|clock| Timers {
             clock,
             wakeup: context.wakeup.clone(),
         });
@@ -140,8 +151,10 @@ impl<P: Policy> GroupStage<P> {
     }
 
     fn note(&mut self, status: ShardStatus, context: &ChainContext) {
-        (context.horizon).update(|horizon| horizon.min(status.horizon));
-        if status.stats.sleeping_groups > 0 {
+        if self.own_time.is_none() {
+            (context.horizon).update(|horizon| horizon.min(status.horizon));
+        }
+        if status.passivated > 0 {
             (context.activation_limit).update(|limit| limit.min(status.activation_limit));
         }
         self.status = status;
@@ -193,6 +206,7 @@ impl<P: Policy> GroupStage<P> {
                 now: epoch.now,
                 hold: epoch.hold,
                 reached: std::mem::replace(&mut self.reached, epoch.now),
+                own: self.own_time,
             },
             flush_below,
             receipts: self.refuser.to_sender && !epoch.watchers.is_empty(),
@@ -206,7 +220,7 @@ impl<P: Policy> GroupStage<P> {
         &mut self,
         mut items: Vec<Stamped<P::Item>>,
         epoch: &mut Epoch,
-    ) -> Result<Vec<Stamped<Happening<P>>>, Error> {
+    ) -> Result<Vec<Stamped<HappeningOf<P>>>, Error> {
         self.set_aside_unreadable(epoch).await?;
         self.refuser.readmit(&mut items, epoch);
         if self.config.incremental {
@@ -225,7 +239,14 @@ impl<P: Policy> GroupStage<P> {
             let home = (&epoch.context.persistence, &epoch.context.dead_letters);
             group.set_aside(&self.config, home, epoch.now, &mut epoch.writes.record)?;
         }
-        epoch.upcoming.deadline = epoch.upcoming.deadline.min(done.status.next_deadline);
+        if self.own_time.is_none() {
+            // The deadline of a group that rests releases nothing.
+            let upcoming = match done.status.stats.open_groups {
+                0 => &mut epoch.upcoming.expiry,
+                _ => &mut epoch.upcoming.deadline,
+            };
+            *upcoming = done.status.next_deadline.min(*upcoming);
+        }
         epoch.upcoming.expiry = epoch.upcoming.expiry.min(done.status.next_expiry);
         self.note(done.status, &epoch.context);
         counts.discarded = done.results.discarded_items;
@@ -266,7 +287,7 @@ impl<P: Policy> GroupStage<P> {
         stamp: Stamp,
         event: EventOf<P>,
         epoch: &mut Epoch,
-    ) -> Option<Happening<P>> {
+    ) -> Option<HappeningOf<P>> {
         match event {
             GroupEvent::Release(release) => Some(Happening::Release(release)),
             GroupEvent::Accepted(item, aggregation) => {
@@ -304,7 +325,7 @@ fn count<P: Policy>(event: &EventOf<P>, counts: &mut Counts) {
     }
 }
 
-impl<P: Policy> Stage<P::Item, Happening<P>> for GroupStage<P> {
+impl<P: Policy> Stage<P::Item, HappeningOf<P>> for GroupStage<P> {
     fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
         Box::pin(self.start(context))
     }
@@ -313,7 +334,7 @@ impl<P: Policy> Stage<P::Item, Happening<P>> for GroupStage<P> {
         &'a mut self,
         items: Vec<Stamped<P::Item>>,
         epoch: &'a mut Epoch,
-    ) -> Work<'a, Vec<Stamped<Happening<P>>>> {
+    ) -> Work<'a, Vec<Stamped<HappeningOf<P>>>> {
         Box::pin(self.aggregate(items, epoch))
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use self::positions::Placement;
 use super::amount::Amount;
 use super::selected::select;
-use super::settings::Options;
+use super::settings::{Options, Span};
 use super::tally::{Facts, Flags, Tally};
 use super::{Fold, List, Position};
 use crate::refusal::guarded;
@@ -170,7 +170,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
     ) -> Result<(), Refusal> {
         let (options, item) = (&self.options, held.borrow());
         if let Some(time) = select(&options.own_time, item)? {
-            options.check_disorder(time, group.now())?;
+            options.check_disorder(item, time, group.now())?;
         }
         let opening_size = group
             .state()
@@ -217,6 +217,13 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             size = placement.size_after(facts.as_deref(), size, group.size())?;
         }
         let flags = facts.as_ref().map(|facts| facts.flags).unwrap_or_default();
+        let idle = match &options.idle {
+            Some(Span::OfItem(_)) if fresh.is_none() => standing_idle(group),
+            idle => idle
+                .as_ref()
+                .map(|idle| idle.of(item, "idle"))
+                .transpose()?,
+        };
         let part = read(&self.fold, held)?;
         let applied = (!flags.skipped).then_some(&part);
         applied.map_or(Ok(()), |part| self.fold.check(&joined.folded, part))?;
@@ -247,10 +254,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             },
             _ => false,
         };
-        match (
-            self.completion(open, size, has_ended, satisfied),
-            options.idle,
-        ) {
+        match (self.completion(open, size, has_ended, satisfied), idle) {
             (Some(reason), _) => group.close(reason),
             (None, Some(idle)) => group.set_deadline(earliest([
                 open.limit,
@@ -386,11 +390,13 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             None => None,
         };
         let size = size.or(tally.as_ref().map(|tally| tally.expected.len() as u64));
+        let deadline = |span: &Option<Span<T>>, reason: Reason| {
+            let deadline = |span: &Span<T>| Ok((now + span.of(item, reason.as_str())?, reason));
+            span.as_ref().map(deadline).transpose() as Result<_, Refusal>
+        };
         let limit = earliest([
-            options
-                .timeout
-                .map(|timeout| (now + timeout, Reason::Timeout)),
-            options.period.map(|period| (now + period, Reason::Period)),
+            deadline(&options.timeout, Reason::Timeout)?,
+            deadline(&options.period, Reason::Period)?,
             options
                 .schedule
                 .as_ref()
@@ -497,6 +503,15 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             tally.and_then(|tally| self.overflow(tally.bytes, &tally.sum))
         }
     }
+}
+
+/// The idle time that the opening item gave, read off the deadline. Once another deadline comes
+/// first it always will, so the idle time is not needed.
+fn standing_idle<P: Policy>(group: &Slot<'_, P>) -> Option<Duration> {
+    let (deadline, _) = group
+        .deadline()
+        .filter(|(_, reason)| *reason == Reason::Idle)?;
+    Some(deadline.since(group.aggregation()?.last_arrival))
 }
 
 fn check_expected<S>(open: &Collection<S>, facts: Option<&Facts>) -> Result<(), Refusal> {

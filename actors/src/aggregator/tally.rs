@@ -10,7 +10,7 @@ use super::amount::Amount;
 use crate::{Missing, Rank};
 
 /// A release lists this many missing parts at most.
-const MOST_MISSING: usize = 1000;
+pub(super) const MOST_MISSING: usize = 1000;
 
 /// What one item adds to the tally. Most items add nothing, and have none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

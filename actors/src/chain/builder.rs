@@ -12,6 +12,7 @@ use super::progress::SourceProgress;
 use super::settings::Settings;
 use super::stage::{Refuser, Stage};
 use super::topic::Topic;
+use super::upstream::Upstream;
 use crate::error::{Rule, broken};
 use crate::listener::Kind;
 use crate::{Codec, Data, Engine, Error, Listener, Refusal, Time};
@@ -32,6 +33,8 @@ pub(crate) struct Draft {
     pub problems: Vec<String>,
     /// The named id stores that its validators use.
     pub id_stores: Vec<String>,
+    /// Its window steps so far, whose results later ones must wait for.
+    pub windows: Vec<Upstream>,
     /// The sender has the results already, so it is no loss if nobody listens.
     pub results_optional: bool,
 }

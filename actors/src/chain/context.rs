@@ -144,6 +144,7 @@ impl ChainContext {
                 | Role::Subscriptions
                 | Role::QueueIndex
                 | Role::Counts
+                | Role::Watermark
                 | Role::Interventions => continue,
             };
             return Err(Error::Orphaned {

@@ -141,12 +141,16 @@ impl Controller {
         Ok(groups)
     }
 
-    /// A flush goes no further than a call with answers to come, so it is repeated after each.
     pub async fn flush(&self) -> Result<(), Error> {
+        self.ask_past_calls(|| Control::Flush).await
+    }
+
+    /// A flush goes no further than a call with answers to come, so it is repeated after each.
+    pub(super) async fn ask_past_calls(&self, flush: fn() -> Control) -> Result<(), Error> {
         self.relays.drain().await;
-        for call in calls(self.ask_until_done(|| Control::Flush).await?) {
+        for call in calls(self.ask_until_done(flush).await?) {
             call.emptied().await?;
-            self.ask_until_done(|| Control::Flush).await?;
+            self.ask_until_done(flush).await?;
         }
         Ok(())
     }

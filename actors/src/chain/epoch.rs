@@ -19,6 +19,8 @@ use crate::{Aggregation, Counts, Data, DeadLetter, Origin, Refusal, StepStats, T
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Flush {
     Nothing,
+    /// None does, but the input has ended, so watermarks that waited for that move.
+    EndOfInput,
     /// Those in memory, at a shutdown.
     Volatile,
     Everything,
@@ -104,6 +106,10 @@ pub(crate) struct Epoch {
     /// Every deadline up to this time fires, unless it is after `hold`.
     pub now: Time,
     pub hold: Time,
+    /// The time that a replay's clock is asked to move to.
+    pub until: Option<Time>,
+    /// An earlier step has items whose results are yet to come, so silence here means nothing.
+    pub has_backlog: bool,
     pub flush: Flush,
     /// The flush or the move of the clock takes further epochs.
     pub unfinished: bool,
@@ -127,6 +133,8 @@ impl Epoch {
             lane,
             now,
             hold,
+            until: None,
+            has_backlog: false,
             flush: Flush::Nothing,
             unfinished: false,
             pass: Pass {
@@ -147,6 +155,11 @@ impl Epoch {
     /// Whether a step releases all that it holds, given whether that is stored.
     pub fn flushes(&self, stored: bool) -> bool {
         self.flush == Flush::Everything || (self.flush == Flush::Volatile && !stored)
+    }
+
+    /// Whether the stages so far have passed on all that they were given.
+    pub fn is_drained(&self) -> bool {
+        self.pass.deferring.is_none()
     }
 
     /// Adds to a step's counts, and gives its state if that is asked for.

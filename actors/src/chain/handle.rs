@@ -259,6 +259,13 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         self.shared.controller.flush().await
     }
 
+    /// Moves the watermarks that [wait for the end of the input](crate::Window::until_end_of_input)
+    /// up to the newest time, and waits for the commit. A flush does that too.
+    pub async fn end_input(&self) -> Result<(), Error> {
+        let controller = &self.shared.controller;
+        controller.ask_past_calls(|| Control::EndInput).await
+    }
+
     /// Waits until each [`Call`](crate::Call) in turn has no item left without an answer.
     pub async fn await_calls(&self) -> Result<(), Error> {
         self.shared.controller.await_calls().await

@@ -117,6 +117,7 @@ impl<T: Data> Submission<T> {
 pub(super) enum Control {
     Tick,
     Flush,
+    EndInput,
     AdvanceTo(Time),
     /// Moves a replay clock from each deadline to the next.
     RunOut,
@@ -128,7 +129,10 @@ pub(super) enum Control {
 impl Control {
     /// Whether it may go ahead of items that were sent before it and wait for room.
     pub fn may_overtake(&self) -> bool {
-        !matches!(self, Self::Flush | Self::AdvanceTo(_) | Self::RunOut)
+        !matches!(
+            self,
+            Self::Flush | Self::EndInput | Self::AdvanceTo(_) | Self::RunOut
+        )
     }
 }
 

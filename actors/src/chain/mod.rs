@@ -28,6 +28,7 @@ mod settings;
 mod sink;
 mod stage;
 mod topic;
+mod upstream;
 
 pub(crate) use admin::{Cursor, GroupQuery, StepRequest};
 pub use admission::Destination;
@@ -51,3 +52,4 @@ pub(crate) use relay::Relayed;
 pub use sink::FeedSink;
 pub(crate) use stage::{Refuser, Stage, Work};
 pub(crate) use topic::{Topic, subscribed_names};
+pub(crate) use upstream::Upstream;

@@ -15,9 +15,8 @@ use super::batch::BatchTime;
 use super::command::GroupCommand;
 use super::config::GroupConfig;
 use super::machine::{GroupMeta, Machine};
-use super::policy::Policy;
+use super::policy::{Policy, StateOf};
 use super::shard_state::Envelope;
-use super::slot::StateOf;
 use crate::Time;
 use crate::clock::Clock;
 use crate::fingerprint::Fingerprint;
@@ -113,7 +112,7 @@ impl<P: Policy> GroupActor<P> {
         let (machine, config) = (self.machine.as_mut()?, &*self.context.config);
         let (shard, time) = (&mut round.shard, &round.time);
         if let Some(command) = mail.command {
-            machine.obey(command, config, shard, time.now);
+            machine.obey(command, config, shard, time);
         } else {
             let mut items = mail.items.into_iter();
             while let Some(envelope) = items.next() {
@@ -124,7 +123,7 @@ impl<P: Policy> GroupActor<P> {
                 }
             }
             machine.expire(config, shard, time, time.due());
-            machine.flush_if_below(round.flush_below, config, shard, time.now);
+            machine.flush_if_below(round.flush_below, config, shard, time);
             machine.save(config, shard);
         }
         let meta = machine.meta();

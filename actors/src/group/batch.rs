@@ -6,9 +6,8 @@ use actix::Message;
 use tokio::sync::oneshot;
 
 use super::command::{CommandResults, GroupCommands};
-use super::policy::Policy;
+use super::policy::{EventOf, Policy};
 use super::shard_state::{Cause, Envelope};
-use super::slot::EventOf;
 use super::unreadable::Restored;
 use crate::fingerprint::Fingerprint;
 use crate::stamp::Stamp;
@@ -24,13 +23,15 @@ pub(crate) struct BatchTime {
     /// The time at the end of the batch before. A deadline that was held past it fires at this
     /// time, so that the next steps never see time go back.
     pub reached: Time,
+    /// For a step whose deadlines go by a time of its own, such as a watermark: that time.
+    pub own: Option<Time>,
 }
 
 impl BatchTime {
     /// Deadlines up to this time fire by the batch's end.
     #[inline]
     pub fn due(&self) -> Time {
-        self.now.min(self.hold)
+        self.own.unwrap_or(self.now.min(self.hold))
     }
 
     /// Deadlines up to this time fire before the item with this stamp.
@@ -88,6 +89,8 @@ pub(crate) struct ShardStatus {
     pub activation_limit: usize,
     /// No open group takes more memory than this.
     pub largest_group: usize,
+    /// How many groups are passivated, those that rest included.
+    pub passivated: usize,
     pub stats: StepStats,
 }
 
@@ -99,6 +102,7 @@ impl Default for ShardStatus {
             horizon: Time::NEVER,
             activation_limit: usize::MAX,
             largest_group: 0,
+            passivated: 0,
             stats: StepStats::default(),
         }
     }
@@ -111,6 +115,7 @@ impl ShardStatus {
         self.horizon = self.horizon.min(shard.horizon);
         self.activation_limit = self.activation_limit.min(shard.activation_limit);
         self.largest_group = self.largest_group.max(shard.largest_group);
+        self.passivated += shard.passivated;
         self.stats += &shard.stats;
         self
     }

@@ -12,6 +12,8 @@ use crate::Key;
 pub(crate) enum GroupCommand {
     Release,
     Discard,
+    /// For a group that rests. The others pass over such a group.
+    Forget,
     List,
     Show,
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::config::GroupConfig;
 use super::machine::{ACTOR_BYTES, Machine, with_users_types};
 use super::passivated::{Passivated, PassivatedGroups};
-use super::policy::Policy;
-use super::slot::StateOf;
+use super::policy::{Policy, StateOf};
 use super::stored::Parts;
 use super::unreadable::reads_an_item;
 use crate::budget::{Account, Budget, Usage};
@@ -151,14 +150,14 @@ fn deal<P: Policy>(
                     number,
                     deadline: parts.progress.due(),
                     bytes,
+                    is_resting: parts.progress.is_resting,
                 });
                 if unindexed.len() == INDEXED_AT_ONCE {
                     shard.passivated.add(unindexed);
                     unindexed.clear();
                 }
             }
-            shard.state.open_items += parts.progress.count;
-            shard.state.openings.add(parts.progress.first_arrival);
+            shard.state.count_in(&parts.progress);
             Ok(true)
         })?;
         let lost = |_| Err(Error::lost("check of the sleeping groups"));

@@ -10,9 +10,9 @@ use super::batch::BatchTime;
 use super::command::GroupCommand;
 use super::config::GroupConfig;
 use super::open_group::OpenGroup;
-use super::policy::Policy;
+use super::policy::{Policy, Slot, StateOf};
 use super::shard_state::{Cause, Envelope, GroupEvent};
-use super::slot::{Slot, StateOf, merge};
+use super::slot::merge;
 use super::state::{Group, Unsaved};
 use super::stored::{self, Parts};
 use crate::fingerprint::Fingerprint;
@@ -37,6 +37,7 @@ pub(super) struct GroupMeta {
     pub deadline: Time,
     /// An estimate of its memory, in which its stored size stands in for its state.
     pub bytes: usize,
+    pub is_resting: bool,
 }
 
 pub(super) struct Machine<P: Policy> {
@@ -82,6 +83,7 @@ impl<P: Policy> Machine<P> {
             number: group.number,
             deadline: group.progress.due(),
             bytes: ACTOR_BYTES + group.stored.max(group.copied as usize),
+            is_resting: group.progress.is_resting,
         })
     }
 
@@ -90,7 +92,7 @@ impl<P: Policy> Machine<P> {
         &'a mut self,
         config: &'a GroupConfig<P>,
         shard: &'a mut StateOf<P>,
-        now: Time,
+        (now, due): (Time, Time),
         cause: Cause,
     ) -> Slot<'a, P> {
         Slot {
@@ -100,6 +102,7 @@ impl<P: Policy> Machine<P> {
             print: self.print,
             group: &mut self.group,
             now,
+            due,
             cause,
             added: false,
             closed: None,
@@ -108,8 +111,8 @@ impl<P: Policy> Machine<P> {
         }
     }
 
-    /// Closes the group if its deadline is at or before `due`. Only this comparison closes a group
-    /// by time, so a timer that is late, early or left over from an earlier group changes nothing.
+    /// Fires each deadline that is at or before `due`. Only this comparison closes a group by time,
+    /// so a timer that is late, early or left over from an earlier group changes nothing.
     #[inline]
     pub fn expire(
         &mut self,
@@ -118,12 +121,26 @@ impl<P: Policy> Machine<P> {
         time: &BatchTime,
         due: Time,
     ) {
-        if let Some(group) = &self.group
+        while let Some(group) = &self.group
             && let Some((deadline, reason)) = group.progress.deadline
             && deadline <= due
         {
-            let cause = Cause::Deadline(deadline, group.number);
-            (self.slot(config, shard, deadline.max(time.reached), cause)).close(reason);
+            let (cause, is_resting) = (
+                Cause::Deadline(deadline, group.number),
+                group.progress.is_resting,
+            );
+            let times = match time.own {
+                Some(_) => (time.now, due),
+                None => (deadline.max(time.reached), deadline),
+            };
+            let mut slot = self.slot(config, shard, times, cause);
+            if is_resting {
+                return slot.discard();
+            }
+            run_hook(&mut slot, |slot| config.policy.on_deadline(slot, reason));
+            if slot.deadline().is_some_and(|(next, _)| next <= deadline) {
+                slot.close(reason);
+            }
         }
     }
 
@@ -133,11 +150,18 @@ impl<P: Policy> Machine<P> {
         bound: u64,
         config: &GroupConfig<P>,
         shard: &mut StateOf<P>,
-        now: Time,
+        time: &BatchTime,
     ) {
-        if let Some(group) = self.group.as_ref().filter(|group| group.number < bound) {
-            let cause = Cause::Flush(group.number);
-            self.slot(config, shard, now, cause).close(Reason::Flush);
+        if let Some(group) = &self.group
+            && group.number < bound
+            && !group.progress.is_resting
+        {
+            let (cause, due) = (Cause::Flush(group.number), time.own.unwrap_or(time.now));
+            let mut slot = self.slot(config, shard, (time.now, due), cause);
+            run_hook(&mut slot, |slot| config.policy.on_flush(slot));
+            if (slot.group.as_ref()).is_some_and(|group| !group.progress.is_resting) {
+                slot.close(Reason::Flush);
+            }
         }
     }
 
@@ -150,14 +174,20 @@ impl<P: Policy> Machine<P> {
         envelope: Envelope<P::Item>,
     ) -> Result<(), Panicked> {
         let (stamp, cause) = (envelope.stamp, envelope.cause());
-        self.expire(config, shard, time, time.due_before(stamp));
+        let own = config.policy.own_time(&envelope.item);
+        self.expire(config, shard, time, own.unwrap_or(time.due_before(stamp)));
         if self.group.is_none()
             && let Some(late) = shard.lateness(&self.key, self.print, stamp.time)
         {
             shard.events.push(envelope.refused(late));
             return Ok(());
         }
-        let mut slot = self.slot(config, shard, stamp.time, cause);
+        let mut slot = self.slot(
+            config,
+            shard,
+            (stamp.time, own.unwrap_or(stamp.time)),
+            cause,
+        );
         let (verdict, item) = if config.keeps_inputs && stamp.input().is_some() {
             let receive = || config.policy.receive_owned(&mut slot, envelope.item);
             (guarded(receive), None)
@@ -173,7 +203,7 @@ impl<P: Policy> Machine<P> {
             Ok(()) => accept(&mut slot, item),
             Err(refusal) => {
                 let panicked = refusal.code() == Code::Panic;
-                slot.emit(GroupEvent::refused(item, refusal));
+                slot.record(GroupEvent::refused(item, refusal));
                 if panicked {
                     return Err(Panicked);
                 }
@@ -215,17 +245,23 @@ impl<P: Policy> Machine<P> {
         command: GroupCommand,
         config: &GroupConfig<P>,
         shard: &mut StateOf<P>,
-        now: Time,
+        time: &BatchTime,
     ) {
         let Some(group) = &self.group else {
             return;
         };
+        let now = (time.now, time.now);
         let (cause, progress) = (Cause::Flush(group.number), group.progress);
         match command {
-            GroupCommand::Release => self.slot(config, shard, now, cause).close(Reason::Flush),
+            GroupCommand::Forget => return self.slot(config, shard, now, cause).discard(),
+            _ if progress.is_resting => return,
+            GroupCommand::Release => {
+                self.flush_if_below(u64::MAX, config, shard, time);
+                self.save(config, shard);
+            }
             GroupCommand::Discard => {
                 tracing::warn!(aggregator = config.name, id = %progress.id, progress.count, "an operator discarded a group");
-                self.slot(config, shard, now, cause).remove();
+                self.slot(config, shard, now, cause).discard();
                 shard.results.discarded_items += progress.count;
             }
             GroupCommand::List | GroupCommand::Show => {
@@ -234,6 +270,18 @@ impl<P: Policy> Machine<P> {
             }
         }
         shard.results.closed.push(progress.id);
+    }
+}
+
+/// No item can be refused for a panic here, so the caller closes the group and nothing is lost.
+#[inline]
+fn run_hook<P: Policy>(slot: &mut Slot<'_, P>, hook: impl FnOnce(&mut Slot<'_, P>)) {
+    let hook = || {
+        hook(slot);
+        Ok(())
+    };
+    if let Err(cause) = guarded(hook) {
+        tracing::error!(aggregator = slot.config.name, %cause, "the policy failed, so its group is closed");
     }
 }
 
@@ -253,7 +301,7 @@ fn accept<P: Policy>(slot: &mut Slot<'_, P>, item: Option<P::Item>) {
         let open = open.map(|group| Box::new(group.progress.aggregation()));
         let item = item.filter(|_| slot.config.pass_through).map(Box::new);
         let aggregation = open.or(slot.closed.take());
-        slot.emit(GroupEvent::Accepted(item, aggregation));
+        slot.record(GroupEvent::Accepted(item, aggregation));
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | [`machine`], [`slot`] | one key's logic, with no clock and no I/O |
+//! | [`machine`], [`slot`], [`lasting`] | one key's logic, with no clock and no I/O |
 //! | [`actor`] | the actor of one live group: its mailbox and its timer |
 //! | [`supervisor`], [`table`] | the actor of one shard, which starts, passivates and replaces those |
 //! | [`aggregator`] | the actor that finds each item's shard, and puts the results in order |
@@ -13,6 +13,7 @@ mod batch;
 mod command;
 mod config;
 mod deadline_index;
+mod lasting;
 mod loading;
 mod machine;
 mod open_group;
@@ -33,8 +34,9 @@ pub(crate) use batch::{BatchTime, ShardStatus};
 pub(crate) use command::{CommandResults, GroupCommand, GroupCommands, Listing};
 pub(crate) use config::{GroupConfig, Limits};
 pub use open_group::OpenGroup;
-pub use policy::{Closing, Policy};
+pub(crate) use open_group::UNSHOWN;
+pub(crate) use policy::EventOf;
+pub use policy::{Closing, Policy, Slot};
 pub(crate) use shard_state::{Cause, GroupEvent};
-pub use slot::Slot;
-pub(crate) use slot::{EventOf, merge};
+pub(crate) use slot::merge;
 pub(crate) use unreadable::{Restored, Unreadable};

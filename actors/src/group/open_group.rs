@@ -4,7 +4,10 @@ use serde::de::DeserializeOwned;
 
 use super::stored::{self, Progress};
 use crate::codec::{self, DecodeError};
-use crate::{Aggregation, StoreError, Time};
+use crate::{Aggregation, Reason, StoreError, Time};
+
+/// The reason of a deadline whose time means something only to its step.
+pub(crate) const UNSHOWN: Reason = Reason::Update;
 
 /// An open group. Its key and its contents are read as whatever type you name; with the default
 /// codec, `serde_json::Value` reads most.
@@ -18,8 +21,12 @@ pub struct OpenGroup {
     pub aggregation: Aggregation,
     /// When it closes by itself.
     pub deadline: Option<Time>,
+    /// In place of a deadline, the time that the step's watermark must reach to release its next window.
+    pub window_end: Option<Time>,
     /// Its place in the order of opening.
     pub(crate) number: u64,
+    /// Such a group is shown to nobody.
+    pub(crate) is_resting: bool,
     pub(crate) key: Vec<u8>,
     pub(super) body: Vec<u8>,
     pub(crate) state: Vec<u8>,
@@ -39,15 +46,18 @@ impl OpenGroup {
     }
 
     pub(super) fn new(step: &str, number: u64, progress: &Progress, key: Vec<u8>) -> Self {
-        let (aggregation, deadline) = (
-            progress.aggregation(),
-            progress.deadline.map(|(time, _)| time),
-        );
+        let (deadline, window_end) = match progress.deadline {
+            None | Some((_, UNSHOWN)) => (None, None),
+            Some((end, Reason::Window)) => (None, Some(end)),
+            Some((time, _)) => (Some(time), None),
+        };
         Self {
             step: step.into(),
-            aggregation,
+            aggregation: progress.aggregation(),
             deadline,
+            window_end,
             number,
+            is_resting: progress.is_resting,
             key,
             body: Vec::new(),
             state: Vec::new(),

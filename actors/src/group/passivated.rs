@@ -25,6 +25,7 @@ pub(super) struct Passivated {
     pub number: u64,
     pub deadline: Time,
     pub bytes: usize,
+    pub is_resting: bool,
 }
 
 impl Passivated {
@@ -34,6 +35,7 @@ impl Passivated {
             number: group.number,
             deadline: group.deadline,
             bytes: group.bytes,
+            is_resting: group.is_resting,
         }
     }
 }
@@ -45,6 +47,8 @@ pub(super) struct PassivatedGroups {
     /// The memory that they would take if they were active, and the most that one would.
     bytes: usize,
     pub largest: usize,
+    /// How many of them rest.
+    pub resting: usize,
     /// As last worked out, and how many have been added since.
     horizon: Option<Time>,
     added: usize,
@@ -60,6 +64,7 @@ impl PassivatedGroups {
             by_deadline: DeadlineIndex::default(),
             bytes: 0,
             largest: 0,
+            resting: 0,
             horizon: None,
             added: 0,
             unreadable: Vec::new(),
@@ -103,6 +108,7 @@ impl PassivatedGroups {
         for group in groups {
             self.by_key.insert(group.print, group.number);
             self.bytes += group.bytes;
+            self.resting += usize::from(group.is_resting);
             self.largest = self.largest.max(group.bytes);
         }
         for group in groups.iter().filter(|group| group.deadline != Time::NEVER) {
@@ -190,6 +196,7 @@ impl PassivatedGroups {
         }
         self.by_deadline.remove((progress.due(), number));
         self.bytes = self.bytes.saturating_sub(ACTOR_BYTES + bytes);
+        self.resting -= usize::from(progress.is_resting);
         self.unreadable
             .push((Unreadable::new(number, cause), progress));
         Ok(None)
@@ -200,6 +207,7 @@ impl PassivatedGroups {
             self.by_key.remove(machine.print, group.number);
             self.by_deadline.remove((group.deadline, group.number));
             self.bytes = self.bytes.saturating_sub(group.bytes);
+            self.resting -= usize::from(group.is_resting);
         }
         if self.by_key.is_empty() {
             (self.bytes, self.largest) = (0, 0);

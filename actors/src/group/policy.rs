@@ -1,12 +1,20 @@
-//! What tells one kind of aggregator from another.
+//! What tells one kind of aggregator from another, and what the engine hands it to work on.
 
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::slot::Slot;
-use crate::{Data, Key, Missing, Reason, Refusal};
+use super::config::GroupConfig;
+use super::shard_state::{Cause, GroupEvent, ShardState};
+use super::state::Group;
+use crate::fingerprint::Fingerprint;
+use crate::{Aggregation, Data, Key, Missing, Reason, Refusal, Time};
+
+pub(super) type StateOf<P> =
+    ShardState<<P as Policy>::Item, <P as Policy>::Key, <P as Policy>::Output>;
+pub(crate) type EventOf<P> =
+    GroupEvent<<P as Policy>::Item, <P as Policy>::Key, <P as Policy>::Output>;
 
 /// The rules of an aggregator of your own, for when the options of
 /// [`Aggregator::groups`](crate::Aggregator::groups) and
@@ -98,6 +106,23 @@ pub trait Policy: Sized + Send + Sync + 'static {
         self.receive(group, &mut item)
     }
 
+    /// The open group's deadline has come. A policy that keeps the group open, perhaps after an
+    /// [`emit`](Slot::emit), must set a later deadline or none. Otherwise the group is closed.
+    fn on_deadline(&self, group: &mut Slot<'_, Self>, reason: Reason) {
+        group.close(reason);
+    }
+
+    /// A flush or an operator wants all that the open group holds. Afterwards the group is closed,
+    /// unless it [rests](Slot::rest).
+    fn on_flush(&self, _group: &mut Slot<'_, Self>) {}
+
+    /// For a step whose deadlines go by a time of its own: that time as the item arrives.
+    #[doc(hidden)]
+    #[inline]
+    fn own_time(&self, _item: &Self::Item) -> Option<Time> {
+        None
+    }
+
     /// Applies a change. It must give the same result every time. A panic refuses the item.
     fn apply(&self, state: &mut Self::State, change: Self::Change);
 
@@ -116,6 +141,27 @@ pub trait Policy: Sized + Send + Sync + 'static {
     fn problems(&self) -> Vec<String> {
         Vec::new()
     }
+}
+
+/// The place of one key's group, which may or may not be open, at one moment.
+pub struct Slot<'a, P: Policy> {
+    pub(super) config: &'a GroupConfig<P>,
+    pub(super) shard: &'a mut StateOf<P>,
+    pub(super) key: &'a P::Key,
+    pub(super) print: Fingerprint,
+    pub(super) group: &'a mut Option<Group<P::State>>,
+    pub(super) now: Time,
+    /// Deadlines up to this time have come.
+    pub(super) due: Time,
+    pub(super) cause: Cause,
+    /// Whether this item was added to the group that is open now.
+    pub(super) added: bool,
+    /// The attributes of the last group that closed, if senders want receipts.
+    pub(super) closed: Option<Box<Aggregation>>,
+    /// Whether this item has opened a group. Its place numbers that one, so it cannot open another.
+    pub(super) opened: bool,
+    /// Whether this item has closed a group, whose state the next one may carry on.
+    pub(super) made_way: bool,
 }
 
 /// How a group ends.

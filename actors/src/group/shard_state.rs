@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::command::CommandResults;
 use super::openings::Openings;
+use super::stored::Progress;
 use crate::codec::SpotCheck;
 use crate::expiring::ExpiringSet;
 use crate::fingerprint::Fingerprint;
@@ -82,6 +83,8 @@ pub(super) struct ShardState<T, K, B> {
     pub receipts: bool,
     pub open_items: u64,
     pub openings: Openings,
+    /// How many groups rest.
+    pub resting: usize,
     pub results: CommandResults,
     /// Something could not be stored or read, so the epoch must not be committed.
     pub failure: Option<Error>,
@@ -99,8 +102,27 @@ impl<T, K: Key, B> ShardState<T, K, B> {
             receipts: false,
             open_items: 0,
             openings: Openings::default(),
+            resting: 0,
             results: CommandResults::default(),
             failure: None,
+        }
+    }
+
+    /// Adds a group to the statistics.
+    pub fn count_in(&mut self, group: &Progress) {
+        self.open_items += group.count;
+        match group.is_resting {
+            true => self.resting += 1,
+            false => self.openings.add(group.first_arrival),
+        }
+    }
+
+    #[inline]
+    pub fn count_out(&mut self, group: &Progress) {
+        self.open_items -= group.count;
+        match group.is_resting {
+            true => self.resting -= 1,
+            false => self.openings.remove(group.first_arrival),
         }
     }
 

@@ -5,37 +5,12 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::config::GroupConfig;
-use super::policy::{Closing, Policy};
+use super::policy::{Closing, EventOf, Policy, Slot};
 use super::shard_state::{Cause, GroupEvent, ShardState};
 use super::state::{Group, Unsaved, too_heavy};
 use super::stored::{self, Progress};
-use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::{Aggregation, Code, Error, Reason, Refusal, Release, Time, codec};
-
-pub(super) type StateOf<P> =
-    ShardState<<P as Policy>::Item, <P as Policy>::Key, <P as Policy>::Output>;
-pub(crate) type EventOf<P> =
-    GroupEvent<<P as Policy>::Item, <P as Policy>::Key, <P as Policy>::Output>;
-
-/// The place of one key's group, which may or may not be open, at one moment.
-pub struct Slot<'a, P: Policy> {
-    pub(super) config: &'a GroupConfig<P>,
-    pub(super) shard: &'a mut StateOf<P>,
-    pub(super) key: &'a P::Key,
-    pub(super) print: Fingerprint,
-    pub(super) group: &'a mut Option<Group<P::State>>,
-    pub(super) now: Time,
-    pub(super) cause: Cause,
-    /// Whether this item was added to the group that is open now.
-    pub(super) added: bool,
-    /// The attributes of the last group that closed, if senders want receipts.
-    pub(super) closed: Option<Box<Aggregation>>,
-    /// Whether this item has opened a group. Its place numbers that one, so it cannot open another.
-    pub(super) opened: bool,
-    /// Whether this item has closed a group, whose state the next one may carry on.
-    pub(super) made_way: bool,
-}
 
 impl<P: Policy> Slot<'_, P> {
     /// The key.
@@ -85,6 +60,7 @@ impl<P: Policy> Slot<'_, P> {
             first_arrival: now,
             last_arrival: now,
             deadline: None,
+            is_resting: false,
         };
         *self.group = Some(Group {
             snapshot: self.shard.frames.len(),
@@ -169,9 +145,9 @@ impl<P: Policy> Slot<'_, P> {
 
     /// Sets when, and for what reason, the open group closes by itself. A restart does not move it.
     pub fn set_deadline(&mut self, deadline: Option<(Time, Reason)>) {
-        if let Some(group) = self.group {
-            // What is due now has already fired, so the earliest is a moment later.
-            let earliest = self.now + std::time::Duration::from_millis(1);
+        if let Some(group) = (self.group.as_mut()).filter(|it| it.progress.deadline != deadline) {
+            // What is due has already fired, so the earliest is a moment later.
+            let earliest = self.due + std::time::Duration::from_millis(1);
             let deadline = deadline.filter(|(time, _)| *time != Time::NEVER);
             let deadline = deadline.map(|(time, reason)| (time.max(earliest), reason));
             if std::mem::replace(&mut group.progress.deadline, deadline) != deadline {
@@ -214,12 +190,7 @@ impl<P: Policy> Slot<'_, P> {
             }
         }
         tracing::debug!(aggregator = self.config.name, id = %progress.id, count = progress.count, %reason, "group closed");
-        let closed_at = match self.cause {
-            // A deadline that waited for unread input fires after its time.
-            Cause::Deadline(deadline, _) => deadline.max(progress.last_arrival),
-            _ => self.now,
-        };
-        let (reason, closed_at) = (Some(reason), Some(closed_at));
+        let (reason, closed_at) = (Some(reason), Some(self.closing_time(&progress)));
         let aggregation = Aggregation {
             complete,
             reason,
@@ -229,6 +200,14 @@ impl<P: Policy> Slot<'_, P> {
         };
         self.closed = self.shard.receipts.then(|| Box::new(aggregation.clone()));
         self.release(state, partial, aggregation);
+    }
+
+    pub(super) fn closing_time(&self, progress: &Progress) -> Time {
+        match self.cause {
+            // A deadline that waited for unread input fires after its time.
+            Cause::Deadline(deadline, _) => deadline.max(progress.last_arrival),
+            _ => self.now,
+        }
     }
 
     /// Tells, before the open group is closed to make way, whether the next one could be stored.
@@ -264,7 +243,7 @@ impl<P: Policy> Slot<'_, P> {
 
     /// Returns the bytes that it takes, unless they are neither stored nor limited.
     #[inline]
-    fn encode_change(&mut self, change: &P::Change) -> Result<usize, Refusal> {
+    pub(super) fn encode_change(&mut self, change: &P::Change) -> Result<usize, Refusal> {
         let ShardState {
             frames, spot_check, ..
         } = self.shard;
@@ -284,8 +263,7 @@ impl<P: Policy> Slot<'_, P> {
     pub(super) fn remove(&mut self) -> Option<Group<P::State>> {
         let group = self.group.take()?;
         self.shard.frames.clear();
-        self.shard.open_items -= group.progress.count;
-        self.shard.openings.remove(group.progress.first_arrival);
+        self.shard.count_out(&group.progress);
         self.added = false;
         if let Some(space) = self.config.space.filter(|_| group.stored > 0) {
             self.shard.record.delete(space.key(group.number));
@@ -293,7 +271,7 @@ impl<P: Policy> Slot<'_, P> {
         Some(group)
     }
 
-    pub(super) fn release(&mut self, state: P::State, partial: bool, aggregation: Aggregation) {
+    pub(crate) fn release(&mut self, state: P::State, partial: bool, aggregation: Aggregation) {
         let release = Release {
             id: Uuid::new_v4(),
             key: self.key.clone(),
@@ -301,10 +279,10 @@ impl<P: Policy> Slot<'_, P> {
             partial,
             aggregation,
         };
-        self.emit(merge(self.config, release));
+        self.record(merge(self.config, release));
     }
 
-    pub(super) fn emit(&mut self, event: EventOf<P>) {
+    pub(super) fn record(&mut self, event: EventOf<P>) {
         self.shard.events.push((self.now, self.cause, event));
     }
 }

@@ -14,6 +14,8 @@ const PROGRESS: u8 = 4;
 /// Brings the last progress up to date: the count, and the milliseconds from the first arrival to
 /// the last.
 const ARRIVALS: u8 = 5;
+/// Follows the progress of a group that rests.
+const RESTING: u8 = 6;
 
 /// What the engine knows of an open group, whatever its policy.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -24,6 +26,9 @@ pub(super) struct Progress {
     pub first_arrival: Time,
     pub last_arrival: Time,
     pub deadline: Option<(Time, Reason)>,
+    /// It holds no items, and is kept only for its state.
+    #[serde(skip)]
+    pub is_resting: bool,
 }
 
 impl Progress {
@@ -49,6 +54,9 @@ impl Progress {
 
     pub fn write(&self, out: &mut Vec<u8>) {
         codec::own_frame(PROGRESS, self, out);
+        if self.is_resting {
+            codec::raw_frame(RESTING, &[], out);
+        }
     }
 
     /// Enough while the size and the deadline are those that were last written.
@@ -70,12 +78,14 @@ impl<'a> Parts<'a> {
     pub fn of(entry: &'a [u8]) -> Result<Self, StoreError> {
         let damaged = |how| StoreError::Damaged(format!("an open group {how}"));
         let (mut key, mut state, mut progress, mut arrivals) = (None, None, None, None);
+        let mut is_resting = false;
         for frame in codec::frames(entry) {
             match frame? {
                 (KEY, bytes) => key = Some(bytes),
                 (STATE, bytes) => state = Some(bytes),
                 (CHANGE, _) => {}
-                (PROGRESS, bytes) => (progress, arrivals) = (Some(bytes), None),
+                (PROGRESS, bytes) => (progress, arrivals, is_resting) = (Some(bytes), None, false),
+                (RESTING, _) => is_resting = true,
                 (ARRIVALS, bytes) => arrivals = Some(bytes),
                 _ => return Err(damaged("has an unknown part")),
             }
@@ -84,6 +94,7 @@ impl<'a> Parts<'a> {
             return Err(damaged("lacks a part"));
         };
         let mut progress: Progress = codec::decode_own(progress)?;
+        progress.is_resting = is_resting;
         if let Some(arrivals) = arrivals {
             let (count, span) = codec::decode_own(arrivals)?;
             let last = progress.first_arrival.as_millis().wrapping_add(span);

@@ -21,6 +21,7 @@ use super::config::GroupConfig;
 use super::loading::LoadedShard;
 use super::passivated::PassivatedGroups;
 use super::policy::Policy;
+use super::shard_state::Envelope;
 use super::table::GroupTable;
 use crate::budget::{Account, Generations, Usage};
 use crate::fingerprint::Fingerprint;
@@ -62,6 +63,7 @@ impl<P: Policy> Supervisor<P> {
                 now: Time::MIN,
                 hold: Time::MIN,
                 reached: Time::MIN,
+                own: None,
             },
             flush_below: 0,
             reports: Vec::new(),
@@ -142,6 +144,12 @@ impl<P: Policy> Supervisor<P> {
                 .forget(key, round.time.now, &mut shard.record)?
             {
                 shard.results.forgotten.push(*number);
+            } else if shard.resting > 0
+                && let Some(slot) = self.locate(key, Fingerprint::of(key))?
+                && self.active.is_resting(slot)
+            {
+                self.active.call(slot, Some(GroupCommand::Forget));
+                shard.results.forgotten.push(*number);
             }
         }
         for number in commands.keyless {
@@ -195,7 +203,7 @@ impl<P: Policy> Supervisor<P> {
             );
             // Only a store from before the limit was lowered has more open. A key that closed and
             // opened again within one mail would pass the limit unchecked, so each item gets a round.
-            if open > limit && self.ends_round_at(time, round) {
+            if open > limit && self.ends_round_at(&envelope, round) {
                 batch.items.push_front((key, print, envelope));
                 return Ok(());
             }
@@ -205,7 +213,7 @@ impl<P: Policy> Supervisor<P> {
                 self.active.post_first(key, print, envelope);
             } else if let Some(late) = round.shard.lateness(&key, print, time) {
                 round.shard.events.push(envelope.refused(late));
-            } else if self.ends_round_at(time, round) {
+            } else if self.ends_round_at(&envelope, round) {
                 batch.items.push_front((key, print, envelope));
                 return Ok(());
             } else {
@@ -219,9 +227,10 @@ impl<P: Policy> Supervisor<P> {
         Ok(())
     }
 
-    /// Ends the round at this time, if any group may close by then.
-    fn ends_round_at(&mut self, time: Time, round: &mut Round<P>) -> bool {
-        round.time.now = time;
+    /// Ends the round before this item, if any group may close by then.
+    fn ends_round_at(&mut self, next: &Envelope<P::Item>, round: &mut Round<P>) -> bool {
+        round.time.now = next.stamp.time;
+        round.time.own = self.context.config.policy.own_time(&next.item);
         self.active.call_due(round.time.due(), 0);
         self.active.has_mail()
     }
@@ -260,8 +269,7 @@ impl<P: Policy> Supervisor<P> {
     fn end(&mut self, batch: &mut Batch<P>, round: &mut Round<P>) -> Result<BatchResult<P>, Error> {
         let shard = &mut round.shard;
         for (group, progress) in self.passivated.unreadable.drain(..) {
-            shard.open_items -= progress.count;
-            shard.openings.remove(progress.first_arrival);
+            shard.count_out(&progress);
             shard.results.unreadable.push(group);
         }
         shard.closed.expire(round.time.now, &mut shard.record)?;
@@ -311,12 +319,13 @@ impl<P: Policy> Supervisor<P> {
             horizon: self.passivated.horizon(time.due()),
             activation_limit: self.passivated.activation_limit(),
             largest_group: self.active.largest_group().max(self.passivated.largest),
+            passivated: self.passivated.len(),
             stats: StepStats {
-                open_groups: self.active.len() + self.passivated.len(),
-                sleeping_groups: self.passivated.len(),
+                open_groups: self.active.len() + self.passivated.len() - shard.resting,
+                sleeping_groups: self.passivated.len() - self.passivated.resting,
                 open_items: shard.open_items,
                 oldest_arrival: shard.openings.oldest(),
-                remembered_ids: shard.closed.len(),
+                remembered_ids: shard.closed.len() + shard.resting,
                 restarts: self.active.restarts,
                 ..StepStats::default()
             },

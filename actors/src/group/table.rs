@@ -145,10 +145,16 @@ impl<P: Policy> GroupTable<P> {
         self.by_key.find(print.for_table(), has_key).copied()
     }
 
-    /// The groups from this slot upward.
+    pub fn is_resting(&self, slot: u32) -> bool {
+        (self.actors[slot as usize].group).is_some_and(|group| group.is_resting)
+    }
+
+    /// The groups from this slot upward, but for those that rest.
     pub fn groups(&self, from: usize) -> impl Iterator<Item = (u32, &GroupMeta)> {
         let slots = (from as u32..).zip(self.actors.get(from..).unwrap_or_default());
-        slots.filter_map(|(number, slot)| Some((number, slot.group.as_ref()?)))
+        slots
+            .filter_map(|(number, slot)| Some((number, slot.group.as_ref()?)))
+            .filter(|(_, group)| !group.is_resting)
     }
 
     /// Gives the item to an actor that has no key yet.

@@ -5,9 +5,9 @@ use uuid::Uuid;
 
 use super::config::GroupConfig;
 use super::machine::{Machine, with_users_types};
-use super::policy::{Closing, Policy};
+use super::policy::{Closing, Policy, StateOf};
 use super::shard_state::Cause;
-use super::slot::{StateOf, merge};
+use super::slot::merge;
 use super::stored::Parts;
 use crate::persistence::{DeadLetters, Persistence};
 use crate::refusal::guarded;
@@ -84,8 +84,7 @@ impl<P: Policy> Restored<P> {
     /// Stores it as an open group again, and returns it to be activated.
     pub(super) fn reopen(self, config: &GroupConfig<P>, shard: &mut StateOf<P>) -> Machine<P> {
         if let Some(group) = &self.machine.group {
-            shard.open_items += group.progress.count;
-            shard.openings.add(group.progress.first_arrival);
+            shard.count_in(&group.progress);
             if let Some(space) = config.space {
                 shard.record.put(space.key(group.number), &self.entry);
             }
@@ -95,7 +94,7 @@ impl<P: Policy> Restored<P> {
 
     /// For one whose key has another group by now: releases it as a flush would, but leaves the key alone.
     pub(super) fn release(self, config: &GroupConfig<P>, shard: &mut StateOf<P>, now: Time) {
-        let Some(group) = self.machine.group else {
+        let Some(group) = self.machine.group.filter(|it| !it.progress.is_resting) else {
             return;
         };
         let (reason, progress) = (Reason::Flush, group.progress);

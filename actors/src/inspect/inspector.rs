@@ -93,7 +93,8 @@ impl Inspector {
         for (name, space) in self.spaces(chain, &Role::Groups) {
             let end = groups.len().saturating_add(most);
             self.scan(space, 0, |number, entry| {
-                groups.push(OpenGroup::read(&name.step, number as u64, entry, false)?);
+                let group = OpenGroup::read(&name.step, number as u64, entry, false)?;
+                groups.extend(Some(group).filter(|group| !group.is_resting));
                 Ok(groups.len() < end)
             })?;
             groups.truncate(end);
@@ -120,7 +121,7 @@ impl Inspector {
                 Ok(found.is_none())
             })?;
         }
-        Ok(found)
+        Ok(found.filter(|group| !group.is_resting))
     }
 
     /// A store that holds this one group and its chain's clock, and nothing else. Start the chain on

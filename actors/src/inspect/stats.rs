@@ -1,6 +1,7 @@
 //! Counting what a store holds.
 
 use super::inspector::Inspector;
+use crate::aggregator::stored_watermark;
 use crate::chain::{Ledger, first_uncommitted, subscribed_names};
 use crate::listener::segment::{UNCOMMITTED, count_undelivered};
 use crate::persistence::{Role, Space, SpaceName, existing_ids};
@@ -61,8 +62,13 @@ impl Inspector {
             match &name.role {
                 Role::Groups => {
                     let step = step(stats, &name.step);
+                    let group = OpenGroup::read("", 0, entry, false)?;
+                    if group.is_resting {
+                        step.remembered_ids += 1;
+                        return Ok(true);
+                    }
+                    let group = group.aggregation;
                     step.open_groups += 1;
-                    let group = OpenGroup::read("", 0, entry, false)?.aggregation;
                     step.open_items += group.count;
                     let oldest = step.oldest_arrival.get_or_insert(group.first_arrival);
                     *oldest = group.first_arrival.min(*oldest);
@@ -83,6 +89,7 @@ impl Inspector {
                     stats.dead_letters +=
                         u64::from(existing_ids(0..u64::MAX).contains(&(id as u64)))
                 }
+                Role::Watermark => step(stats, &name.step).watermark = stored_watermark(entry)?,
                 Role::Interventions => stats.queued_actions += 1,
                 Role::Clock | Role::Positions | Role::Counts | Role::Queue => return Ok(false),
             }

@@ -65,4 +65,5 @@ pub(crate) enum Role {
     QueueIndex,
     Counts,
     Interventions,
+    Watermark,
 }

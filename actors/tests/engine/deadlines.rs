@@ -65,3 +65,22 @@ async fn a_held_release_reaches_the_next_step_before_its_later_deadline() {
     progress.caught_up();
     assert_eq!(rig.bodies(&seen).await, [[1, 2]]);
 }
+
+#[tokio::test]
+async fn the_opening_items_idle_time_stands_through_a_restart() {
+    let mut rig = Rig::lmdb();
+    let batches = || numbers().idle_from(|it| (*it > 0).then(|| secs((*it).into())));
+    let (handle, _) = rig.watch(batches()).await;
+    assert_eq!(refusal(&handle, 0).await, Code::AggregatorConfig);
+    send(&handle, [30]).await;
+    rig.pass(20).await;
+    send(&handle, [1]).await;
+    rig.crash(handle);
+    let (handle, seen) = rig.watch(batches()).await;
+    rig.pass(20).await;
+    send(&handle, [0]).await;
+    rig.pass(29).await;
+    assert!(rig.bodies(&seen).await.is_empty());
+    rig.pass(1).await;
+    assert_eq!(rig.bodies(&seen).await, [[30, 1, 0]]);
+}

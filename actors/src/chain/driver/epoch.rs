@@ -196,11 +196,13 @@ impl<In: Data> Driver<In> {
         match control {
             Control::Tick => {}
             Control::Flush => running.flush = Flush::Everything,
+            Control::EndInput => running.flush = Flush::EndOfInput,
             Control::Close if self.settings.keep_at_shutdown => {}
             Control::Close => running.flush = Flush::Volatile,
             Control::AdvanceTo(time) if self.clock.is_replay() => {
                 running.end = self.clock.advance_to(time.min(self.context.horizon.get()));
                 (epoch.now, epoch.unfinished) = (running.end, running.end < time);
+                epoch.until = Some(time.min(running.end));
             }
             Control::RunOut if self.clock.is_replay() => running.deadlines_left = DEADLINES_AT_ONCE,
             Control::AdvanceTo(_) | Control::RunOut => {

@@ -1,0 +1,19 @@
+//! Windows in event time.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | [`builder`] | the options, and which of them go together |
+//! | [`stage`], [`silence`] | the step's watermark, and the order of its results |
+//! | [`policy`], [`panes`], [`shape`] | one group's windows |
+
+mod builder;
+mod panes;
+mod policy;
+mod shape;
+mod silence;
+mod stage;
+mod windowed;
+
+pub use self::builder::Window;
+pub(crate) use self::stage::stored_watermark;
+pub use self::windowed::Windowed;

@@ -1,0 +1,494 @@
+//! A window step as a stage: it keeps the watermark, around the stage of its groups.
+//!
+//! The watermark is worked out here, item by item and before the items are dealt out. Each window is
+//! then put back after the item that closed it. So results depend neither on batches nor on shards.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::policy::{AT_THE_END, Read, Timed, Windows};
+use super::shape::{FURTHEST, before};
+use super::silence::{LiveClock, TICK};
+use super::windowed::Windowed;
+use crate::aggregator::selected::{Selector, select};
+use crate::aggregator::stage::{GroupStage, Happening, HappeningOf};
+use crate::aggregator::standard::KeyOf;
+use crate::chain::{
+    ChainContext, Deferred, Epoch, Flush, PASS_BYTES, Refuser, Stage, Upstream, Work,
+};
+use crate::clock::Clock;
+use crate::persistence::{Role, Space};
+use crate::refusal::guarded;
+use crate::stamp::{Stamp, Stamped};
+use crate::weight::weigh;
+use crate::{
+    Aggregation, Code, Combine, Data, Error, Key, Reason, Refusal, Release, StoreError, Time, codec,
+};
+
+const MARKS: u8 = 1;
+/// About the least memory that a release takes.
+const RELEASE_BYTES: usize = 256;
+
+/// What the step stores beside its groups.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Marks {
+    /// The settings that the groups cannot be read without.
+    layout: String,
+    is_by_key: bool,
+    /// The number of the next item.
+    next: u64,
+    /// The newest time of any item, or with a watermark for each key, that a replay was moved to.
+    newest: Time,
+    /// The step's own time, up to which deadlines have fired.
+    due: Time,
+    /// The live clock's reading, and what it read when silence began.
+    live: Time,
+    heard: Time,
+}
+
+impl Marks {
+    fn watermark(&self) -> Option<Time> {
+        Some(self.due).filter(|due| !self.is_by_key && *due > AT_THE_END)
+    }
+}
+
+pub(crate) fn stored_watermark(entry: &[u8]) -> Result<Option<Time>, StoreError> {
+    Ok(codec::read_own::<Marks>(entry, MARKS)?.watermark())
+}
+
+pub(super) struct Selectors<T, K> {
+    pub key: KeyOf<T, K>,
+    pub time: Option<Selector<T, Time>>,
+    pub distinct_by: Option<Selector<T, String>>,
+}
+
+pub(super) struct Settings {
+    pub layout: String,
+    pub is_in_memory: bool,
+    pub awaits_end: bool,
+    /// The window steps that feed it, and what it tells those that it feeds.
+    pub feeders: Vec<Upstream>,
+    pub own: Upstream,
+}
+
+pub(super) struct WindowStage<T: Data, K: Key, F: Combine<T>> {
+    groups: GroupStage<Windows<T, K, F>>,
+    policy: Arc<Windows<T, K, F>>,
+    selectors: Selectors<T, K>,
+    settings: Settings,
+    refuser: Refuser,
+    space: Option<Space>,
+    marks: Marks,
+    /// None under replay.
+    clock: Option<LiveClock>,
+    deferred: Deferred<T>,
+    /// The weight of the largest window so far, if windows take updates.
+    largest: Option<usize>,
+}
+
+type Results<T, K, B> = Vec<Stamped<Happening<T, K, Windowed<B>>>>;
+type Taken<T, K, Part> = Vec<Stamped<Timed<T, K, Part>>>;
+
+/// Each item of a pass, with the watermark that it left behind.
+struct Timeline {
+    first: u64,
+    items: Vec<(Stamp, Time)>,
+}
+
+impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
+    pub fn new(
+        groups: GroupStage<Windows<T, K, F>>,
+        selectors: Selectors<T, K>,
+        settings: Settings,
+        refuser: Refuser,
+    ) -> Self {
+        let policy = groups.policy();
+        Self {
+            marks: Self::first_marks(&settings, &policy),
+            groups,
+            policy,
+            selectors,
+            settings,
+            refuser,
+            space: None,
+            clock: None,
+            deferred: Deferred::default(),
+            largest: None,
+        }
+    }
+
+    fn first_marks(settings: &Settings, policy: &Windows<T, K, F>) -> Marks {
+        Marks {
+            layout: settings.layout.clone(),
+            is_by_key: policy.rules.is_by_key,
+            next: 0,
+            newest: Time::MIN,
+            due: Time::MIN,
+            live: Time::EPOCH,
+            heard: Time::EPOCH,
+        }
+    }
+
+    async fn start(&mut self, context: &ChainContext) -> Result<(), Error> {
+        let name = &self.refuser.step;
+        self.deferred = Deferred::default();
+        self.marks = Self::first_marks(&self.settings, &self.policy);
+        if !self.settings.is_in_memory {
+            self.space = context.claim(name, Role::Watermark).await?;
+        }
+        let read = |entry: &[u8]| Ok(codec::read_own::<Marks>(entry, MARKS)?);
+        let stored = (self.space).map(|space| context.persistence.read(space, 0, read));
+        let stored = stored.transpose()?.flatten();
+        let has_groups = match stored {
+            Some(_) => has_entries(context, name).await?,
+            None => false,
+        };
+        match stored {
+            Some(stored) if stored.layout == self.marks.layout => self.marks = stored,
+            Some(Marks { layout, .. }) if has_groups => {
+                let cause = format!(
+                    "it holds windows of {layout}, and now makes windows of {}. Give the step \
+                     another name and abandon this one, after a flush if its windows are wanted",
+                    self.marks.layout
+                );
+                let name = name.clone();
+                return Err(Error::Mismatch { name, cause });
+            }
+            // What was late before is late still.
+            Some(stored) if !stored.is_by_key && !self.marks.is_by_key => {
+                let layout = self.settings.layout.clone();
+                self.marks = Marks { layout, ..stored };
+            }
+            _ => {}
+        }
+        self.clock = context.timers.as_ref().map(|clock| {
+            let mut live = LiveClock::standing_at(self.marks.live);
+            live.is_manual = matches!(clock, Clock::Manual(_));
+            live
+        });
+        self.groups.own_time = Some(self.marks.due);
+        self.groups.load(context).await
+    }
+
+    /// How much later than on time the steps that feed it may release. A step's watermark waits for
+    /// theirs instead, where they have one.
+    fn delay(&self) -> Duration {
+        let feeders = self.settings.feeders.iter();
+        let unknown = feeders.filter(|it| self.marks.is_by_key || it.watermark().is_none());
+        unknown.map(|it| it.delay).max().unwrap_or_default()
+    }
+
+    #[inline]
+    fn read(&self, item: &T, arrival: Time) -> Result<Read<K, F::Part>, Refusal> {
+        let (rules, selectors) = (&self.policy.rules, &self.selectors);
+        let key = (selectors.key)(item)?;
+        let time = select(&selectors.time, item)?.unwrap_or(arrival);
+        if !(-FURTHEST..FURTHEST).contains(&time.as_millis()) {
+            let cause = "its time is more than 140,000 years from 1970";
+            return Err(Refusal::new(Code::BadInput, cause));
+        }
+        let pane = rules.pane_of(time);
+        if !rules.is_by_key && time < self.marks.due {
+            rules.check_open(time, pane, before(self.marks.due, rules.updates_for))?;
+        }
+        Ok(Read {
+            key,
+            time,
+            pane,
+            distinct: select(&selectors.distinct_by, item)?,
+            part: Some(self.policy.fold.read(item)?),
+            floor: match rules.is_by_key && self.clock.is_some() {
+                true => Time::MIN,
+                false => self.marks.due,
+            },
+            heard: None,
+            moves: false,
+        })
+    }
+
+    /// Reads as many items as one pass can take, and moves the watermark after each.
+    fn take(
+        &mut self,
+        items: Vec<Stamped<T>>,
+        epoch: &mut Epoch,
+    ) -> (Taken<T, K, F::Part>, Timeline) {
+        let (policy, delay) = (self.policy.clone(), self.delay());
+        let (rules, count) = (&policy.rules, self.deferred.begin(items, epoch));
+        let (mut taken, mut made) = (Vec::with_capacity(count), 0);
+        let mut timeline = Timeline {
+            first: self.marks.next,
+            items: Vec::with_capacity(count),
+        };
+        while let Some((stamp, item)) = self.deferred.next(made) {
+            let (number, due) = (self.marks.next, self.marks.due);
+            let mut read = guarded(|| self.read(&item, stamp.time)).map_err(Box::new);
+            if let Ok(read) = &mut read {
+                // What a flush gives comes in no order of time, so all of it is placed first.
+                read.moves = !self.settings.awaits_end && stamp.cause != Stamp::ACTION;
+                if rules.is_by_key {
+                    let clock = self.clock.as_ref();
+                    read.heard = clock.map(|clock| clock.reading_at(stamp.time) + delay);
+                } else if read.time > self.marks.newest {
+                    self.marks.newest = read.time;
+                    if read.moves {
+                        self.marks.due = due.max(before(read.time, rules.wait));
+                    }
+                }
+                made += self.bytes_made(read, due, taken.len());
+            }
+            let due = if rules.is_by_key { Time::MIN } else { due };
+            self.marks.next += 1;
+            timeline.items.push((stamp, self.marks.due));
+            taken.push((
+                stamp,
+                Timed {
+                    item,
+                    number,
+                    due,
+                    read,
+                },
+            ));
+        }
+        self.deferred.end(epoch);
+        if let (Some(clock), Some((last, _))) = (&self.clock, taken.last()) {
+            self.marks.heard = clock.reading_at(last.time) + delay;
+        }
+        (taken, timeline)
+    }
+
+    /// A guess at the copies that an item causes, as the `place`th of a pass, at the watermark `due`.
+    #[inline]
+    fn bytes_made(&mut self, read: &Read<K, F::Part>, due: Time, place: usize) -> usize {
+        let rules = &self.policy.rules;
+        let overlap = rules.hopping().map_or(1, |grid| grid.overlap() as usize);
+        let mut bytes = 0;
+        if !rules.updates_for.is_zero() && (rules.is_by_key || read.time < due) {
+            let window = self.largest.unwrap_or(PASS_BYTES / 64);
+            bytes += overlap.saturating_mul(window + place * RELEASE_BYTES / 64);
+        }
+        if let Some(grid) = rules.hopping() {
+            let hops = (self.marks.due.since(due).as_millis() / grid.hop() as u128) as usize;
+            let keys = self.groups.status.stats.open_groups.max(1);
+            let windows = match rules.is_by_key {
+                true => overlap.div_ceil(16),
+                false => hops.min(overlap).saturating_mul(keys),
+            };
+            bytes += windows.saturating_mul(RELEASE_BYTES);
+        }
+        bytes.min(2 * PASS_BYTES)
+    }
+
+    /// Where the step's own time is to be at the end of the pass, or `Time::MIN` if it waits.
+    fn target(&mut self, epoch: &Epoch) -> Time {
+        let (rules, marks) = (&self.policy.rules, &mut self.marks);
+        if !epoch.is_drained() {
+            return Time::MIN;
+        }
+        marks.newest = marks.newest.max(epoch.until.unwrap_or(Time::MIN));
+        let has_ended = epoch.flush == Flush::EndOfInput
+            || epoch.flushes(self.space.is_some())
+            || epoch.until.is_some();
+        if epoch.unfinished || (self.settings.awaits_end && !has_ended) {
+            return Time::MIN;
+        }
+        let newest = before(marks.newest, rules.wait).max(AT_THE_END);
+        let clock = self.clock.as_ref().filter(|_| !self.settings.awaits_end);
+        match clock.and_then(|clock| clock.after(rules.quiet)) {
+            Some(live) if rules.is_by_key => live,
+            Some(live) if marks.newest > Time::MIN && live.since(marks.heard) >= rules.quiet => {
+                let feeders = self.settings.feeders.iter().filter_map(Upstream::watermark);
+                newest.max(feeders.fold(newest + live.since(marks.heard), Time::min))
+            }
+            _ => newest,
+        }
+    }
+
+    /// Moves the step's own time at the end of a pass, as far as one commit should release.
+    fn move_on(&mut self, epoch: &mut Epoch) {
+        let (target, status) = (self.target(epoch), &self.groups.status);
+        let mut limit = status.horizon;
+        if let Some(grid) = self
+            .policy
+            .rules
+            .hopping()
+            .filter(|_| !self.marks.is_by_key)
+        {
+            let hops = (PASS_BYTES / RELEASE_BYTES / status.stats.open_groups.max(1)) as u64;
+            let span = Duration::from_millis(hops.saturating_mul(grid.hop() as u64));
+            limit = limit.min(status.next_deadline + span);
+        }
+        self.marks.due = self.marks.due.max(target.min(limit));
+        if self.marks.due < target {
+            (epoch.flush, epoch.unfinished) = (Flush::Nothing, true);
+            epoch.context.wakeup.ask_for_tick();
+        }
+        // A key whose watermark has waited is due at any time but this.
+        let waits = self.marks.is_by_key && target == Time::MIN;
+        self.groups.own_time = Some(if waits { Time::MIN } else { self.marks.due });
+    }
+
+    /// Asks for the epochs in which silence is noticed.
+    fn plan(&self, epoch: &mut Epoch) {
+        let (rules, marks, status) = (&self.policy.rules, &self.marks, &self.groups.status);
+        let counts = !self.settings.awaits_end && self.settings.own.delay != Duration::MAX;
+        let Some(clock) = self.clock.as_ref().filter(|_| counts && marks.next > 0) else {
+            return;
+        };
+        let mut tick = epoch.now + TICK;
+        if status.stats.open_groups > 0 {
+            let ahead = status.next_deadline.since(before(marks.newest, rules.wait));
+            let reading = match rules.is_by_key {
+                true => status.next_deadline,
+                false => marks.heard + ahead.max(rules.quiet),
+            };
+            let time = clock.time_of(reading, rules.quiet, epoch.now);
+            // It may be overdue and still wait, for a step that feeds this one.
+            let time = if time <= epoch.now { tick } else { time };
+            epoch.upcoming.deadline = epoch.upcoming.deadline.min(time);
+            tick = tick.min(time);
+        }
+        epoch.upcoming.tick = epoch.upcoming.tick.min(tick);
+    }
+
+    async fn gather(
+        &mut self,
+        mut items: Vec<Stamped<T>>,
+        epoch: &mut Epoch,
+    ) -> Result<Results<T, K, F::Output>, Error> {
+        self.refuser.readmit(&mut items, epoch);
+        if let Some(clock) = &mut self.clock {
+            let read = if epoch.has_backlog {
+                Time::MIN
+            } else {
+                epoch.hold
+            };
+            clock.observe(epoch.now, read);
+            self.marks.live = clock.reading;
+        }
+        let was = (self.marks.newest, self.marks.due);
+        let (taken, timeline) = self.take(items, epoch);
+        self.move_on(epoch);
+        let written = epoch.writes.bytes();
+        let happenings = self.groups.run(taken, epoch).await?;
+
+        // Silence that changes no group is not worth a commit.
+        let is_silence = self.clock.is_some() && !self.settings.awaits_end;
+        let has_moved = !is_silence && was != (self.marks.newest, self.marks.due);
+        let has_changed = has_moved || !timeline.items.is_empty() || epoch.writes.bytes() > written;
+        if let Some(space) = self.space.filter(|_| has_changed) {
+            let entry = codec::own_entry(MARKS, &self.marks);
+            epoch.writes.record.put(space.key(0u8), &entry);
+        }
+        let watermark = self.marks.watermark();
+        let is_unused = self.groups.status.stats.open_groups == 0 && watermark.is_none();
+        (self.settings.own).set_watermark(if is_unused {
+            Time::NEVER
+        } else {
+            self.marks.due
+        });
+        if let Some(step) = (epoch.admin.stats.as_mut()).and_then(|it| it.steps.last_mut()) {
+            step.watermark = watermark;
+        }
+        self.plan(epoch);
+        Ok(self.put_in_order(happenings, &timeline, epoch.now))
+    }
+
+    /// What an item caused comes at that item: its own refusal or updates, and then the windows that
+    /// it closed. Those are in order of their ends, and then of their earliest arrival.
+    fn put_in_order(
+        &mut self,
+        happenings: Vec<Stamped<HappeningOf<Windows<T, K, F>>>>,
+        timeline: &Timeline,
+        now: Time,
+    ) -> Results<T, K, F::Output> {
+        let rules = &self.policy.rules;
+        let place_of = |number: u64| (number.wrapping_sub(timeline.first)) as usize;
+        let stamp_at = |place| {
+            timeline
+                .items
+                .get(place)
+                .map_or(Stamp::action(now), |it: &(Stamp, _)| it.0)
+        };
+        let mut results = Vec::with_capacity(happenings.len());
+        for (_, happening) in happenings {
+            let release = match happening {
+                Happening::Release(release) => Arc::unwrap_or_clone(release),
+                Happening::Accepted(_) => continue,
+                Happening::Refused(timed, refusal) => {
+                    let order = (place_of(timed.number), Time::MIN, 0);
+                    results.push((order, Happening::Refused(timed.item, refusal)));
+                    continue;
+                }
+            };
+            let ((key, slice), (windows, sender)) = (release.key, release.body);
+            let (is_alone, keys) = (windows.len() == 1, std::iter::repeat_n(key, windows.len()));
+            for (window, key) in windows.into_iter().zip(keys) {
+                let place = match sender {
+                    Some(number) => place_of(number),
+                    None if rules.is_by_key => usize::MAX,
+                    None if release.aggregation.reason == Some(Reason::Flush) => usize::MAX,
+                    None => (timeline.items).partition_point(|(_, after)| *after < window.end),
+                };
+                // The windows of one group each have an id of their own, which an update keeps.
+                let own = slice.map_or(window.start.as_millis() & (i64::MAX >> 1), |_| 0);
+                let aggregation = Aggregation {
+                    id: Uuid::from_u128(release.aggregation.id.as_u128() ^ own as u128),
+                    count: window.count,
+                    first_arrival: window.first_arrival,
+                    last_arrival: window.last_arrival,
+                    closed_at: Some(stamp_at(place).time),
+                    ..release.aggregation.clone()
+                };
+                if !rules.updates_for.is_zero() {
+                    self.largest = self.largest.max(Some(weigh(&window) + RELEASE_BYTES));
+                }
+                let order = (place.min(timeline.items.len()), window.end, window.first);
+                let release = Release {
+                    id: if is_alone { release.id } else { Uuid::new_v4() },
+                    key,
+                    body: Windowed::of(window),
+                    partial: false,
+                    aggregation,
+                };
+                results.push((order, Happening::Release(Arc::new(release))));
+            }
+        }
+        results.sort_by_key(|(order, _)| *order);
+        let stamped = |((place, ..), happening): ((usize, _, _), _)| match timeline.items.get(place)
+        {
+            Some((stamp, _)) => (*stamp, happening),
+            None => (self.deferred.parts.next(Stamp::action(now)), happening),
+        };
+        results.into_iter().map(stamped).collect()
+    }
+}
+
+async fn has_entries(context: &ChainContext, step: &str) -> Result<bool, Error> {
+    let mut found = false;
+    if let Some(space) = context.claim(step, Role::Groups).await? {
+        context.persistence.scan(space, 0, |_, _| {
+            found = true;
+            Ok(false)
+        })?;
+    }
+    Ok(found)
+}
+
+impl<T: Data, K: Key, F: Combine<T>> Stage<T, Happening<T, K, Windowed<F::Output>>>
+    for WindowStage<T, K, F>
+{
+    fn load<'a>(&'a mut self, context: &'a ChainContext) -> Work<'a, ()> {
+        Box::pin(self.start(context))
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        items: Vec<Stamped<T>>,
+        epoch: &'a mut Epoch,
+    ) -> Work<'a, Results<T, K, F::Output>> {
+        Box::pin(self.gather(items, epoch))
+    }
+}
