@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
+use gatherer::flow::OutputFormat;
 use gatherer::message::parse_time;
 use gatherer::{EngineBuilder, Time};
 
@@ -115,6 +116,10 @@ pub struct Run {
     /// Append the default output there [default: standard output]
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// What the default output gets. With body or csv, refused messages go to standard error
+    /// [default: record]
+    #[arg(long, value_name = "FORMAT")]
+    pub format: Option<OutputFormat>,
     /// Take the clock from the messages, and never sleep
     #[arg(long)]
     pub replay: bool,

@@ -34,13 +34,18 @@ impl Inflow {
         let input = flow.input().clone();
         let (sources, mut receiver) = match input.connector() {
             Some(connector) => (Vec::new(), Some(receiver(connector.clone(), arguments)?)),
-            None if arguments.follow && input.format() == Format::Document => {
+            None if arguments.follow
+                && matches!(input.format(), Format::Document | Format::Array) =>
+            {
                 return Err(Failure::call(
-                    "--follow needs a format of lines, and not `document`",
+                    "--follow needs a format of lines, and not `document` or `array`",
                 ));
             }
             None => (files::sources(&arguments.inputs, arguments.follow)?, None),
         };
+        for source in &sources {
+            source.check(&input).map_err(Failure::call)?;
+        }
         Ok(Self {
             input,
             sources,

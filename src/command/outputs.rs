@@ -5,14 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gatherer::connectors::{FileSink, Progress, Source};
-use gatherer::flow::{Addressed, Flow, Intake, Output};
+use gatherer::connectors::{FileSink, FolderSink, Progress, Source};
+use gatherer::flow::{Addressed, Flow, Intake, Layout, Output, OutputFormat};
 use gatherer::{Chain, Listener, ListenerStats, Sink, Written};
 use tokio::sync::watch;
 
 use super::arguments::Run;
 use super::files::Claims;
 use super::run::Running;
+use super::terminal::counted;
 use super::{Failure, Terminal};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -29,11 +30,14 @@ pub struct Outputs {
 
 /// The engine would retry a failed sink for ever; the command ends instead.
 struct Watched {
-    sink: FileSink,
+    sink: Box<dyn Sink<Addressed>>,
     has_failed: bool,
     failure: watch::Sender<Option<String>>,
-    /// Set if the records go to the screen that the bar is on.
-    screen: Option<Terminal>,
+    terminal: Terminal,
+    /// Whether the results go to the screen that the bar is on.
+    is_on_screen: bool,
+    /// Whether refused messages go to standard error.
+    diverts: bool,
 }
 
 impl Outputs {
@@ -55,17 +59,35 @@ impl Outputs {
                 listeners.push((output.clone(), listener));
                 continue;
             }
-            let path = output.file().or(default);
-            let sink = path.map_or_else(FileSink::stdout, FileSink::append);
-            let sink = sink.map_err(Failure::call)?.sync(arguments.state.is_some());
-            claims.add_output(path, output.name())?;
-            progress.push((output.listener_name(), sink.progress()));
-            let on_screen = path.is_none() && io::stdout().is_terminal();
+            let layout = match output.name() {
+                Output::DEFAULT => Layout::from(arguments.format.unwrap_or_default()),
+                _ => output.layout().clone(),
+            };
+            let diverts = layout.format != OutputFormat::Record;
+            let (path, sync) = (output.file().or(default), arguments.state.is_some());
+            let (link, sink): (_, Box<dyn Sink<Addressed>>) = match output.folder() {
+                Some(folder) => {
+                    let sink = FolderSink::create(folder, layout).map_err(Failure::call)?;
+                    (sink.progress(), Box::new(sink.sync(sync)))
+                }
+                None => {
+                    let sink = path.map_or_else(FileSink::stdout, FileSink::append);
+                    let sink = sink
+                        .and_then(|it| it.layout(layout))
+                        .map_err(Failure::call)?;
+                    claims.add_output(path, output.name())?;
+                    (sink.progress(), Box::new(sink.sync(sync)))
+                }
+            };
+            progress.push((output.listener_name(), link));
+            let is_stdout = path.is_none() && output.folder().is_none();
             let watched = Watched {
                 sink,
                 has_failed: false,
                 failure: failure.clone(),
-                screen: on_screen.then(|| terminal.clone()),
+                terminal: terminal.clone(),
+                is_on_screen: is_stdout && io::stdout().is_terminal(),
+                diverts,
             };
             let listener = Listener::sink(output.listener_name(), watched);
             listeners.push((
@@ -140,6 +162,17 @@ impl Outputs {
         failure.map_or(Ok(()), |cause| Err(Failure::Running(cause)))
     }
 
+    /// Fails if an output could not hold some results.
+    pub fn check_fit(&self) -> Result<(), Failure> {
+        match self.progress.iter().map(|(_, it)| it.unfit()).sum() {
+            0 => Ok(()),
+            unfit => Err(Failure::Running(format!(
+                "{} did not fit the columns of a CSV output, and went to standard error",
+                counted(unfit, "result")
+            ))),
+        }
+    }
+
     /// Waits until an output fails.
     pub async fn failure(&self) {
         let _ = self.failure.subscribe().wait_for(Option::is_some).await;
@@ -148,13 +181,17 @@ impl Outputs {
 
 impl Watched {
     /// A failure is final: a second try on a stream could repeat part of the first.
-    fn attempt<R>(&mut self, work: impl FnOnce(&mut FileSink) -> io::Result<R>) -> io::Result<R> {
+    fn attempt<R>(
+        &mut self,
+        may_print: bool,
+        work: impl FnOnce(&mut dyn Sink<Addressed>) -> io::Result<R>,
+    ) -> io::Result<R> {
         if self.has_failed {
             return Err(io::Error::other("the output has already failed"));
         }
-        let outcome = match &self.screen {
-            Some(terminal) => terminal.without_bar(|| work(&mut self.sink)),
-            None => work(&mut self.sink),
+        let outcome = match self.is_on_screen || may_print {
+            true => self.terminal.without_bar(|| work(&mut *self.sink)),
+            false => work(&mut *self.sink),
         };
         outcome.inspect_err(|cause| {
             self.has_failed = true;
@@ -167,10 +204,11 @@ impl Watched {
 
 impl Sink<Addressed> for Watched {
     fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
-        self.attempt(|sink| sink.open(cursor))
+        self.attempt(false, |sink| sink.open(cursor))
     }
 
     fn write(&mut self, records: &[Arc<Addressed>]) -> io::Result<Written> {
-        self.attempt(|sink| sink.write(records))
+        let may_print = self.diverts && records.iter().any(|it| it.record.message.error.is_some());
+        self.attempt(may_print, |sink| sink.write(records))
     }
 }

@@ -184,6 +184,7 @@ async fn work(
         &stats,
         durable.then_some(flow),
     ));
+    outputs.check_fit()?;
     summary::fail_on(&arguments.fail_on, tally)
 }
 

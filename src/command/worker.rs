@@ -57,6 +57,11 @@ fn check_flags(arguments: &Run) -> Result<(), Failure> {
             "the file would be lost with its disk; route to a `nats`, `rabbitmq` or `http` output",
         ),
         (
+            arguments.format.is_some(),
+            "--format",
+            "a record may be printed twice, and only its id shows that",
+        ),
+        (
             arguments.max_store_size.is_some(),
             "--max-store-size",
             "its state is in JetStream, so set the limit there",

@@ -31,6 +31,8 @@ pub(crate) struct Decimal {
 pub(crate) enum NumberError {
     #[error("is not a number")]
     NotANumber,
+    #[error("is not a number: if that is a decimal comma, set `decimal = \",\"` in a CSV [input]")]
+    Comma,
     #[error("has an exponent past ±{MAX_EXPONENT}")]
     Exponent,
     #[error("has more than {MAX_DECIMALS} decimals")]

@@ -16,7 +16,14 @@ impl FromStr for Decimal {
         if let Ok(whole) = text.parse::<i64>() {
             return Ok(whole.into());
         }
-        let written = Written::read(text).ok_or(NumberError::NotANumber)?;
+        let written = Written::read(text).ok_or_else(|| {
+            let has_comma = text.matches(',').count() == 1
+                && Self::is_spelled_by(&text.replace(['.', ' '], "").replace(',', "."));
+            match has_comma {
+                true => NumberError::Comma,
+                false => NumberError::NotANumber,
+            }
+        })?;
         // Before any arithmetic, since the text may have a million digits.
         match written.digits().count() {
             0 => check_limits(1, written.exponent.saturating_neg())?,

@@ -28,7 +28,14 @@ pub(super) enum Hop {
 
 impl Path {
     pub fn new(root: Name, hops: Vec<Hop>) -> Self {
-        let usage = Arc::new(PathUsage::new(spell(root, &hops)));
+        let member = match (root, hops.first()) {
+            (Name::Body, Some(Hop::Member(name))) => Some(name.clone()),
+            _ => None,
+        };
+        let usage = Arc::new(PathUsage {
+            member,
+            ..PathUsage::new(spell(root, &hops))
+        });
         Self { root, hops, usage }
     }
 
@@ -111,6 +118,7 @@ type Candidate = (usize, usize, String);
 #[derive(Debug, Default)]
 pub struct PathUsage {
     path: String,
+    member: Option<String>,
     is_found: AtomicBool,
     misses: AtomicU64,
     nearest: Mutex<Option<Candidate>>,
@@ -141,6 +149,11 @@ impl PathUsage {
     /// The path, as an expression.
     pub fn path(&self) -> &str {
         &self.path
+    }
+
+    /// The member of the body that it starts with, if it does.
+    pub fn member(&self) -> Option<&str> {
+        self.member.as_deref()
     }
 
     /// Whether any message has had it, even as `null`.

@@ -104,6 +104,7 @@ impl<'a> Scope<'a> {
             (Over::Message(message, _), Name::Error) => {
                 Value::Json(message.error.as_ref()?.to_json())
             }
+            (Over::Message(message, _), Name::Source) => Value::Json(message.source.clone()?),
             (Over::Message(message, _), Name::At) => time(message.at?),
             (Over::Message(_, now), Name::Now) => time(now),
             (Over::Folds(count, _), Name::Count) => Value::Number(count.into()),
@@ -125,6 +126,7 @@ pub(super) enum Name {
     Sequence,
     Aggregation,
     Error,
+    Source,
     At,
     Now,
     Count,
@@ -140,6 +142,7 @@ impl Name {
         Self::Sequence,
         Self::Aggregation,
         Self::Error,
+        Self::Source,
         Self::At,
         Self::Now,
     ];
@@ -154,6 +157,7 @@ impl Name {
             Self::Sequence => "sequence",
             Self::Aggregation => "aggregation",
             Self::Error => "error",
+            Self::Source => "source",
             Self::At => "at",
             Self::Now => "now",
             Self::Count => "count",

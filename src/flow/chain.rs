@@ -83,17 +83,18 @@ pub(super) fn entrance(tally: &mut Tally) -> impl Fn(&Intake) -> Transit + use<>
     move |intake| match intake.unmarked() {
         Intake::Failure(message) => {
             refused.add_one();
-            address(message.clone(), &refused, &default_output)
+            address(Message::clone(message), &refused, &default_output)
         }
         Intake::Refused(record) => {
             passed_on.add_one();
-            let (output, record) = (Output::DEFAULT.into(), record.clone());
+            let (output, record) = (Output::DEFAULT.into(), Record::clone(record));
             Transit::Output(Arc::new(Addressed { output, record }))
         }
-        other => {
+        Intake::Message(message) => {
             taken.fetch_add(1, Ordering::Relaxed);
-            Transit::Step(0, other.message().clone().into())
+            Transit::Step(0, Arc::clone(message))
         }
+        Intake::Marked { .. } => unreachable!("every mark has been taken off"),
     }
 }
 

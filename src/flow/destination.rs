@@ -32,7 +32,7 @@ impl Flow {
             let Intake::Message(message) = intake.unmarked() else {
                 return None;
             };
-            let (mut message, mut at) = (Arc::new(message.clone()), 0);
+            let (mut message, mut at) = (Arc::clone(message), 0);
             // Every route leads forward, so this ends.
             loop {
                 let (_, name, forecaster, next) =

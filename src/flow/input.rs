@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
 use gatherer_actors::{Code, Time};
 
+use super::file_options::{self, CsvOptions};
 use super::routes::INPUT;
 use super::times::{Times, system_time};
 use crate::expression::{EvalError, Expression, Scope, Years};
-use crate::message::{Envelope, EnvelopeError, Json, JsonError, Message, Record, parse_time};
+use crate::message::{Envelope, EnvelopeError, Json, JsonError, Kind, Message, Record, parse_time};
 use crate::remote::InputConnector;
 use crate::steps::options::{Setting, Table};
 
@@ -16,6 +18,12 @@ use crate::steps::options::{Setting, Table};
 #[derive(Clone, Debug, Default)]
 pub struct Input {
     format: Format,
+    csv: CsvOptions,
+    encoding: Option<&'static Encoding>,
+    /// The members of a body that the flow reads.
+    pub(super) members: Arc<[String]>,
+    /// Set if the flow cannot read `source`, so that messages need not pay for it.
+    pub(super) omits_source: bool,
     time: Option<Expression>,
     years: Option<Arc<Years>>,
     times: Times,
@@ -43,6 +51,10 @@ pub enum Format {
     Envelope,
     /// Each file is one body: JSON if it is that, else text.
     Document,
+    /// Each row below the header is an object of texts.
+    Csv,
+    /// Each element of one JSON array is a body.
+    Array,
 }
 
 /// Where some input came from, for the message of a failure.
@@ -60,6 +72,12 @@ impl<'a> Origin<'a> {
     pub const fn new(file: &'a str, line: Option<u64>) -> Self {
         Self { file, line }
     }
+
+    /// What expressions read as `source`.
+    fn to_json(self) -> Json {
+        let line = self.line.map_or(Json::NULL, Json::from);
+        Json::object([("file", Json::string(self.file)), ("line", line)])
+    }
 }
 
 impl fmt::Display for Origin<'_> {
@@ -74,9 +92,9 @@ impl fmt::Display for Origin<'_> {
 #[non_exhaustive]
 pub enum Intake {
     /// A message for the first step.
-    Message(Message),
+    Message(Arc<Message>),
     /// Input that was turned away. It leaves by the `failure` outlet of the step `input`.
-    Failure(Message),
+    Failure(Arc<Message>),
     /// Input that can be recognised if it is delivered again.
     #[non_exhaustive]
     Marked {
@@ -88,7 +106,7 @@ pub enum Intake {
         intake: Box<Intake>,
     },
     /// A record that an earlier flow refused. It goes to the output as it is.
-    Refused(Record),
+    Refused(Arc<Record>),
 }
 
 impl Intake {
@@ -103,7 +121,8 @@ impl Intake {
     }
 
     fn failure(message: Message, code: Code, origin: Origin<'_>, cause: impl fmt::Display) -> Self {
-        Self::Failure(message.failed(code.as_str(), format_args!("{origin}: {cause}")))
+        let cause = format_args!("{origin}: {cause}");
+        Self::Failure(Arc::new(message.failed(code.as_str(), cause)))
     }
 
     /// The time that a replay moves its clock to. Only a message for the first step has one.
@@ -133,17 +152,22 @@ impl Intake {
 
 impl From<Message> for Intake {
     fn from(message: Message) -> Self {
-        Self::Message(message)
+        Self::Message(Arc::new(message))
     }
 }
 
 impl Input {
+    pub(crate) const ARRAY_HINT: &str =
+        "for a message from each element of a JSON array, set `format = \"array\"` in [input]";
+
     pub(super) fn from_table(mut table: Table<'_>) -> Self {
         let formats = [
             ("json", Format::Json),
             ("text", Format::Text),
             ("envelope", Format::Envelope),
             ("document", Format::Document),
+            ("csv", Format::Csv),
+            ("array", Format::Array),
         ];
         let format = table.read("format", |format| format.choice(&formats));
         let kept = super::connectors::read_kept_headers(&mut table);
@@ -161,6 +185,10 @@ impl Input {
             is_replayed: false,
             take_refused: take_refused.unwrap_or(false),
             format: format.unwrap_or_default(),
+            csv: CsvOptions::from_table(&mut table, format.unwrap_or_default()),
+            encoding: table.read("encoding", file_options::encoding),
+            members: Arc::default(),
+            omits_source: false,
             time: table.read("time", Setting::expression),
             id: table.read("id", Setting::expression),
             correlation_id: table.read("correlation_id", Setting::expression),
@@ -169,6 +197,9 @@ impl Input {
             #[cfg(feature = "cluster")]
             header_filter: crate::remote::HeaderFilter::keeping(&kept).into(),
         };
+        if input.connector.is_some() {
+            file_options::refuse_for_network(&table.settings());
+        }
         let has_ids = table.has("id") || table.has("correlation_id") || input.connector.is_some();
         (table.reading.is_correlated).set(has_ids || input.format == Format::Envelope);
         table.finish("[input]");
@@ -221,28 +252,55 @@ impl Input {
         self.format
     }
 
-    /// Reads one line, without its line ending, or one document. Blank input gives `None`,
-    /// except as [`Format::Text`].
+    pub(crate) fn csv(&self) -> CsvOptions {
+        self.csv
+    }
+
+    pub(crate) fn encoding(&self) -> Option<&'static Encoding> {
+        self.encoding
+    }
+
+    pub(crate) fn members(&self) -> &[String] {
+        &self.members
+    }
+
+    /// Reads one line, without its line ending, one element or one document. A row of CSV is
+    /// given as a JSON object. Blank input gives `None`, except as [`Format::Text`].
     pub fn read(&self, text: &str, origin: Origin<'_>) -> Option<Intake> {
         if self.format != Format::Text && text.trim_start().is_empty() {
             return None;
         }
-        Some(match self.decode(text) {
-            Ok(envelope) => match self.refused_upstream(&envelope) {
-                Some(refused) => refused,
-                None => self.complete(envelope.message, envelope.is_correlated, text, origin),
-            },
-            Err(EnvelopeError::Json(cause @ JsonError::Syntax { .. })) if text.contains("}\r{") => {
-                let hint = "lines must end in LF or CRLF, and these end in CR alone";
-                Intake::unreadable(text, origin, format_args!("{cause}; {hint}"))
+        Some(self.read_as(text, text, origin))
+    }
+
+    /// Reads `text`, which stands for what the input has as `written`.
+    pub(crate) fn read_as(&self, text: &str, written: &str, origin: Origin<'_>) -> Intake {
+        let mut envelope = match self.decode(text) {
+            Ok(envelope) => envelope,
+            Err(cause) => {
+                let is_syntax = matches!(cause, EnvelopeError::Json(JsonError::Syntax { .. }));
+                let hint = (is_syntax && self.format != Format::Array).then(|| hint_for(text));
+                let hint = hint.flatten().map(|hint| format!("; {hint}"));
+                let cause = format_args!("{cause}{}", hint.unwrap_or_default());
+                return Intake::unreadable(written, origin, cause);
             }
-            Err(EnvelopeError::Json(cause @ JsonError::Syntax { .. })) if is_fragment(text) => {
-                let hint =
-                    "if one value spans several lines, set `format = \"document\"` in [input]";
-                Intake::unreadable(text, origin, format_args!("{cause}; {hint}"))
-            }
-            Err(cause) => Intake::unreadable(text, origin, cause),
-        })
+        };
+        if let Some(refused) = self.refused_upstream(&envelope) {
+            return refused;
+        }
+        if origin.line == Some(1) && self.is_array_of_messages(&envelope.message.body) {
+            let cause = format_args!("this is an array of messages; {}", Self::ARRAY_HINT);
+            return Intake::unreadable(written, origin, cause);
+        }
+        envelope.message.source = (!self.omits_source).then(|| origin.to_json());
+        self.complete(envelope.message, envelope.is_correlated, written, origin)
+    }
+
+    /// Whether a line is a list, and its first element has a member that the flow reads of a body.
+    fn is_array_of_messages(&self, body: &Json) -> bool {
+        let is_message = |first: Json| self.members.iter().any(|it| first.get(it).is_some());
+        (self.format, body.kind()) == (Format::Json, Kind::Array)
+            && body.elements().next().is_some_and(is_message)
     }
 
     pub(super) fn decode(&self, text: &str) -> Result<Envelope, EnvelopeError> {
@@ -250,7 +308,7 @@ impl Input {
             // `time_unit` is that of `time`, if there is one.
             Format::Envelope if self.time.is_some() => return Envelope::read(text, parse_time),
             Format::Envelope => return Envelope::read(text, |at| self.times.parse(at)),
-            Format::Json => Json::parse(text)?,
+            Format::Json | Format::Csv | Format::Array => Json::parse_for(text, &self.members)?,
             Format::Text => Json::string(text),
             Format::Document => match Json::parse(text) {
                 Err(JsonError::Syntax { .. }) => Json::string(text),
@@ -264,11 +322,11 @@ impl Input {
     pub(super) fn refused_upstream(&self, envelope: &Envelope) -> Option<Intake> {
         let is_refused = envelope.message.error.is_some() && !self.take_refused;
         let outlet = envelope.outlet.as_ref().filter(|_| is_refused)?;
-        Some(Intake::Refused(Record {
+        Some(Intake::Refused(Arc::new(Record {
             step: envelope.step.clone().unwrap_or_else(|| INPUT.into()),
             outlet: Arc::clone(outlet),
             message: envelope.message.clone(),
-        }))
+        })))
     }
 
     pub(super) fn complete(
@@ -298,7 +356,7 @@ impl Input {
         }
         let used = message.at.filter(|_| self.is_replayed);
         match used.map_or(Ok(()), |time| self.times.check_ahead(time)) {
-            Ok(()) => Intake::Message(message),
+            Ok(()) => message.into(),
             Err(cause) => Intake::unreadable(text, origin, cause),
         }
     }
@@ -329,6 +387,22 @@ fn first_year(setting: Setting<'_>) -> Option<Years> {
     let year = year.filter(|year| (1000..=9999).contains(year));
     year.map(Years::starting_in)
         .or_else(|| setting.must_be("a year such as 2024"))
+}
+
+/// What a line that is not JSON may be instead.
+fn hint_for(line: &str) -> Option<&'static str> {
+    let is_row =
+        !line.starts_with(['{', '[']) && line.trim_end_matches(',').contains([',', ';', '\t']);
+    if line.contains("}\r{") {
+        Some("lines must end in LF or CRLF, and these end in CR alone")
+    } else if is_fragment(line) {
+        Some(
+            "if the file is one JSON array of messages, set `format = \"array\"` in [input], and if \
+             it is one value that spans lines, `format = \"document\"`",
+        )
+    } else {
+        is_row.then_some("for CSV, set `format = \"csv\"` in [input]")
+    }
 }
 
 /// Whether a line that is not JSON looks like a piece of a pretty-printed value.

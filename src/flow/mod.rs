@@ -30,7 +30,9 @@ mod chain;
 mod cluster;
 mod connectors;
 mod destination;
+mod file_options;
 mod input;
+mod layout;
 mod offline;
 mod outline;
 mod output;
@@ -50,7 +52,9 @@ use std::path::Path;
 
 use gatherer_actors::Chain;
 
+pub(crate) use file_options::CsvOptions;
 pub use input::{Format, Input, Intake, Origin};
+pub use layout::{Folder, Layout, OutputFormat};
 pub(crate) use outline::Outline;
 pub use output::{Addressed, Output};
 pub(crate) use report::line_at;

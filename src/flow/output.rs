@@ -6,18 +6,22 @@ use std::sync::Arc;
 use gatherer_actors::{Chain, Listener};
 use serde::{Deserialize, Serialize};
 
-use super::connectors;
+use super::routes::{Node, Target};
+use super::{Folder, Layout, connectors};
 use crate::message::Record;
 use crate::remote::{ConnectorError, Outgoing, OutputConnector, Persistence};
+use crate::steps::Outlet;
 use crate::steps::options::{Sending, Setting};
 
-const KINDS: [&str; 4] = ["file", "http", "rabbitmq", "nats"];
+const KINDS: [&str; 5] = ["file", "folder", "http", "rabbitmq", "nats"];
 
 /// The default output, or an `[output.name]` table.
 #[derive(Clone, Debug)]
 pub struct Output {
     name: Arc<str>,
     file: Option<PathBuf>,
+    folder: Option<Folder>,
+    layout: Layout,
     remote: Option<(OutputConnector, Sending)>,
 }
 
@@ -37,32 +41,53 @@ impl Output {
 
     /// The default output, then those in `tables`.
     pub(super) fn read_all(tables: &[Setting<'_>], flow_file: &Path) -> Vec<Self> {
-        let mut outputs = vec![Self {
-            name: Self::DEFAULT.into(),
-            file: None,
-            remote: None,
-        }];
+        let mut outputs = vec![Self::named(Self::DEFAULT)];
         for setting in tables {
-            let (mut file, mut remote) = (None, None);
+            let mut output = Self::named(setting.name());
             if let Some(mut table) = setting.table() {
                 match connectors::kind_in(&mut table, &KINDS) {
                     Some("file") => {
-                        file = table.read("file", |it| read_file(it, flow_file, &outputs))
+                        output.file = table.read("file", |it| read_file(it, flow_file, &outputs));
+                        output.layout = Layout::from_table(&mut table);
+                    }
+                    Some("folder") => {
+                        output.layout = Layout::from_table(&mut table);
+                        output.folder = Folder::from_table(&mut table, output.layout.format);
                     }
                     Some(kind) => {
                         let connector = connectors::read_output(&mut table, kind);
-                        remote = connector.zip(Some(table.sending(true)));
+                        output.remote = connector.zip(Some(table.sending(true)));
                     }
-                    None => {
-                        table.error("an output needs `file`, `http`, `rabbitmq` or `nats`", None)
-                    }
+                    None => table.error(
+                        "an output needs `file`, `folder`, `http`, `rabbitmq` or `nats`",
+                        None,
+                    ),
                 }
                 table.finish("an output");
             }
-            let name = setting.name().into();
-            outputs.push(Self { name, file, remote });
+            outputs.push(output);
         }
         outputs
+    }
+
+    fn named(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            file: None,
+            folder: None,
+            layout: Layout::default(),
+            remote: None,
+        }
+    }
+
+    /// Notes whether only refusals are routed here.
+    pub(super) fn note_routes(&mut self, nodes: &[Node]) {
+        let own = Target::Output(Arc::clone(&self.name));
+        let refusing = [Outlet::FAILURE, Outlet::LATE, Outlet::DUPLICATE];
+        let routes = nodes.iter().flat_map(|node| &node.routes);
+        let mut here = routes.filter(|(_, targets)| targets.contains(&own));
+        self.layout.is_for_refusals =
+            here.all(|(by, _)| refusing.iter().any(|it| it.name == by.name));
     }
 
     /// The name that routes use.
@@ -121,6 +146,16 @@ impl Output {
         self.file.as_deref()
     }
 
+    /// The folder that gets a file for each record, if it has one.
+    pub fn folder(&self) -> Option<&Folder> {
+        self.folder.as_ref()
+    }
+
+    /// How records are written to its file or its folder.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
     /// Whether `path` is this output's file, however each is spelt. Neither needs to exist.
     pub fn writes_to(&self, path: &Path) -> bool {
         self.file()
@@ -131,6 +166,10 @@ impl Output {
 fn read_file(setting: Setting<'_>, flow_file: &Path, earlier: &[Output]) -> Option<PathBuf> {
     let name = setting.text()?;
     let file = flow_file.parent().unwrap_or(flow_file).join(name);
+    if name.contains("{{") {
+        let help = "for a file for each record, give `folder` and `name`".to_owned();
+        return setting.error("`file` is one file, and cannot have a `{{ … }}`", help);
+    }
     if name.is_empty() || file.is_dir() {
         return setting.must_be("the name of a file");
     }

@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::report::{Report, line_at};
 use super::routes::{self, Declared, Node};
 use super::tally::StepPaths;
-use super::{Flow, FlowError, Input, Output};
+use super::{Flow, FlowError, Input, Output, file_options};
 use crate::steps;
 use crate::steps::options::{Problem, Reading, Setting, Source, Table};
 
@@ -38,7 +38,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     #[cfg(not(feature = "cluster"))]
     root.read("cluster", |it| it.table()?.not_built::<()>("cluster"));
     let output_tables = root.read("output", Setting::entries).unwrap_or_default();
-    let outputs = Output::read_all(&output_tables, path);
+    let mut outputs = Output::read_all(&output_tables, path);
     // These belong to no step.
     reading.paths.take();
     let steps = root.peek("step").and_then(Setting::as_list);
@@ -51,8 +51,14 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     root.get("test");
     root.finish("a flow");
     check_names(&declared, &output_tables);
+    let keeps_bodies = file_options::steps_that_keep_bodies(&declared);
     let mut nodes = routes::connect(declared, &output_tables);
     super::rejoin::link(&mut nodes);
+    (outputs.iter_mut().skip(1)).for_each(|output| output.note_routes(&nodes));
+    let mut input = input.unwrap_or_default();
+    input.members = file_options::members_read(&nodes, &keeps_bodies, &paths).into();
+    // Templates can read it too, so the text is asked and not the expressions.
+    input.omits_source = !text.contains("source");
 
     let mut problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
     name_steps(text, &steps.unwrap_or_default(), &mut problems);
@@ -60,7 +66,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
         warnings: warnings(Source::new(text, path), problems)?,
         source: Source::new(&reading.secrets.remove_from(text), path),
         namespaces: reading.namespaces.take(),
-        input: input.unwrap_or_default(),
+        input,
         outputs,
         nodes,
         paths: paths.into(),

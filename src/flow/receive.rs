@@ -28,7 +28,7 @@ impl Input {
             let origin = Origin::new(&incoming.origin, None);
             let mut intake = unreadable(bytes, origin, &cause);
             if let Intake::Failure(message) = &mut intake {
-                dress(message, incoming, None, false, false);
+                dress(Arc::make_mut(message), incoming, None, false, false);
             }
             (vec![marked(intake, incoming)], Some(cause))
         };
@@ -91,7 +91,7 @@ impl Input {
             _ if !is_request => true,
             Format::Document => true,
             Format::Text => false,
-            Format::Json | Format::Envelope => is_one_value(),
+            Format::Json | Format::Envelope | Format::Csv | Format::Array => is_one_value(),
         };
         if is_whole {
             return vec![payload];
@@ -143,7 +143,7 @@ impl Input {
                 .as_ref()
                 .is_some_and(|it| it.code == Code::BadInput.as_str())
         {
-            dress(message, incoming, line, false, false);
+            dress(Arc::make_mut(message), incoming, line, false, false);
             return Some((intake, false));
         }
         Some((intake, has_own_id))
@@ -174,7 +174,7 @@ fn unreadable(bytes: &[u8], origin: Origin<'_>, cause: &str) -> Intake {
     let text = str::from_utf8(bytes);
     let mut intake = Intake::unreadable(text.unwrap_or_default(), origin, cause);
     if let (Intake::Failure(message), Err(_)) = (&mut intake, text) {
-        message.body = bytes_as_json(bytes);
+        Arc::make_mut(message).body = bytes_as_json(bytes);
     }
     intake
 }

@@ -31,6 +31,13 @@ impl StepPaths {
         Self { step, paths }
     }
 
+    /// The members of the body that its paths start with, if it is one of these steps.
+    pub fn members_for(&self, steps: &[&str]) -> impl Iterator<Item = String> {
+        let is_named = steps.contains(&&*self.step);
+        let paths = self.paths.iter().filter(move |_| is_named);
+        paths.filter_map(|usage| usage.member().map(Into::into))
+    }
+
     /// A path that is written twice is absent only if it was found in neither place.
     fn absent(&self) -> impl Iterator<Item = AbsentPath> {
         let found = self.paths.iter().filter(|usage| usage.is_found());

@@ -58,7 +58,7 @@ impl<'a> Aggregation<'a> {
     pub fn to_json(&self) -> Json {
         Json::written(|out| {
             let mut object = Object::begin(out);
-            object.scalar("id", self.id);
+            object.string("id", self.id);
             if let Some(key) = self.key {
                 object.json("key", key);
             }
@@ -68,7 +68,7 @@ impl<'a> Aggregation<'a> {
             }
             object.scalar("complete", &self.complete);
             if let Some(reason) = self.reason {
-                object.scalar("reason", reason);
+                object.string("reason", reason);
             }
             if let Some(missing) = &self.missing {
                 object.json("missing", missing);

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::check::{Index, check};
 use super::{scan, write};
 use crate::decimal::Decimal;
 
@@ -32,6 +33,8 @@ pub struct Json(Text);
 enum Text {
     Fixed(&'static str),
     Shared(Arc<str>, Range<usize>),
+    /// A whole object, some of whose members can be found without a scan.
+    Indexed(Arc<str>, Index),
 }
 
 /// The six kinds of JSON value.
@@ -101,7 +104,18 @@ impl Json {
         Self::parse_to_depth(text, Self::MAX_DEPTH)
     }
 
+    /// The same, for a value of which these members will be read.
+    pub(crate) fn parse_for(text: &str, members: &[String]) -> Result<Self, JsonError> {
+        match check(text, Self::MAX_DEPTH, members) {
+            Some((text, index)) => Ok(Self(Text::Indexed((*text).into(), index))),
+            None => Self::parse(text),
+        }
+    }
+
     pub(super) fn parse_to_depth(text: &str, max_depth: usize) -> Result<Self, JsonError> {
+        if let Some((compact, _)) = check(text, max_depth, &[]) {
+            return Ok(Self::from_compact(&compact));
+        }
         serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
             let (line, column) = (error.line(), error.column());
             let place = format!(" at line {line} column {column}");
@@ -133,7 +147,7 @@ impl Json {
 
     /// A string.
     pub fn string(text: &str) -> Self {
-        Self::written(|out| write::scalar(out, text))
+        Self::written(|out| write::string(out, text))
     }
 
     /// A number, unless `number` is infinite or NaN.
@@ -156,7 +170,7 @@ impl Json {
     /// An object with these members, in this order.
     pub fn object(members: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Self>)>) -> Self {
         Self::container(*b"{}", members, |out, (name, value)| {
-            write::scalar(out, name.as_ref());
+            write::string(out, name.as_ref());
             out.push(b':');
             out.extend_from_slice(value.borrow().as_str().as_bytes());
         })
@@ -190,14 +204,17 @@ impl Json {
     }
 
     /// The compact JSON text, always one line. A string keeps its quotes: see [`Self::text`].
+    #[inline]
     pub fn as_str(&self) -> &str {
         match &self.0 {
             Text::Fixed(text) => text,
             Text::Shared(text, range) => &text[range.clone()],
+            Text::Indexed(text, _) => text,
         }
     }
 
     /// Which kind of value this is.
+    #[inline]
     pub fn kind(&self) -> Kind {
         match self.as_str().as_bytes().first() {
             Some(b'{') => Kind::Object,
@@ -247,6 +264,9 @@ impl Json {
 
     /// An object's member. Of two with one name, the later counts.
     pub fn get(&self, name: &str) -> Option<Self> {
+        if let Some(span) = self.indexed(name) {
+            return Some(self.slice(span));
+        }
         let mut members = self.members();
         let mut found = None;
         while let Some((known, value)) = members.next_span() {
@@ -255,6 +275,21 @@ impl Json {
             }
         }
         found.map(|span| self.slice(span))
+    }
+
+    fn indexed(&self, name: &str) -> Option<Range<usize>> {
+        let Text::Indexed(text, index) = &self.0 else {
+            return None;
+        };
+        let (bytes, name) = (text.as_bytes(), name.as_bytes());
+        let is_at = |start: &usize| {
+            let end = start + name.len();
+            *start > 0 && bytes.get(end) == Some(&b'"') && bytes[*start..end] == *name
+        };
+        let start = index.iter().map(|start| usize::from(*start)).find(is_at)?;
+        let value = start + name.len() + b"\":".len();
+        // A name with a quote could have matched across two members.
+        (name.iter().all(|byte| *byte != b'"')).then(|| value..scan::value_end(bytes, value))
     }
 
     /// An object's members, in order. Anything else has none.
@@ -293,7 +328,7 @@ impl Json {
     /// Where this value begins in the document that it was taken from.
     pub(crate) fn offset(&self) -> usize {
         match &self.0 {
-            Text::Fixed(_) => 0,
+            Text::Fixed(_) | Text::Indexed(..) => 0,
             Text::Shared(_, range) => range.start,
         }
     }
@@ -308,6 +343,7 @@ impl Json {
     fn slice(&self, span: Range<usize>) -> Self {
         Self(match &self.0 {
             Text::Fixed(text) => Text::Fixed(&text[span]),
+            Text::Indexed(text, _) => Text::Shared(Arc::clone(text), span),
             Text::Shared(text, own) => Text::Shared(
                 Arc::clone(text),
                 own.start + span.start..own.start + span.end,

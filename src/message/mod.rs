@@ -1,6 +1,7 @@
 //! What travels through a flow: JSON values, messages, and the records that leave it.
 
 mod aggregation;
+mod check;
 mod envelope;
 mod json;
 mod json_path;
@@ -8,6 +9,7 @@ mod record;
 mod scan;
 mod sequence;
 mod splice;
+mod stored;
 mod surroundings;
 #[cfg(test)]
 mod tests;
@@ -33,7 +35,7 @@ pub use time::{TimeError, parse_time};
 pub(crate) use time::{ZONES, rfc3339};
 
 /// A body with its identity and headers. Cloning one copies no text.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Message {
     /// Names this message.
@@ -52,6 +54,8 @@ pub struct Message {
     pub aggregation: Option<Json>,
     /// Why a step turned it away.
     pub error: Option<Arc<Failure>>,
+    /// The `file` and the `line` that it was read from, if its flow reads them. No record shows it.
+    pub source: Option<Json>,
 }
 
 impl Message {
@@ -72,6 +76,7 @@ impl Message {
             at: None,
             aggregation: None,
             error: None,
+            source: None,
         }
     }
 

@@ -32,10 +32,10 @@ impl Record {
     pub fn write_line(&self, out: &mut Vec<u8>) {
         let message = &self.message;
         let mut object = Object::begin(out);
-        object.scalar("step", &*self.step);
-        object.scalar("outlet", &*self.outlet);
-        object.scalar("id", &*message.id);
-        object.scalar("correlation_id", &*message.correlation_id);
+        object.string("step", &self.step);
+        object.string("outlet", &self.outlet);
+        object.string("id", &message.id);
+        object.string("correlation_id", &message.correlation_id);
         if let Some(sequence) = &message.sequence {
             sequence.write(object.member("sequence"));
         }

@@ -4,18 +4,16 @@ use std::borrow::Cow;
 
 /// The offset just past the string whose opening quote is at `start`.
 pub(super) fn string_end(bytes: &[u8], start: usize) -> usize {
-    // Most strings end before a vector search would have paid for its set-up.
-    const SHORT: usize = 16;
     let mut at = start + 1;
-    while let Some(&byte) = bytes.get(at) {
-        match byte {
-            b'"' => return at + 1,
-            b'\\' => at += 2,
-            _ if at - start < SHORT => at += 1,
-            _ => at += memchr::memchr2(b'"', b'\\', &bytes[at..]).unwrap_or(bytes.len()),
+    loop {
+        at = super::check::plain_end(bytes, at);
+        match bytes.get(at) {
+            Some(b'"') => return at + 1,
+            Some(b'\\') => at += 2,
+            Some(_) => at += 1,
+            None => return bytes.len(),
         }
     }
-    bytes.len()
 }
 
 /// The offset just past the value that begins at `start`, in compact text.

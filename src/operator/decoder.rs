@@ -174,7 +174,7 @@ fn taken(intake: Intake) -> Option<Json> {
     line(&Record {
         step: "input".into(),
         outlet: outlet.into(),
-        message,
+        message: std::sync::Arc::unwrap_or_clone(message),
     })
 }
 

@@ -76,6 +76,22 @@ pub(super) fn encoding_named(label: &[u8]) -> Result<&'static Encoding, ContentE
         .ok_or_else(|| ContentError::UnknownCharset(String::from_utf8_lossy(label).into()))
 }
 
+/// The encoding that an XML declaration at the start of `text` names, if that is a known one.
+pub(crate) fn declared_encoding(text: &[u8]) -> Option<&'static Encoding> {
+    let name = text
+        .starts_with(b"<?xml")
+        .then(|| DECLARATION.captures(text))??;
+    Some(encoding_named(&name[1]).ok()?.output_encoding())
+}
+
+/// Decoded text, with UTF-8 as the encoding in its XML declaration.
+pub(crate) fn declared_as_utf8(text: &str) -> Cow<'_, str> {
+    match declared_encoding(text.as_bytes()).map(|_| to_utf8(text.as_bytes(), Some("utf-8"))) {
+        Some(Ok(Cow::Owned(bytes))) => String::from_utf8_lossy(&bytes).into_owned().into(),
+        _ => text.into(),
+    }
+}
+
 /// Converts from the encoding that a byte-order mark names, or else `charset`, or else an XML
 /// declaration. What is UTF-8 already is not checked, so that one bad line can fail alone.
 pub(super) fn to_utf8<'a>(

@@ -32,7 +32,7 @@ mod secret;
 mod template;
 mod tls;
 
-pub(crate) use content::bytes_as_json;
+pub(crate) use content::{bytes_as_json, declared_as_utf8, declared_encoding};
 pub use error::ConnectorError;
 #[cfg(feature = "http")]
 pub(crate) use http::{Acceptor, Share};

@@ -30,7 +30,7 @@ enum Part {
 }
 
 /// Whether a character must be encoded. `%` always is, so that no two values become one.
-pub(super) type Special = fn(char) -> bool;
+pub(crate) type Special = fn(char) -> bool;
 
 impl Template {
     /// Checks the expressions between `{{` and `}}`. `namespaces` are the prefixes for `xpath`.
@@ -107,13 +107,18 @@ impl Template {
     }
 
     /// For what decides where a message goes, where a missing value would send it elsewhere.
-    pub(super) fn fill_address(
+    pub(crate) fn fill_address(
         &self,
         message: &Message,
         special: Special,
     ) -> Result<String, String> {
         (self.fill_in(message, Some(special), false)?)
             .map_err(|missing| format!("`{missing}` is none or empty"))
+    }
+
+    /// A value as [`fill_address`](Self::fill_address) writes it.
+    pub(crate) fn escape(text: &str, special: Special) -> String {
+        escape(text, special)
     }
 
     fn fill_in(

@@ -213,6 +213,7 @@ fn parts(whole: &Message, bodies: Vec<Json>) -> Vec<Leaving> {
         at: whole.at,
         aggregation: None,
         error: None,
+        source: whole.source.clone(),
     };
     let parts = bodies.into_iter().zip(0..).map(part);
     parts.map(|part| Leaving(Outlet::DONE, part)).collect()

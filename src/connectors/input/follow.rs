@@ -9,13 +9,17 @@ use std::time::Duration;
 
 use same_file::Handle;
 
+use super::Mode;
+
 const PAUSE: Duration = Duration::from_millis(50);
 /// This much of what was read must still be there. A length would miss a file that has grown again.
 const CHECKED_BYTES: usize = 1024;
 
-/// While nothing is new, a read pauses and is `Interrupted`, so that its caller can stop.
+/// While nothing is new, a read is `Interrupted`, so that its caller can stop. For a followed
+/// file it pauses first.
 pub(super) struct Growing {
     path: PathBuf,
+    mode: Mode,
     file: Handle,
     last_read: Vec<u8>,
     /// Unset while an earlier run's position is looked for, which the file may be too short for.
@@ -23,9 +27,10 @@ pub(super) struct Growing {
 }
 
 impl Growing {
-    pub fn open(path: &Path, waits: Arc<AtomicBool>) -> io::Result<Self> {
+    pub fn open(path: &Path, mode: Mode, waits: Arc<AtomicBool>) -> io::Result<Self> {
         Ok(Self {
             path: path.to_owned(),
+            mode,
             file: Handle::from_file(File::open(path)?)?,
             last_read: Vec::new(),
             waits,
@@ -58,11 +63,13 @@ impl Growing {
 impl Read for Growing {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Asked first, so that the old file is read once more after the writer has left it.
-        let is_replaced = self.is_replaced();
+        let is_replaced = self.mode == Mode::Followed && self.is_replaced();
         let is_last = is_replaced || !self.waits.load(Ordering::Relaxed);
         match self.read_on(buffer)? {
             Some(0) if !is_last => {
-                std::thread::sleep(PAUSE);
+                if self.mode == Mode::Followed {
+                    pause();
+                }
                 Err(io::ErrorKind::Interrupted.into())
             }
             Some(0) if is_replaced => {

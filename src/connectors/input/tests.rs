@@ -1,6 +1,7 @@
 //! Cutting and resuming, however the bytes arrive.
 
-use super::pieces::Flaw;
+use super::pieces::{Flaw, Framing, Pieces};
+use super::text::Text;
 use super::*;
 
 /// Gives at most this many bytes a read.
@@ -14,6 +15,10 @@ impl Read for Trickle<'_> {
 
 type Seen = (u64, String, Option<Flaw>);
 
+fn cut_into(bytes: Trickle<'_>, framing: Framing, limit: usize) -> Pieces<Trickle<'_>> {
+    Pieces::new(Text::new(bytes, None), framing, limit)
+}
+
 fn drain(pieces: &mut Pieces<Trickle<'_>>) -> Vec<Seen> {
     let mut seen = Vec::new();
     while pieces.fill().unwrap() {
@@ -26,7 +31,7 @@ fn drain(pieces: &mut Pieces<Trickle<'_>>) -> Vec<Seen> {
 
 /// The lines of `bytes`, which must not depend on the size of the reads.
 fn lines(bytes: &[u8], limit: usize) -> Vec<Seen> {
-    let read = |step| drain(&mut Pieces::new(Trickle(bytes, step), false, limit));
+    let read = |step| drain(&mut cut_into(Trickle(bytes, step), Framing::Lines, limit));
     for step in 1..6 {
         assert_eq!(read(step), read(usize::MAX), "{step} bytes a read");
     }
@@ -35,9 +40,16 @@ fn lines(bytes: &[u8], limit: usize) -> Vec<Seen> {
 
 /// What a second run gives, or none if it has to start over.
 fn resumed(before: &[u8], after: &[u8], whole: bool) -> Option<Vec<Seen>> {
-    let mut first = Pieces::new(Trickle(before, 3), whole, 99);
+    let framing = || {
+        if whole {
+            Framing::Whole
+        } else {
+            Framing::Lines
+        }
+    };
+    let mut first = cut_into(Trickle(before, 3), framing(), 99);
     drain(&mut first);
-    let mut second = Pieces::new(Trickle(after, 2), whole, 99);
+    let mut second = cut_into(Trickle(after, 2), framing(), 99);
     (second.skip_to(first.position()).unwrap()).then(|| drain(&mut second))
 }
 
@@ -131,13 +143,13 @@ fn any_change_to_what_was_read_starts_over() {
 fn a_position_taken_between_reads_is_the_end_of_a_line() {
     let bytes = b"one\ntwo\nthree\n";
     for step in 1..bytes.len() {
-        let mut first = Pieces::new(Trickle(bytes, step), false, 99);
+        let mut first = cut_into(Trickle(bytes, step), Framing::Lines, 99);
         let mut taken = 0;
         while first.fill().unwrap() {
             while first.next().is_some() {
                 taken += 1;
             }
-            let mut second = Pieces::new(Trickle(bytes, 5), false, 99);
+            let mut second = cut_into(Trickle(bytes, 5), Framing::Lines, 99);
             assert!(second.skip_to(first.position()).unwrap());
             assert_eq!(drain(&mut second), lines(bytes, 99)[taken..]);
         }
@@ -153,8 +165,8 @@ fn a_json_line_that_is_cut_anywhere_is_taken_once_and_whole() {
             let mut seen = Vec::new();
             let mut stopped = Position::default();
             for written in [&bytes[..cut], &bytes[..cut], &bytes] {
-                let mut pieces = Pieces::new(Trickle(written, 3), false, 99);
-                (pieces.is_json, pieces.defers) = (true, true);
+                let mut pieces = cut_into(Trickle(written, 3), Framing::Values, 99);
+                pieces.defers = true;
                 assert!(pieces.skip_to(stopped).unwrap());
                 seen.extend(drain(&mut pieces));
                 stopped = pieces.position();

@@ -1,5 +1,7 @@
-//! Appends records to a file or to standard output.
+//! Appends records to a file or to standard output, or writes a file for each.
 
+mod encoder;
+mod folder;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -13,15 +15,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use gatherer_actors::{Sink, Written};
 use same_file::Handle;
 
+use self::encoder::{Diverted, Encoder};
+pub use self::folder::FolderSink;
 use self::tail::{Cursor, Tail};
 use super::explain;
-use crate::flow::Addressed;
+use crate::flow::{Addressed, Layout};
 use crate::message::Record;
 
 /// One write takes no further record once it has this many bytes.
 const WRITE_BYTES: usize = 8 << 20;
 
-/// A [`Sink`] that appends each record as a line of JSON.
+/// A [`Sink`] that appends each record as a line of JSON, or in another [layout](Self::layout).
 ///
 /// On an engine with a store, a regular file gets each record exactly once: after a crash, the
 /// records that already follow the stored cursor are recognised, and a torn one is completed.
@@ -30,6 +34,7 @@ const WRITE_BYTES: usize = 8 << 20;
 pub struct FileSink {
     name: String,
     target: Target,
+    encoder: Encoder,
     sync: bool,
     cursor: Cursor,
     /// What follows the stored cursor. Until it is dealt with, nothing new is written.
@@ -48,13 +53,14 @@ enum Target {
     Special(Option<File>, PathBuf),
 }
 
-/// A link to a [`FileSink`] that the engine has taken over.
+/// A link to a [`FileSink`] or a [`FolderSink`] that the engine has taken over.
 #[derive(Clone, Debug, Default)]
 pub struct Progress(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
     delivered: AtomicU64,
+    unfit: AtomicU64,
     recovered: AtomicBool,
 }
 
@@ -62,6 +68,20 @@ impl Progress {
     /// How many records the sink has written, or found already written.
     pub fn delivered(&self) -> u64 {
         self.0.delivered.load(Ordering::SeqCst)
+    }
+
+    /// How many results did not fit the columns of a CSV file, and went to standard error.
+    pub fn unfit(&self) -> u64 {
+        self.0.unfit.load(Ordering::SeqCst)
+    }
+
+    fn add_delivered(&self, count: usize) {
+        self.0.delivered.fetch_add(count as u64, Ordering::SeqCst);
+    }
+
+    fn print(&self, diverted: &Diverted) -> io::Result<()> {
+        self.0.unfit.fetch_add(diverted.unfit, Ordering::SeqCst);
+        diverted.print()
     }
 
     /// Says that the records of earlier runs are all delivered. From then on, a line that somebody
@@ -98,6 +118,7 @@ impl FileSink {
         Self {
             name,
             target,
+            encoder: Encoder::default(),
             sync: true,
             cursor: Cursor::default(),
             tail: None,
@@ -105,6 +126,18 @@ impl FileSink {
             progress: Progress::default(),
             buffer: Vec::new(),
         }
+    }
+
+    /// Writes records in this layout. Unless that shows their errors, refused messages go to
+    /// standard error. It fails if the file is CSV with other columns than those asked for.
+    pub fn layout(mut self, layout: Layout) -> io::Result<Self> {
+        self.encoder = Encoder::new(layout);
+        if let Target::File(file, path) = &self.target
+            && file.metadata()?.len() > 0
+        {
+            (self.encoder.resume(path)).map_err(|cause| explain("write to", &self.name, cause))?;
+        }
+        Ok(self)
     }
 
     /// Whether each write is synced to the disk, as by default. Without a store that gains nothing.
@@ -131,8 +164,10 @@ impl FileSink {
             _ => None,
         };
         self.tail = Tail::after(&self.cursor, present)?;
-        if self.tail.is_none() {
-            self.move_to_end()?;
+        match &self.tail {
+            None => self.move_to_end()?,
+            Some(_) if self.cursor.offset == 0 => self.encoder.begin(&mut Vec::new()),
+            Some(tail) => self.encoder.resume(tail.path())?,
         }
         Ok(self.cursor.to_bytes())
     }
@@ -141,7 +176,7 @@ impl FileSink {
     fn take<'a>(&mut self, records: impl Iterator<Item = &'a Record> + Clone) -> io::Result<usize> {
         let recovering = !self.progress.0.recovered.load(Ordering::SeqCst);
         if let Some(mut tail) = self.tail.take().filter(|_| recovering) {
-            let found = tail.find(records.clone(), &mut self.cursor)?;
+            let found = self.find(&mut tail, records.clone())?;
             if found > 0 {
                 self.tail = Some(tail);
                 return Ok(found);
@@ -158,6 +193,31 @@ impl FileSink {
         self.write_lines(records)
     }
 
+    /// Counts the first of `records` that are in the tail, and moves the cursor past them.
+    fn find<'a>(
+        &mut self,
+        tail: &mut Tail,
+        records: impl Iterator<Item = &'a Record>,
+    ) -> io::Result<usize> {
+        let mut found = 0;
+        for record in records {
+            let mut diverted = Diverted::default();
+            self.buffer.clear();
+            self.encoder.encode(record, &mut self.buffer, &mut diverted);
+            if !tail.pass(&self.buffer)? {
+                break;
+            }
+            self.progress.print(&diverted)?;
+            found += 1;
+            self.cursor.offset = tail.offset();
+        }
+        if found > 0 {
+            // The run that wrote them may not have lived to sync them.
+            tail.sync()?;
+        }
+        Ok(found)
+    }
+
     fn has_shrunk(&self) -> io::Result<bool> {
         let Target::File(file, _) = &self.target else {
             return Ok(false);
@@ -165,14 +225,20 @@ impl FileSink {
         Ok(file.metadata()?.len() < self.cursor.offset)
     }
 
-    /// Ends a last line that has no line feed, so that the next record has a line of its own.
+    /// Ends a last line that has no line feed, so that the next record has a line of its own, or
+    /// starts an empty file with its header.
     fn move_to_end(&mut self) -> io::Result<()> {
         self.placed = true;
+        let mut header = Vec::new();
+        self.encoder.begin(&mut header);
         let Target::File(file, path) = &mut self.target else {
             self.cursor = Cursor::default();
-            return Ok(());
+            return self.file()?.write_all(&header);
         };
-        if file.seek(SeekFrom::End(0))? > 0 {
+        if file.seek(SeekFrom::End(0))? == 0 {
+            file.write_all(&header)?;
+        } else {
+            self.encoder.resume(path)?;
             let mut last = [0];
             file.seek(SeekFrom::End(-1))?;
             file.read_exact(&mut last)?;
@@ -190,21 +256,26 @@ impl FileSink {
         Ok(())
     }
 
+    fn file(&self) -> io::Result<&File> {
+        match &self.target {
+            Target::File(file, _) | Target::Special(Some(file), _) => Ok(file),
+            Target::Stdout(handle) => Ok(handle.as_file()),
+            Target::Special(None, _) => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+
     fn write_lines<'a>(&mut self, records: impl Iterator<Item = &'a Record>) -> io::Result<usize> {
         self.buffer.clear();
-        let mut count = 0;
+        let (mut count, mut diverted) = (0, Diverted::default());
         for record in records {
-            record.write_line(&mut self.buffer);
+            self.encoder.encode(record, &mut self.buffer, &mut diverted);
             count += 1;
             if self.buffer.len() >= WRITE_BYTES {
                 break;
             }
         }
-        let mut file = match &self.target {
-            Target::File(file, _) | Target::Special(Some(file), _) => file,
-            Target::Stdout(handle) => handle.as_file(),
-            Target::Special(None, _) => return Err(io::ErrorKind::NotConnected.into()),
-        };
+        self.progress.print(&diverted)?;
+        let mut file = self.file()?;
         file.write_all(&self.buffer)?;
         if self.sync && file.metadata()?.is_file() {
             file.sync_data()?;
@@ -228,7 +299,7 @@ impl Sink<Addressed> for FileSink {
             self.progress.0.recovered.store(false, Ordering::SeqCst);
             explain("write to", &self.name, cause)
         })?;
-        (self.progress.0.delivered).fetch_add(count as u64, Ordering::SeqCst);
+        self.progress.add_delivered(count);
         Ok(Written::new(count, self.cursor.to_bytes()))
     }
 }

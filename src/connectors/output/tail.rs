@@ -4,8 +4,6 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use crate::message::Record;
-
 /// The end of the acknowledged records. A stream's has no path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Cursor {
@@ -65,31 +63,41 @@ impl Tail {
         }))
     }
 
-    /// Counts the first of `records` that are there, and moves `cursor` past them.
-    pub fn find<'a>(
-        &mut self,
-        records: impl Iterator<Item = &'a Record>,
-        cursor: &mut Cursor,
-    ) -> io::Result<usize> {
-        let (mut found, mut line) = (0, Vec::new());
-        for record in records {
-            line.clear();
-            record.write_line(&mut line);
-            if !self.pass(&line)? {
-                break;
-            }
-            found += 1;
-            cursor.offset = self.offset;
-        }
-        if found > 0 {
-            // The run that wrote them may not have lived to sync them.
-            self.appender()?.sync_data()?;
-        }
-        Ok(found)
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
-    /// Reads on until it is past `wanted`, which it completes if the file ends within it.
-    fn pass(&mut self, wanted: &[u8]) -> io::Result<bool> {
+    /// The end of what has been passed.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.appender()?.sync_data()
+    }
+
+    /// Reads on until it is past the lines of one record, which it completes if the file ends
+    /// within them. False if the record is not there.
+    pub fn pass(&mut self, wanted: &[u8]) -> io::Result<bool> {
+        let mut passed = 0;
+        for line in wanted.split_inclusive(|byte| *byte == b'\n') {
+            if !self.pass_line(line)? {
+                break;
+            }
+            passed += line.len();
+        }
+        if passed > 0 && passed < wanted.len() {
+            let mut last = [0];
+            self.lines.seek(SeekFrom::End(-1))?;
+            self.lines.read_exact(&mut last)?;
+            let ending: &[u8] = if last == *b"\n" { b"" } else { b"\n" };
+            (self.appender()?).write_all(&[ending, &wanted[passed..]].concat())?;
+            self.offset = self.lines.seek(SeekFrom::End(0))?;
+        }
+        Ok(passed > 0 || wanted.is_empty())
+    }
+
+    fn pass_line(&mut self, wanted: &[u8]) -> io::Result<bool> {
         let mut line = Vec::with_capacity(wanted.len());
         loop {
             line.clear();

@@ -10,7 +10,6 @@ use crate::expression::scope::Name;
 use crate::expression::value::Value;
 use crate::expression::{Cause, strftime};
 use crate::message::{self, JsonPath};
-use crate::untrusted_regex;
 use crate::xml::{self, Document, Namespaces, XPath};
 use crate::zone::Zone;
 
@@ -42,15 +41,7 @@ fn digest<D: sha2::Digest>(call: &Call<'_>) -> Outcome {
 
 fn capture(call: &Call<'_>) -> Outcome {
     let text = call.text(0);
-    let regex = match call.prepared {
-        Prepared::Regex(regex) => Cow::Borrowed(regex),
-        _ => {
-            let compiled = untrusted_regex::compile(&call.text(1), text.len());
-            let (regex, steps) = compiled.map_err(|cause| cause.to_string())?;
-            call.budget().spend(steps)?;
-            Cow::Owned(regex)
-        }
-    };
+    let (regex, _) = call.regex(text.len())?;
     let found = regex.captures(&*text).map_err(|cause| cause.to_string())?;
     let group = found.and_then(|groups| groups.get(usize::from(groups.len() > 1)));
     group.map_or(Ok(Value::NULL), |group| call.new_text(group.as_str()))

@@ -16,12 +16,14 @@ mod text;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use fancy_regex::Regex;
 pub(super) use prepare::{Prepared, prepare};
 
 use super::budget::Budget;
 use super::tree::Context;
 use super::value::Value;
 use super::{Cause, CheckError, did_you_mean};
+use crate::untrusted_regex;
 
 type Outcome = Result<Value, Cause>;
 
@@ -207,6 +209,18 @@ impl Call<'_> {
 
     fn text(&self, index: usize) -> Cow<'_, str> {
         self.get(index).to_text()
+    }
+
+    /// The regex that is its second argument. One that comes from a message is paid for, and the
+    /// number is the most steps that a further search of so many bytes takes.
+    fn regex(&self, bytes: usize) -> Result<(Cow<'_, Regex>, usize), Cause> {
+        if let Prepared::Regex(regex) = self.prepared {
+            return Ok((Cow::Borrowed(regex), 0));
+        }
+        let compiled = untrusted_regex::compile(&self.text(1), bytes);
+        let (regex, steps) = compiled.map_err(|cause| cause.to_string())?;
+        self.budget().spend(steps)?;
+        Ok((Cow::Owned(regex), steps))
     }
 
     fn whole(&self, index: usize) -> Result<Option<i64>, Cause> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use chrono::format::StrftimeItems;
-use fancy_regex::Regex;
+use fancy_regex::{Expander, Regex};
 
 use super::{Builtin, Family};
 use crate::expression::CheckError;
@@ -69,6 +69,11 @@ pub(in crate::expression) fn prepare(
     };
     match (builtin.name, literal(0), literal(1)) {
         ("capture", _, Some(source)) => regex(&source).map(Prepared::Regex),
+        ("regex_replace", _, Some(source)) => {
+            let regex = regex(&source)?;
+            literal(2).map_or(Ok(()), |new| check_replacement(&new, &regex))?;
+            Ok(Prepared::Regex(regex))
+        }
         ("jsonpath", Some(source), _) => {
             let path = JsonPath::parse(&source).map_err(CheckError::new)?;
             Ok(Prepared::JsonPath(path, usage(&source)))
@@ -93,6 +98,21 @@ pub(in crate::expression) fn prepare(
         ("selectattr" | "rejectattr", ..) => exists(Family::Test, literal(2)),
         _ => Ok(Prepared::Nothing),
     }
+}
+
+/// A group that is not there would silently stand for nothing.
+fn check_replacement(new: &str, regex: &Regex) -> Result<(), CheckError> {
+    let is_backslashed = |pair: &[u8]| pair[0] == b'\\' && pair[1].is_ascii_digit();
+    let has_backslashes =
+        new.contains(['\u{1}', '\u{2}']) || new.as_bytes().windows(2).any(is_backslashed);
+    let cause = match Expander::default().check(new, regex) {
+        Err(cause) => format!("`{new}` does not fit the regex: {cause}"),
+        Ok(()) if has_backslashes => "a backslash does not refer to a group".into(),
+        Ok(()) => return Ok(()),
+    };
+    let help = "write `$1`, `${1}` or `${name}` for a group, and `$$` for a dollar sign";
+    let help = Some(help.into());
+    Err(CheckError { cause, help })
 }
 
 fn regex(source: &str) -> Result<Regex, CheckError> {

@@ -8,6 +8,7 @@ use minijinja::Environment;
 use super::{Builtin, Call, Outcome, printf};
 use crate::expression::syntax;
 use crate::expression::value::Value;
+use crate::message::Json;
 
 pub(super) const FILTERS: &[Builtin] = &[
     Builtin::new("string", &["value"], |call| call.new_text(&call.text(0))),
@@ -31,6 +32,13 @@ pub(super) const FILTERS: &[Builtin] = &[
     Builtin::new("replace", &["value", "old", "new", "count"], replace)
         .required(3)
         .strict(3),
+    Builtin::new(
+        "regex_replace",
+        &["value", "regex", "new", "count"],
+        regex_replace,
+    )
+    .required(3)
+    .strict(3),
     Builtin::new("split", &["value", "separator", "maxsplits"], split)
         .required(1)
         .strict(1),
@@ -42,6 +50,7 @@ pub(super) const FILTERS: &[Builtin] = &[
         .strict(1),
     Builtin::new("format", &["value"], printf::format).variadic(),
     Builtin::new("tojson", &["value"], tojson).strict(0),
+    Builtin::new("fromjson", &["value"], fromjson),
     Builtin::new("pprint", &["value"], tojson).strict(0),
 ];
 
@@ -99,6 +108,28 @@ fn replace(call: &Call<'_>) -> Outcome {
     Ok(Value::Text(text.replacen(&*old, &new, count).into()))
 }
 
+/// In the new text, `$1` or `${name}` stands for a group, and `$$` for a dollar sign.
+fn regex_replace(call: &Call<'_>) -> Outcome {
+    let (text, new) = (call.text(0), call.text(2));
+    let (regex, steps) = call.regex(text.len())?;
+    let (mut replaced, mut copied) = (String::new(), 0);
+    let references = new.matches('$').count();
+    call.budget().spend(text.len())?;
+    for groups in regex.captures_iter(&*text).take(limit(call.whole(3)?)) {
+        let groups = groups.map_err(|cause| cause.to_string())?;
+        let Some(whole) = groups.get(0) else { continue };
+        // Paid first, since a group may be long and used many times. Each match is a new search.
+        let longest = groups.iter().flatten().map(|it| it.as_str().len()).max();
+        let most = references.saturating_mul(longest.unwrap_or(0));
+        (call.budget()).spend(most.saturating_add(new.len()).saturating_add(steps))?;
+        replaced.push_str(&text[copied..whole.start().max(copied)]);
+        groups.expand(&new, &mut replaced);
+        copied = whole.end().max(copied);
+    }
+    replaced.push_str(&text[copied..]);
+    Ok(Value::Text(replaced.into()))
+}
+
 fn split(call: &Call<'_>) -> Outcome {
     let (text, splits) = (call.text(0), limit(call.whole(2)?));
     if let Some(separator) = call.optional(1) {
@@ -136,6 +167,15 @@ fn join(call: &Call<'_>) -> Outcome {
         joined.extend([if index > 0 { &*separator } else { "" }, &piece.to_text()]);
     }
     Ok(Value::Text(joined.into()))
+}
+
+fn fromjson(call: &Call<'_>) -> Outcome {
+    let value = call.get(0);
+    let not_text = || format!("`fromjson` needs text, and this is {}", value.kind());
+    let text = value.as_text().ok_or_else(not_text)?;
+    call.budget().spend(text.len())?;
+    let parsed = Json::parse(&text).map_err(|cause| format!("{}: {cause}", value.shown()));
+    parsed.map(Value::Json)
 }
 
 fn tojson(call: &Call<'_>) -> Outcome {

@@ -50,6 +50,7 @@ pub(in crate::flow) fn check(root: &Table<'_>, steps: &[Declared<'_>]) {
             "producers publish to the `subject` of [cluster]".to_owned(),
         );
     }
+    crate::flow::file_options::refuse_for_network(&input);
     for year in input.iter().filter(|it| it.name() == "first_year") {
         year.key_error(
             "a cluster cannot infer years, since its messages have no one order",
@@ -57,7 +58,8 @@ pub(in crate::flow) fn check(root: &Table<'_>, steps: &[Declared<'_>]) {
         );
     }
     let outputs = root.peek("output").map(members).unwrap_or_default();
-    for file in (outputs.into_iter().flat_map(members)).filter(|it| it.name() == "file") {
+    let is_local = |it: &Setting<'_>| matches!(it.name(), "file" | "folder");
+    for file in (outputs.into_iter().flat_map(members)).filter(is_local) {
         file.key_error(
             "a cluster cannot write to a file, which would be lost with its worker's disk",
             "use `nats`, `rabbitmq` or `http`".to_owned(),

@@ -11,7 +11,7 @@ fn read(settings: &str, text: &str) -> Option<Intake> {
 
 fn message(settings: &str, text: &str) -> Message {
     match read(settings, text) {
-        Some(Intake::Message(message)) => message,
+        Some(Intake::Message(message)) => Message::clone(&message),
         other => panic!("{other:?}"),
     }
 }

@@ -107,6 +107,7 @@ pub(super) fn message(release: &Release<String, Closed>, is_group: bool) -> Mess
         at: gathered.closed_at.or(Some(gathered.last_arrival)),
         aggregation,
         error: None,
+        source: None,
     }
 }
 

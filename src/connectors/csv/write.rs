@@ -1,0 +1,140 @@
+//! Writes bodies as rows.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::Dialect;
+use crate::message::{Json, Kind};
+
+/// The column of a row that is not an object.
+const VALUE: &str = "value";
+/// A spreadsheet takes a cell that starts with this for text.
+const TEXT_MARK: char = '\'';
+
+/// The columns of a file.
+#[derive(Debug)]
+pub struct Table {
+    names: Vec<String>,
+    places: HashMap<String, usize>,
+}
+
+impl Table {
+    pub fn new(names: impl IntoIterator<Item = String>) -> Self {
+        let (mut places, mut unique) = (HashMap::new(), Vec::new());
+        for name in names {
+            if *places.entry(name.clone()).or_insert(unique.len()) == unique.len() {
+                unique.push(name);
+            }
+        }
+        let names = unique;
+        Self { names, places }
+    }
+
+    /// A column for each member of the body's rows, unless they have none.
+    pub fn of_body(body: &Json) -> Option<Self> {
+        let mut names = Vec::new();
+        for row in rows(body) {
+            names.extend(cells(&row).map(|(name, _)| name.into_owned()));
+        }
+        (!names.is_empty()).then(|| Self::new(names))
+    }
+
+    /// The columns in the first row of `text`.
+    pub fn of_file(text: &str) -> Self {
+        let dialect = Dialect::new(b',');
+        let text = text.trim_start_matches('\u{FEFF}');
+        let first = dialect.rows(text, true).next().unwrap_or_default();
+        let unmarked = |name: Cow<'_, str>| match name.strip_prefix(TEXT_MARK) {
+            Some(rest) if is_formula(rest) => rest.to_owned(),
+            _ => name.into_owned(),
+        };
+        Self::new(dialect.cells(first).flatten().map(unmarked))
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// A member of one of the body's rows that has a value and no column.
+    pub fn stray_member(&self, body: &Json) -> Option<String> {
+        rows(body).find_map(|row| {
+            let is_stray = |name: &str, value: &Json| !value.is_null() && !self.has(name);
+            let stray = cells(&row).find(|(name, value)| is_stray(name, value));
+            stray.map(|(name, _)| name.into_owned())
+        })
+    }
+
+    /// Whether the body has a row that is no object, and no column for it.
+    pub fn lacks_value_column(&self, body: &Json) -> bool {
+        !self.has(VALUE) && rows(body).any(|row| !matches!(row.kind(), Kind::Object | Kind::Null))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.places.contains_key(name)
+    }
+
+    pub fn write_rows(&self, body: &Json, out: &mut Vec<u8>) {
+        let mut values = vec![Json::NULL; self.names.len()];
+        for row in rows(body) {
+            values.fill(Json::NULL);
+            for (name, value) in cells(&row) {
+                if let Some(place) = self.places.get(&*name) {
+                    values[*place] = value;
+                }
+            }
+            let texts = values.iter().map(|value| match value.kind() {
+                Kind::Null => "".into(),
+                _ => value.to_text(),
+            });
+            write_row(texts, out);
+        }
+    }
+}
+
+pub fn write_header(table: &Table, out: &mut Vec<u8>) {
+    write_row(table.names.iter().map(Cow::from), out);
+}
+
+fn rows(body: &Json) -> impl Iterator<Item = Json> {
+    let alone = (body.kind() != Kind::Array).then(|| body.clone());
+    body.elements().chain(alone)
+}
+
+fn cells(row: &Json) -> impl Iterator<Item = (Cow<'_, str>, Json)> {
+    let alone = (row.kind() != Kind::Object).then(|| (VALUE.into(), row.clone()));
+    row.members().chain(alone)
+}
+
+fn write_row<'a>(cells: impl Iterator<Item = Cow<'a, str>>, out: &mut Vec<u8>) {
+    let start = out.len();
+    for (index, cell) in cells.enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        let cell = match is_formula(&cell) {
+            true => format!("{TEXT_MARK}{cell}").into(),
+            false => cell,
+        };
+        // Where the custom is semicolons or tabs, a bare one would start a new cell.
+        if cell.contains([',', ';', '\t', '"', '\r', '\n']) {
+            out.push(b'"');
+            out.extend_from_slice(cell.replace('"', "\"\"").as_bytes());
+            out.push(b'"');
+        } else {
+            out.extend_from_slice(cell.as_bytes());
+        }
+    }
+    // An empty line would not be read as a row.
+    if out.len() == start {
+        out.extend_from_slice(b"\"\"");
+    }
+    out.push(b'\n');
+}
+
+/// Whether a spreadsheet might evaluate this text. A number with a sign is left as it is.
+fn is_formula(text: &str) -> bool {
+    let trimmed = text.trim_start();
+    text.starts_with(['\t', '\r'])
+        || trimmed.starts_with(['=', '@'])
+        || (trimmed.starts_with(['+', '-']) && !crate::decimal::Decimal::is_spelled_by(trimmed))
+}

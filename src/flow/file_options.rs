@@ -1,0 +1,111 @@
+//! The keys of `[input]` that are about files, and which members of their messages a flow reads.
+
+use encoding_rs::Encoding;
+
+use super::Format;
+use super::routes::{Declared, INPUT, Node, Target};
+use super::tally::StepPaths;
+use crate::steps::Outlet;
+use crate::steps::options::{Setting, Table};
+
+/// How CSV is written.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CsvOptions {
+    /// Without one, the header shows it.
+    pub delimiter: Option<u8>,
+    pub has_decimal_comma: bool,
+}
+
+impl CsvOptions {
+    pub(super) fn from_table(table: &mut Table<'_>, format: Format) -> Self {
+        for setting in ["delimiter", "decimal"]
+            .iter()
+            .filter_map(|it| table.peek(it))
+        {
+            if format != Format::Csv {
+                let message = format!("`{}` needs `format = \"csv\"`", setting.name());
+                setting.key_error(message, None);
+            }
+        }
+        let marks = [(".", false), (",", true)];
+        Self {
+            delimiter: table.read("delimiter", delimiter),
+            has_decimal_comma: (table.read("decimal", |it| it.choice(&marks))).unwrap_or(false),
+        }
+    }
+}
+
+fn delimiter(setting: Setting<'_>) -> Option<u8> {
+    match setting.text()?.as_bytes() {
+        [byte] if !b"\" \r\n".contains(byte) => Some(*byte),
+        br"\t" => Some(b'\t'),
+        _ => setting.must_be(r#"one ASCII character, such as ";" or "\t""#),
+    }
+}
+
+pub(super) fn encoding(setting: Setting<'_>) -> Option<&'static Encoding> {
+    let label = setting.text()?;
+    let unknown = || {
+        let help = "the names are those of the web, such as windows-1252, latin1, shift_jis, \
+            gbk and utf-16le";
+        setting.error(format!("unknown encoding `{label}`"), help.to_owned())
+    };
+    let label = label.to_ascii_lowercase();
+    let named = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+    (named(&label).or_else(|| named(&label.replace('-', "")))).or_else(unknown)
+}
+
+/// Refuses what only a file can have, in an `[input]` whose messages come over the network.
+pub(super) fn refuse_for_network(input: &[Setting<'_>]) {
+    for setting in input {
+        let what = match (setting.name(), setting.as_text()) {
+            ("format", Some(format @ ("csv" | "array"))) => format!("`format = \"{format}\"`"),
+            ("encoding", _) => "`encoding`".into(),
+            _ => continue,
+        };
+        setting.key_error(format!("{what} is for files and standard input"), None);
+    }
+}
+
+/// The steps, by number, whose `done` passes a body on as it came.
+pub(super) fn steps_that_keep_bodies(steps: &[Declared<'_>]) -> Vec<bool> {
+    let keeps = |step: &Declared<'_>| match step.kind {
+        "filter" | "dedupe" | "resequence" => true,
+        "set" => step.settings.iter().all(|it| it.name() != "body"),
+        _ => false,
+    };
+    steps.iter().map(keeps).collect()
+}
+
+/// The members that are read of bodies as they come from the input, in order of first mention.
+/// A step counts if all that reaches it is such a body. `nodes` has upstream steps first.
+pub(super) fn members_read(nodes: &[Node], keeps: &[bool], paths: &[StepPaths]) -> Vec<String> {
+    let mut gets_others = vec![false; keeps.len()];
+    let mut gets_input = Vec::from_iter((0..keeps.len()).map(|number| number == 0));
+    let mut readers = vec![INPUT];
+    for node in nodes {
+        let reads_input = gets_input[node.number] && !gets_others[node.number];
+        readers.extend(reads_input.then_some(&*node.name));
+        for (outlet, targets) in &node.routes {
+            let passes = reads_input && (keeps[node.number] || is_as_it_came(outlet));
+            for target in targets {
+                match target {
+                    Target::Step(next) if passes => gets_input[*next] = true,
+                    Target::Step(next) => gets_others[*next] = true,
+                    Target::Output(_) => {}
+                }
+            }
+        }
+    }
+    let mut members = Vec::new();
+    for member in paths.iter().flat_map(|it| it.members_for(&readers)) {
+        if !members.contains(&member) {
+            members.push(member);
+        }
+    }
+    members
+}
+
+fn is_as_it_came(outlet: &Outlet) -> bool {
+    ["failure", "late", "duplicate", "through", "parent", "empty"].contains(&&*outlet.name)
+}
