@@ -101,10 +101,11 @@ pub enum Command {
 pub struct Run {
     /// The flow file
     pub flow: PathBuf,
-    /// Files to read in order; none, or -, is standard input
+    /// Files, folders or globs to read in order, plain or in gzip or Zstandard; none, or -, is standard input
     #[arg(value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
-    /// Keep reading the last file as it grows, and when it is rotated
+    /// Keep reading the last input: a file as it grows and is rotated, or all the files of a
+    /// folder or a glob, new ones too
     #[arg(long)]
     pub follow: bool,
     /// Keep state on disk there, and resume from it [default: in memory]

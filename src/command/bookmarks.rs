@@ -6,16 +6,18 @@
 //! alone is not enough: a new file may well repeat one that has been deleted.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::fs::Metadata;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use gatherer::Feed;
 use gatherer::connectors::{Position, Source};
 use gatherer::flow::{Input, Intake};
+use gatherer::{Feed, Refusal};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::runtime;
 
-use super::Failure;
 use super::run::Running;
 
 /// How many files that have left a path can still be recognised.
@@ -32,6 +34,11 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
+    /// Where to go on from, unless that is the start.
+    pub fn stopped(&self) -> Option<Position> {
+        Some(self.position).filter(|it| it.offset() > 0)
+    }
+
     /// Keeps the position in a file that has left this path.
     pub fn remember(&mut self, position: Position) {
         if position.offset() > 0 && !self.earlier.contains(&position) {
@@ -47,20 +54,40 @@ impl Bookmark {
 }
 
 /// What is stored for an inode: where its file was last read.
-#[derive(PartialEq, Serialize, Deserialize)]
-struct LastSeen {
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct LastSeen {
     path: String,
     /// An inode is used again once its file is deleted.
     created: Option<SystemTime>,
 }
 
-/// The bookmarks that the files of one run need.
-pub struct Bookmarks<'a> {
-    running: &'a Running,
-    input: &'a Input,
+/// A file's inode, and when that was made.
+pub type Identity = (u64, Option<SystemTime>);
+
+/// Something to store, and its key.
+pub enum Change {
+    Bookmark(String, Bookmark),
+    Seen(String, LastSeen),
+}
+
+impl Change {
+    pub async fn store(&self, feed: &mut Feed<Intake>) -> Result<(), Refusal> {
+        match self {
+            Self::Bookmark(key, bookmark) => feed.push_at(Vec::new(), key, bookmark).await,
+            Self::Seen(key, seen) => feed.push_at(Vec::new(), key, seen).await,
+        }
+    }
+}
+
+/// The bookmarks that the files of one run need, for the thread that reads them. Each is loaded
+/// once, and is then ahead of the store by what has yet to be committed.
+pub struct Bookmarks {
+    store: Option<(Running, runtime::Handle)>,
+    input: Input,
     by_key: HashMap<String, Bookmark>,
+    by_inode: HashMap<String, Option<LastSeen>>,
     changed: Vec<String>,
-    seen: Vec<(String, LastSeen)>,
+    seen: Vec<Change>,
 }
 
 /// A file that is named twice is read twice, as it is without a store. So each mention, from 1,
@@ -69,120 +96,133 @@ pub fn key(mention: u32, path: &Path) -> String {
     format!("{mention}:{}", path.display())
 }
 
-impl<'a> Bookmarks<'a> {
-    pub fn new(running: &'a Running, input: &'a Input) -> Self {
+impl Bookmarks {
+    /// Without a `store`, they last as long as the run.
+    pub fn new(store: Option<&Running>, input: &Input) -> Self {
         Self {
-            running,
-            input,
+            store: store.map(|running| (running.clone(), runtime::Handle::current())),
+            input: input.clone(),
             by_key: HashMap::new(),
+            by_inode: HashMap::new(),
             changed: Vec::new(),
             seen: Vec::new(),
         }
     }
 
-    pub async fn get(&mut self, key: &str) -> Result<&mut Bookmark, Failure> {
-        Ok(match self.by_key.entry(key.to_owned()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(self.running.position(key).await?.unwrap_or_default())
-            }
-        })
+    pub fn are_stored(&self) -> bool {
+        self.store.is_some()
+    }
+
+    pub fn get(&mut self, key: &str) -> io::Result<&mut Bookmark> {
+        let is_new = !self.by_key.contains_key(key);
+        let stored = if is_new { self.load(key)? } else { None };
+        let bookmark = self.by_key.entry(key.to_owned());
+        Ok(bookmark.or_insert_with(|| stored.unwrap_or_default()))
+    }
+
+    fn load<T: DeserializeOwned>(&self, key: &str) -> io::Result<Option<T>> {
+        let Some((running, runtime)) = &self.store else {
+            return Ok(None);
+        };
+        (runtime.block_on(running.position(key))).map_err(|it| io::Error::other(it.to_string()))
     }
 
     /// Moves a bookmark to `path`, if the file there has been read further under another name.
-    pub async fn follow_rename(
+    /// Gives that name, if it loses its bookmark.
+    pub fn follow_rename(
         &mut self,
         source: &Source,
         path: &Path,
         mention: u32,
-    ) -> Result<(), Failure> {
+    ) -> io::Result<Option<PathBuf>> {
         let mut names = names_before_rotation(path);
-        names.extend(self.last_name(path, mention).await?);
+        names.extend(self.last_name(path, mention)?);
         let mut found = Vec::new();
         for name in names {
-            let bookmark = self.get(&key(mention, &name)).await?;
+            let bookmark = self.get(&key(mention, &name))?;
             let positions = [&[bookmark.position], &bookmark.earlier[..]].concat();
-            if let Some(position) = self.furthest(source, &positions)?
+            if let Some(position) = source.furthest(&self.input, &positions)?
                 && !self.is_still_at(&name, position)
             {
                 found.push((position, name));
             }
         }
         let Some((position, name)) = found.into_iter().max_by_key(|(it, _)| it.offset()) else {
-            return Ok(());
+            return Ok(None);
         };
         let (old_key, new_key) = (key(mention, &name), key(mention, path));
         // Otherwise `--follow` would look for the rotated file, and read its rest a second time.
-        let old = self.get(&old_key).await?;
-        if old.position == position {
+        let old = self.get(&old_key)?;
+        let is_moved = old.position == position;
+        if is_moved {
             old.replace(Position::default());
             self.changed.push(old_key);
         }
-        let own = self.get(&new_key).await?.position;
-        if own.offset() < position.offset() || self.furthest(source, &[own])?.is_none() {
+        let own = self.get(&new_key)?.position;
+        if own.offset() < position.offset() || source.furthest(&self.input, &[own])?.is_none() {
             let (new, old) = (source.name(), name.display());
             tracing::warn!("{new} was read as {old}; going on from there");
-            self.get(&new_key).await?.replace(position);
+            self.get(&new_key)?.replace(position);
             self.changed.push(new_key);
         }
-        Ok(())
+        Ok(is_moved.then_some(name))
     }
 
-    /// Stores what has changed. Whatever prefix of this is committed, no position is lost: one
-    /// that is replaced stays among the earlier ones, and a file's last name changes last.
-    pub async fn save(&self) -> Result<(), Failure> {
-        let mut feed = self.running.feed();
-        for key in &self.changed {
-            store(&mut feed, key, &self.by_key[key]).await?;
+    /// What is to be stored, in order. Whatever prefix of this is committed, no position is lost:
+    /// one that is replaced stays among the earlier ones, and a file's last name changes last.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        let with_value = |key: String| Change::Bookmark(key.clone(), self.by_key[&key].clone());
+        let changed = self.changed.drain(..).map(with_value);
+        let changes = Vec::from_iter(changed.chain(self.seen.drain(..)));
+        if self.are_stored() {
+            changes
+        } else {
+            Vec::new()
         }
-        for (key, seen) in &self.seen {
-            store(&mut feed, key, seen).await?;
-        }
-        let _ = feed.wait().await;
-        (feed.failure()).map_or(Ok(()), |cause| Err(Failure::running(cause)))
+    }
+
+    /// Whether this very file has been read, under whatever name.
+    pub fn has_seen(&mut self, (inode, created): Identity) -> io::Result<bool> {
+        let seen = self.last_seen(&inode_key(1, inode))?;
+        Ok(seen.as_ref().is_some_and(|it| it.created == created))
+    }
+
+    fn last_seen(&mut self, key: &str) -> io::Result<&mut Option<LastSeen>> {
+        let is_new = !self.by_inode.contains_key(key);
+        let stored = if is_new { self.load(key)? } else { None };
+        Ok(self.by_inode.entry(key.to_owned()).or_insert(stored))
     }
 
     /// The other path under which this very file was last read, if there is one.
-    async fn last_name(&mut self, path: &Path, mention: u32) -> Result<Option<PathBuf>, Failure> {
-        let Some((inode, created)) = identity(path) else {
+    fn last_name(&mut self, path: &Path, mention: u32) -> io::Result<Option<PathBuf>> {
+        let Some((inode, created)) = path.metadata().ok().as_ref().and_then(identity) else {
             return Ok(None);
         };
-        let key = format!("inode {mention}:{inode}");
-        let path = path.display().to_string();
-        let (before, now) = (
-            self.running.position(&key).await?,
-            LastSeen { path, created },
-        );
+        let (key, path) = (inode_key(mention, inode), path.display().to_string());
+        let now = LastSeen { path, created };
+        let before = self.last_seen(&key)?.replace(now.clone());
         if before.as_ref() == Some(&now) {
             return Ok(None);
         }
-        self.seen.push((key, now));
+        self.seen.push(Change::Seen(key, now));
         Ok(before
             .filter(|it| it.created == created)
             .map(|it| it.path.into()))
     }
 
-    fn furthest(
-        &self,
-        source: &Source,
-        positions: &[Position],
-    ) -> Result<Option<Position>, Failure> {
-        (source.furthest(self.input, positions)).map_err(Failure::running)
-    }
-
     fn is_still_at(&self, path: &Path, position: Position) -> bool {
-        let found = Source::file(path).and_then(|file| file.furthest(self.input, &[position]));
+        let found = Source::file(path).and_then(|file| file.furthest(&self.input, &[position]));
         matches!(found, Ok(Some(_)))
     }
 }
 
-async fn store(feed: &mut Feed<Intake>, key: &str, value: &impl Serialize) -> Result<(), Failure> {
-    (feed.push_at(Vec::new(), key, value).await).map_err(Failure::running)
+fn inode_key(mention: u32, inode: u64) -> String {
+    format!("inode {mention}:{inode}")
 }
 
 /// The files beside this one that it may be a rotation of: `app.log`, for `app.log.1` or
 /// `app-2024-05-01.log`.
-fn names_before_rotation(path: &Path) -> Vec<PathBuf> {
+pub fn names_before_rotation(path: &Path) -> Vec<PathBuf> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let extension = name.rfind('.').map_or("", |dot| &name[dot..]);
     let starts = name
@@ -196,11 +236,10 @@ fn names_before_rotation(path: &Path) -> Vec<PathBuf> {
 }
 
 /// What stays the same when a file is renamed. A device's number may change at a restart.
-fn identity(path: &Path) -> Option<(u64, Option<SystemTime>)> {
-    let metadata = path.metadata().ok()?;
+pub fn identity(metadata: &Metadata) -> Option<Identity> {
     let created = metadata.created().ok();
     #[cfg(unix)]
-    let number = std::os::unix::fs::MetadataExt::ino(&metadata);
+    let number = std::os::unix::fs::MetadataExt::ino(metadata);
     #[cfg(not(unix))]
     let number = created?
         .duration_since(SystemTime::UNIX_EPOCH)

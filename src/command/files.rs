@@ -1,37 +1,124 @@
 //! The files of a run, checked before anything is read.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use gatherer::connectors::Source;
+use gatherer::flow::{Flow, Format, Input};
 use same_file::Handle;
 
 use super::Failure;
+use super::arguments::Run;
+use super::pattern::Pattern;
 
-/// Reports every input that cannot be read, not only the first. Only the last can be followed.
-pub fn sources(paths: &[PathBuf], follow: bool) -> Result<Vec<Source>, Failure> {
-    let (mut sources, mut problems) = (Vec::new(), Vec::new());
-    let is_stdin = |path: &PathBuf| path == Path::new("-") || path == Path::new("/dev/stdin");
-    if follow && paths.last().is_none_or(is_stdin) {
-        return Err(Failure::call("--follow needs a file as the last input"));
+/// What a run reads: these in order, and then the files of a pattern as they come.
+#[derive(Default)]
+pub struct Inputs {
+    pub sources: Vec<Source>,
+    pub watched: Option<Pattern>,
+}
+
+impl Inputs {
+    /// Only the last input can be followed.
+    pub fn open(flow: &Flow, arguments: &Run) -> Result<Self, Failure> {
+        let (mut paths, input) = (&arguments.inputs[..], flow.input());
+        let followed = paths.split_off_last().filter(|last| !is_stdin(last));
+        if !arguments.follow {
+            paths = &arguments.inputs;
+        }
+        let mut found = Vec::new();
+        for path in paths {
+            found.extend(sources_at(path, pattern(path, flow, arguments)?));
+        }
+        let mut watched = None;
+        if arguments.follow {
+            let cause = "--follow needs a file, a folder or a glob as the last input";
+            let path = followed.ok_or_else(|| Failure::call(cause))?;
+            watched = pattern(path, flow, arguments)?;
+            match (&watched, input.format()) {
+                (Some(pattern), _) => found.extend(pattern.files().err().map(Err)),
+                (None, Format::Document | Format::Array) => {
+                    return Err(Failure::call(
+                        "--follow on one file needs a format of lines or rows; \
+                         for new documents or arrays, follow their folder",
+                    ));
+                }
+                (None, _) => found.push(Source::follow(path)),
+            }
+        } else if paths.is_empty() {
+            found.push(Ok(Source::stdin()));
+        }
+        let sources = checked(found, input)?;
+        Ok(Self { sources, watched })
     }
-    for (number, path) in (1..).zip(paths) {
-        let source = match path {
-            _ if is_stdin(path) => Ok(Source::stdin()),
-            _ if follow && number == paths.len() => Source::follow(path),
-            _ => Source::file(path),
-        };
-        match source {
+}
+
+/// The sources of a command that writes no file, and follows none.
+pub fn sources(paths: &[PathBuf], input: &Input) -> Result<Vec<Source>, Failure> {
+    let found = (paths.iter()).flat_map(|path| sources_at(path, Pattern::of(path)));
+    let stdin = paths.is_empty().then(|| Ok(Source::stdin()));
+    checked(found.chain(stdin).collect(), input)
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-") || path == Path::new("/dev/stdin")
+}
+
+/// Reports every input that cannot be read, not only the first.
+fn checked(found: Vec<io::Result<Source>>, input: &Input) -> Result<Vec<Source>, Failure> {
+    let (mut sources, mut problems) = (Vec::new(), Vec::new());
+    for source in found {
+        match source.and_then(|source| source.check(input).map(|()| source)) {
             Ok(source) => sources.push(source),
             Err(cause) => problems.push(cause.to_string()),
         }
     }
-    if paths.is_empty() {
-        sources.push(Source::stdin());
+    match problems.is_empty() {
+        true => Ok(sources),
+        false => Err(Failure::Call(problems.join("\nerror: "))),
     }
-    if problems.is_empty() {
-        Ok(sources)
-    } else {
-        Err(Failure::Call(problems.join("\nerror: ")))
+}
+
+/// The pattern that `path` is, if it is one, less what the run itself writes.
+fn pattern(path: &Path, flow: &Flow, arguments: &Run) -> Result<Option<Pattern>, Failure> {
+    let Some(mut pattern) = Pattern::of(path) else {
+        return Ok(None);
+    };
+    let mut own = vec![arguments.flow.clone()];
+    own.extend(arguments.state.iter().chain(&arguments.output).cloned());
+    for output in flow.outputs() {
+        own.extend(output.file().map(Path::to_owned));
+        let Some(folder) = output.folder().map(|it| it.path()) else {
+            continue;
+        };
+        let base = path.ancestors().find(|it| it.is_dir());
+        if same_file::is_same_file(folder, base.unwrap_or(Path::new("."))).unwrap_or(false) {
+            let (name, path) = (output.name(), path.display());
+            return Err(Failure::Call(format!(
+                "the folder of the output `{name}` is also that of an input ({path}); \
+                 give the output a folder of its own"
+            )));
+        }
+        own.push(folder.to_owned());
+    }
+    pattern.exclude(own);
+    Ok(Some(pattern))
+}
+
+/// An empty folder is an ordinary thing, and a glob that matches nothing a likely mistake.
+fn sources_at(path: &Path, pattern: Option<Pattern>) -> Vec<io::Result<Source>> {
+    let pattern = match pattern {
+        _ if is_stdin(path) => return vec![Ok(Source::stdin())],
+        None => return vec![Source::file(path)],
+        Some(pattern) => pattern,
+    };
+    let name = path.display();
+    match pattern.files() {
+        Ok(files) if files.is_empty() && !pattern.is_folder() => {
+            vec![Err(io::Error::other(format!("no file matches {name}")))]
+        }
+        Ok(files) => files.iter().map(|file| Source::file(file)).collect(),
+        Err(cause) => vec![Err(cause)],
     }
 }
 

@@ -4,22 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gatherer::connectors::{Incoming, InputConnector, Receiver, Source};
-use gatherer::flow::{Flow, Format, Input};
+use gatherer::flow::{Flow, Input};
 use gatherer::{Engine, SourceProgress, Time};
 
 use super::arguments::Run;
+use super::bookmarks::Bookmarks;
+use super::files::Inputs;
 use super::intake::{LAST_TIME, Pump};
 use super::outputs::Outputs;
-use super::reading::{Job, Reading};
+use super::pattern::Pattern;
+use super::reading::{Context, Reading};
 use super::run::Running;
 use super::signals::Signals;
-use super::{Failure, Terminal, files};
+use super::{Failure, Terminal};
 
 /// It outlives [`run`](Self::run), which is cancelled when an output fails.
 pub struct Inflow {
     input: Input,
     /// None with a connector.
     pub sources: Vec<Source>,
+    watched: Option<Pattern>,
     /// What the chain's deadlines wait for. It is kept to the end, so that none fires once the input
     /// has stopped. An HTTP input has none.
     pub progress: Option<SourceProgress>,
@@ -32,23 +36,17 @@ impl Inflow {
     /// Finds what is wrong with the input, and reads none of it.
     pub fn open(flow: &Flow, arguments: &Run) -> Result<Self, Failure> {
         let input = flow.input().clone();
-        let (sources, mut receiver) = match input.connector() {
-            Some(connector) => (Vec::new(), Some(receiver(connector.clone(), arguments)?)),
-            None if arguments.follow
-                && matches!(input.format(), Format::Document | Format::Array) =>
-            {
-                return Err(Failure::call(
-                    "--follow needs a format of lines, and not `document` or `array`",
-                ));
-            }
-            None => (files::sources(&arguments.inputs, arguments.follow)?, None),
+        let (Inputs { sources, watched }, mut receiver) = match input.connector() {
+            Some(connector) => (
+                Inputs::default(),
+                Some(receiver(connector.clone(), arguments)?),
+            ),
+            None => (Inputs::open(flow, arguments)?, None),
         };
-        for source in &sources {
-            source.check(&input).map_err(Failure::call)?;
-        }
         Ok(Self {
             input,
             sources,
+            watched,
             pump: None,
             progress: (receiver.as_mut())
                 .map_or_else(|| Some(SourceProgress::new()), Receiver::progress),
@@ -81,18 +79,17 @@ impl Inflow {
                 .receive(receiver, arguments, running, signals, terminal)
                 .await;
         }
-        let sources = std::mem::take(&mut self.sources);
-        let jobs = match arguments.state {
-            Some(_) => Job::plan(sources, &self.input, running).await?,
-            None => sources.into_iter().map(Job::from_start).collect(),
+        let inputs = Inputs {
+            sources: std::mem::take(&mut self.sources),
+            watched: self.watched.take(),
         };
-        let reading = Reading::start(
-            jobs,
-            self.input.clone(),
-            arguments.max_message_size(),
-            engine.clone(),
-        );
-        let reading = reading.map_err(Failure::running)?;
+        let context = Context {
+            input: self.input.clone(),
+            limit: arguments.max_message_size(),
+            engine: engine.clone(),
+            bookmarks: Bookmarks::new(arguments.state.as_ref().map(|_| running), &self.input),
+        };
+        let reading = Reading::start(inputs, context).map_err(Failure::running)?;
         let pump = self.pump.insert(Pump::new(
             reading,
             (engine, running),

@@ -1,11 +1,14 @@
 //! Takes what is read to the engine, no faster than the outputs take the results.
 
+use std::io;
+
 use gatherer::flow::Intake;
 use gatherer::{Engine, Feed, Report, SourceProgress};
 
 use super::backlog::{PIPE_SILENCE, PipeLag};
+use super::courier::{Arrival, Event};
 use super::outputs::Outputs;
-use super::reading::{Arrival, Event, Reading};
+use super::reading::Reading;
 use super::run::Running;
 use super::signals::Signals;
 use super::terminal::counted;
@@ -106,7 +109,11 @@ impl Pump {
     /// Whether everything could be read, and was taken.
     pub fn outcome(&mut self) -> Result<(), Failure> {
         let Some(cause) = &self.first_refusal else {
-            return self.reading.outcome();
+            return self.reading.outcome().map_err(|cause| match cause.kind() {
+                // A pipe cannot be checked beforehand, as a file is.
+                io::ErrorKind::InvalidInput if self.messages == 0 => Failure::call(cause),
+                _ => Failure::running(cause),
+            });
         };
         let refused = counted(self.refused, "message");
         Err(Failure::Running(format!(
@@ -121,6 +128,12 @@ impl Pump {
                     pipe.note_batch(&self.engine, &self.progress);
                 }
                 self.push(arrival).await;
+            }
+            Event::Changed(change) => {
+                self.awaits_answers = true;
+                if change.store(&mut self.feed).await.is_err() {
+                    self.reading.stop();
+                }
             }
             Event::ReadUpTo(time) => self.progress.read_up_to(time),
             Event::Opened { is_pipe } => {

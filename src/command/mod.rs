@@ -4,6 +4,7 @@ mod arguments;
 mod backlog;
 mod bench;
 mod bookmarks;
+mod courier;
 mod ending;
 mod eval;
 mod files;
@@ -12,6 +13,7 @@ mod inflow;
 mod intake;
 mod operate;
 mod outputs;
+mod pattern;
 mod reading;
 mod resources;
 mod run;
@@ -25,6 +27,7 @@ mod table;
 mod terminal;
 mod testing;
 mod trial;
+mod watching;
 #[cfg(feature = "cluster")]
 mod worker;
 

@@ -1,111 +1,62 @@
-//! The thread that reads and parses the inputs, since a read can wait for ever.
+//! The thread that reads the inputs, since a read can wait for ever.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gatherer::connectors::{Batch, Source};
+use gatherer::connectors::Source;
 use gatherer::flow::Input;
 use gatherer::{Engine, Time};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Failure;
 use super::backlog::FileEnds;
 use super::bookmarks::{self, Bookmark, Bookmarks};
-use super::run::Running;
+use super::courier::{self, Courier, Event, Queued, STACK_BYTES};
+use super::files::Inputs;
+use super::watching::Watcher;
 
-const BATCHES_AHEAD: usize = 4;
-
-/// An input, and where the last run stopped in it.
-pub struct Job {
-    source: Source,
-    /// With the key that it is stored under.
-    bookmark: Option<(String, Bookmark)>,
-}
-
-pub enum Event {
-    Arrival(Arrival),
-    /// All that the files held at this time has arrived.
-    ReadUpTo(Time),
-    /// The next source has been opened.
-    Opened {
-        is_pipe: bool,
-    },
-}
-
-pub struct Arrival {
-    pub batch: Batch,
-    /// What to store with it, and under which key, if its source can resume.
-    pub bookmark: Option<(String, Bookmark)>,
-    /// Of all the inputs so far.
-    pub bytes_read: u64,
-}
+/// For each parser.
+const BATCHES_AHEAD: usize = 3;
 
 pub struct Reading {
-    arrivals: mpsc::Receiver<Event>,
-    /// The thread has a strong sender only between reads. So once this one is dropped, the channel
-    /// ends after the last line that was read, even if the thread is left waiting for more.
-    open: Option<mpsc::Sender<Event>>,
+    queue: mpsc::Receiver<Queued>,
+    /// The first in the queue, while it is being parsed.
+    first: Option<Queued>,
+    /// Dropping it ends the queue: see [`Courier`].
+    open: Option<mpsc::Sender<Queued>>,
     ended: oneshot::Receiver<io::Result<()>>,
-    failure: Option<Failure>,
-    /// Whether the thread is in a read, and not parsing what it has read.
+    failure: Option<io::Error>,
     is_waiting: Arc<AtomicBool>,
 }
 
-impl Job {
-    /// For a run without a store.
-    pub fn from_start(source: Source) -> Self {
-        let bookmark = None;
-        Self { source, bookmark }
-    }
-
-    /// For a run with a store.
-    pub async fn plan(
-        sources: Vec<Source>,
-        input: &Input,
-        running: &Running,
-    ) -> Result<Vec<Self>, Failure> {
-        let mut bookmarks = Bookmarks::new(running, input);
-        let (mut keys, mut mentions) = (Vec::new(), HashMap::<_, u32>::new());
-        for source in &sources {
-            let Some(path) = source.length().and(source.path()) else {
-                keys.push(None);
-                continue;
-            };
-            let mention = mentions.entry(path).or_default();
-            *mention += 1;
-            bookmarks.follow_rename(source, path, *mention).await?;
-            keys.push(Some(bookmarks::key(*mention, path)));
-        }
-        bookmarks.save().await?;
-        let mut jobs = Vec::new();
-        for (source, key) in sources.into_iter().zip(keys) {
-            let bookmark = match key {
-                Some(key) => Some((key.clone(), bookmarks.get(&key).await?.clone())),
-                None => None,
-            };
-            let source = source.resumed_later();
-            jobs.push(Self { source, bookmark });
-        }
-        Ok(jobs)
-    }
+/// What the thread works with.
+pub struct Context {
+    pub input: Input,
+    pub limit: usize,
+    pub engine: Engine,
+    pub bookmarks: Bookmarks,
 }
 
 impl Reading {
-    pub fn start(jobs: Vec<Job>, input: Input, limit: usize, engine: Engine) -> io::Result<Self> {
-        let is_waiting = Arc::new(AtomicBool::new(false));
-        let flag = is_waiting.clone();
-        let (open, arrivals) = mpsc::channel(BATCHES_AHEAD);
+    pub fn start(inputs: Inputs, context: Context) -> io::Result<Self> {
+        let (open, queue) = mpsc::channel(BATCHES_AHEAD * courier::parsers());
         let (end, ended) = oneshot::channel();
-        let sender = open.downgrade();
+        // A year is inferred from the message before.
+        let parsers = if context.input.infers_years() {
+            0
+        } else {
+            courier::parsers()
+        };
+        let courier = Courier::new(open.downgrade(), parsers)?;
+        let is_waiting = Arc::clone(&courier.is_waiting);
         std::thread::Builder::new()
             .name("gatherer-read".into())
-            // As much as the main thread has, for expressions over nested values.
-            .stack_size(8 << 20)
-            .spawn(move || drop(end.send(read(&jobs, (&input, limit), &sender, &engine, &flag))))?;
+            .stack_size(STACK_BYTES)
+            .spawn(move || drop(end.send(read(inputs, context, courier))))?;
         Ok(Self {
-            arrivals,
+            queue,
+            first: None,
             open: Some(open),
             ended,
             failure: None,
@@ -115,17 +66,32 @@ impl Reading {
 
     /// None at the end of the inputs, or after a stop. Cancelling this loses nothing.
     pub async fn next(&mut self) -> Option<Event> {
+        if self.first.is_none() {
+            self.first = self.next_queued().await;
+        }
+        let event = self.first.as_mut()?.await;
+        self.first = None;
+        if event.is_err() {
+            // The position of a later batch would pass over the one that is missing.
+            self.failure = Some(io::Error::other("parsing panicked"));
+            self.stop();
+            self.queue = mpsc::channel(1).1;
+        }
+        event.ok()
+    }
+
+    async fn next_queued(&mut self) -> Option<Queued> {
         if self.open.is_some() {
             tokio::select! {
-                arrival = self.arrivals.recv() => return arrival,
+                queued = self.queue.recv() => return queued,
                 ended = &mut self.ended => {
                     let ended = ended.unwrap_or_else(|_| Err(io::Error::other("reading panicked")));
-                    self.failure = ended.err().map(Failure::running);
+                    self.failure = ended.err();
                     self.stop();
                 }
             }
         }
-        self.arrivals.recv().await
+        self.queue.recv().await
     }
 
     /// Reads no further. The lines that have been read still arrive.
@@ -133,76 +99,83 @@ impl Reading {
         self.open = None;
     }
 
+    /// Whether all that was read has been given, and the thread waits for more.
     pub fn is_waiting(&self) -> bool {
-        self.is_waiting.load(Relaxed)
+        self.is_waiting.load(Relaxed) && self.first.is_none() && self.queue.is_empty()
     }
 
     pub fn is_stopped(&self) -> bool {
         self.open.is_none()
     }
 
-    pub fn outcome(&mut self) -> Result<(), Failure> {
+    pub fn outcome(&mut self) -> io::Result<()> {
         self.failure.take().map_or(Ok(()), Err)
     }
 }
 
-fn read(
-    jobs: &[Job],
-    (input, limit): (&Input, usize),
-    sender: &mpsc::WeakSender<Event>,
-    engine: &Engine,
-    is_waiting: &AtomicBool,
-) -> io::Result<()> {
-    let send = |event| (sender.upgrade()).is_some_and(|it| it.blocking_send(event).is_ok());
-    let (mut bytes_before, mut ends) = (0, FileEnds::default());
-    let mut bytes_after: u64 = jobs.iter().filter_map(|job| job.source.length()).sum();
-    for job in jobs {
-        bytes_after -= job.source.length().unwrap_or(0);
+fn read(inputs: Inputs, mut context: Context, mut courier: Courier) -> io::Result<()> {
+    let keys = plan(&inputs.sources, &mut context.bookmarks)?;
+    for change in context.bookmarks.take_changes() {
+        courier.send(Event::Changed(change));
+    }
+    let mut ends = FileEnds::default();
+    let mut bytes_after: u64 = inputs.sources.iter().filter_map(Source::length).sum();
+    for (source, key) in inputs.sources.into_iter().zip(keys) {
+        bytes_after -= source.length().unwrap_or(0);
         // Before the opening, since that of a named pipe waits for its writer.
-        send(Event::Opened {
-            is_pipe: job.source.length().is_none(),
-        });
-        is_waiting.store(true, Relaxed);
-        let mut bookmark = job.bookmark.clone();
-        let stopped = bookmark.as_ref().map(|(_, it)| it.position);
-        let mut reader = (job.source).open(input, limit, stopped.filter(|it| it.offset() > 0))?;
-        while sender.strong_count() > 0 {
-            let now = engine.now();
-            if let Some(end) = ends.wants_a_look(now).then(|| reader.end()).flatten() {
+        let is_pipe = source.length().is_none();
+        courier.send(Event::Opened { is_pipe });
+        courier.is_waiting.store(true, Relaxed);
+        let (source, mut bookmark) = match &key {
+            Some(key) => (source.resumed_later(), context.bookmarks.get(key)?.clone()),
+            None => (source, Bookmark::default()),
+        };
+        let mut reader = source.open(&context.input, context.limit, bookmark.stopped())?;
+        let bytes_before = courier.bytes_read;
+        courier.bytes_read += reader.bytes_read();
+        while !courier.is_stopped() {
+            let now = context.engine.now();
+            // What a watched folder holds is not known yet, so no time is passed before it.
+            let wants_a_look = inputs.watched.is_none() && ends.wants_a_look(now);
+            if let Some(end) = wants_a_look.then(|| reader.end()).flatten() {
                 ends.note(now, bytes_before + end + bytes_after);
             }
-            is_waiting.store(true, Relaxed);
-            let has_more = reader.fill()?;
-            is_waiting.store(false, Relaxed);
-            if !has_more {
+            if !courier.forward(&mut reader, key.as_deref(), &mut bookmark)? {
                 break;
             }
-            let Some(sender) = sender.upgrade() else {
-                return Ok(());
-            };
-            while let Some(batch) = reader.batch() {
-                if let Some((_, bookmark)) = &mut bookmark {
-                    bookmark.position = batch.position;
-                    bookmark.remember(batch.left_behind.unwrap_or_default());
-                }
-                let arrival = Arrival {
-                    batch,
-                    bookmark: bookmark.clone(),
-                    bytes_read: bytes_before + reader.bytes_read(),
-                };
-                if sender.blocking_send(Event::Arrival(arrival)).is_err() {
-                    return Ok(());
-                }
-            }
-            if let Some(time) = ends.passed(bytes_before + reader.bytes_read()) {
-                send(Event::ReadUpTo(time));
+            if let Some(time) = ends.passed(courier.bytes_read) {
+                courier.send(Event::ReadUpTo(time));
             }
         }
-        if sender.strong_count() == 0 {
-            break;
+        if courier.is_stopped() {
+            return Ok(());
         }
-        bytes_before += reader.bytes_read();
+        if let Some(key) = &key {
+            *context.bookmarks.get(key)? = bookmark;
+        }
     }
-    send(Event::ReadUpTo(Time::NEVER));
+    if let Some(pattern) = inputs.watched {
+        courier.send(Event::Opened { is_pipe: false });
+        return Watcher::new(pattern, context, courier).run();
+    }
+    courier.send(Event::ReadUpTo(Time::NEVER));
     Ok(())
+}
+
+/// The key of each source's bookmark, if it can resume. Renames are followed before any file is
+/// read, since reading one replaces the bookmark that another may need.
+fn plan(sources: &[Source], bookmarks: &mut Bookmarks) -> io::Result<Vec<Option<String>>> {
+    let (mut keys, mut mentions) = (Vec::new(), HashMap::<_, u32>::new());
+    for source in sources {
+        let path = source.length().and(source.path());
+        let Some(path) = path.filter(|_| bookmarks.are_stored()) else {
+            keys.push(None);
+            continue;
+        };
+        let mention = mentions.entry(path).or_default();
+        *mention += 1;
+        bookmarks.follow_rename(source, path, *mention)?;
+        keys.push(Some(bookmarks::key(*mention, path)));
+    }
+    Ok(keys)
 }

@@ -22,8 +22,8 @@ impl Samples {
     /// No path at all stands for standard input.
     pub fn open(paths: &[PathBuf], input: Input) -> Result<Self, Failure> {
         Ok(Self {
-            input,
-            sources: files::sources(paths, false)?.into_iter(),
+            sources: files::sources(paths, &input)?.into_iter(),
+            input: input.with_source(),
             reader: None,
         })
     }

@@ -217,7 +217,17 @@ impl Input {
     pub fn as_envelopes(&self) -> Self {
         Self {
             format: Format::Envelope,
+            encoding: None,
             ..self.clone()
+        }
+    }
+
+    /// This input with a `source` on each message, whether or not its flow reads that.
+    #[must_use]
+    pub fn with_source(self) -> Self {
+        Self {
+            omits_source: false,
+            ..self
         }
     }
 

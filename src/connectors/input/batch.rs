@@ -23,6 +23,18 @@ pub struct Batch {
     pub left_behind: Option<Position>,
 }
 
+impl Batch {
+    /// A message that no position accounts for, such as the failure of a whole file.
+    pub fn of(message: Intake) -> Self {
+        Self {
+            messages: vec![message],
+            bytes: 0,
+            position: Position::default(),
+            left_behind: None,
+        }
+    }
+}
+
 /// The text of a [`Batch`], which any thread can [parse](Self::parse).
 #[derive(Debug)]
 pub struct Unparsed {

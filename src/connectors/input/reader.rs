@@ -128,6 +128,17 @@ impl Reader {
         self.opened.pieces.has_rest()
     }
 
+    /// Whether the last [`fill`](Self::fill) found a followed or a polled file at its end.
+    pub fn is_idle(&self) -> bool {
+        self.opened.pieces.text.is_idle
+    }
+
+    /// Whether a [polled](Source::polled) file has ended without being told to.
+    pub fn was_truncated(&self) -> bool {
+        let waits = self.opened.waits.load(Ordering::Relaxed);
+        self.source.mode == Mode::Polled && waits && self.opened.pieces.text.ended
+    }
+
     /// Lets a [polled](Source::polled) file end where it ends now.
     pub fn finish(&mut self) {
         self.opened.waits.store(false, Ordering::Relaxed);

@@ -27,6 +27,8 @@ pub(super) struct Text<R> {
     hasher: Xxh3Default,
     /// Where the consumed text starts that is not yet hashed.
     hashed: usize,
+    /// The last read found nothing new, in a stream that has not ended.
+    pub is_idle: bool,
     pub ended: bool,
     /// It ended within a character. That is not marked, since the file may yet grow to complete it.
     pub cut_short: bool,
@@ -44,6 +46,7 @@ impl<R: Read> Text<R> {
             unread: 0..0,
             hasher: Xxh3Default::new(),
             hashed: 0,
+            is_idle: false,
             ended: false,
             cut_short: false,
         }
@@ -79,10 +82,12 @@ impl<R: Read> Text<R> {
         if self.ended {
             return Ok(());
         }
-        let length = match self.bytes.read(&mut self.raw[self.held..]) {
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => return Ok(()),
-            read => read?,
-        };
+        let read = self.bytes.read(&mut self.raw[self.held..]);
+        self.is_idle = (read.as_ref()).is_err_and(|it| it.kind() == io::ErrorKind::Interrupted);
+        if self.is_idle {
+            return Ok(());
+        }
+        let length = read?;
         self.ended = length == 0;
         let mut raw = &self.raw[..std::mem::take(&mut self.held) + length];
         if self.decoder.is_none() && !self.ended && is_within_declaration(raw) {

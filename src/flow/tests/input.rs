@@ -20,6 +20,7 @@ fn failure(settings: &str, text: &str) -> (Json, String) {
     let Some(Intake::Failure(message)) = read(settings, text) else {
         panic!("{text} was taken");
     };
+    let message = Message::clone(&message);
     let error = message.error.unwrap();
     (message.body, format!("{} {}", error.code, error.message))
 }
