@@ -28,7 +28,7 @@ fn a_wrong_call_exits_with_2_and_touches_no_state() {
         ("--output no/such/folder", "no/such/folder"),
         ("- gone lost", "cannot read gone"),
         ("- gone lost", "cannot read lost"),
-        (".", "directory"),
+        ("*.jsonl", "no file matches"),
     ] {
         let run = folder.run(&format!("--state state {flags}"), "1\n2\n");
         assert_eq!(run.expect(2, words).stdout, "");

@@ -257,3 +257,42 @@ fn spaces_and_quotes_do_not_change_the_normal_form() {
     assert_eq!(form(r#"body["a"]*2"#), form(" body['a'] * 2"));
     assert_eq!(form("body['a b']*2.50"), "body [ 3'a b ] * 2.50");
 }
+
+#[test]
+fn text_is_read_as_json_and_replaced_by_a_regex() {
+    let body = r#"{"j":"{ \"a\": [1.50] }","t":"id 12, id 345","r":"\\d"}"#;
+    assert_values(
+        body,
+        &[
+            ("(body.j | fromjson).a[0]", "1.50"),
+            (
+                "[body.q | fromjson, body.q | regex_replace('a', 'b')]",
+                "[null,null]",
+            ),
+            (
+                r"body.t | regex_replace('id (\d+)', '<$1>')",
+                r#""<12>, <345>""#,
+            ),
+            (
+                r"body.t | regex_replace('(?<n>\d)', '${n}$$', count=1)",
+                r#""id 1$2, id 345""#,
+            ),
+            ("body.t | regex_replace(body.r, '')", r#""id , id ""#),
+            ("'aé' | regex_replace('', '-')", r#""-a-é-""#),
+        ],
+    );
+    assert_errors(
+        body,
+        &[
+            ("body.t | fromjson", "not JSON"),
+            ("body | fromjson", "needs text"),
+        ],
+    );
+    for wrong in ["'(', ''", "'(a)', '$2'", "'(a)', '$1x'", r"'(a)', '\\1'"] {
+        let source = format!("body | regex_replace({wrong})");
+        assert!(
+            Expression::parse(&source, &namespaces()).is_err(),
+            "{source}"
+        );
+    }
+}
