@@ -13,6 +13,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SIZE, OPEN, LINES = 10, 1000, 2_000_000
+FLOWS = {"list": "groups.toml", "sum": "sums.toml"}
+QUERIES = {"list": "list(line)", "sum": "{'total': sum(number)::BIGINT}"}
 
 JVM = ["-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-Xms4g", "-Xmx4g"]
 ROCKSDB = [
@@ -55,12 +57,31 @@ class Contenders:
 
         return run
 
-    def command(self, *, synced: bool) -> Run:
+    def command(self, *, synced: bool, merge: str = "list") -> Run:
         def arguments(output: Path) -> list[str | Path]:
             state: list[str | Path] = ["--state", output.with_name("state")] if synced else []
-            return [self.gatherer, "run", HERE / "groups.toml", self.lines, "--output", output, *state]
+            return [self.gatherer, "run", HERE / FLOWS[merge], self.lines, "--output", output, *state]
 
-        return lambda: self.time_files(arguments)
+        return lambda: self.time_files(arguments, merge)
+
+    def duckdb(self, merge: str) -> Run:
+        """It is timed from its query, and its lists may be in any order."""
+
+        def run() -> float:
+            import duckdb  # Only these tables need it.
+
+            query = f'SELECT "group", {QUERIES[merge]} AS body FROM read_ndjson($source) AS line GROUP BY "group"'
+            with tempfile.TemporaryDirectory(dir=self.work) as folder, duckdb.connect() as connection:
+                output = Path(folder, "out.jsonl")
+                files = {"source": str(self.lines), "output": str(output)}
+                start = time.perf_counter()
+                connection.execute(f"COPY ({query}) TO $output (FORMAT json)", files)
+                seconds = time.perf_counter() - start
+                if not has_right_groups(output, merge, arrange=sorted):
+                    sys.exit("DuckDB wrote the wrong groups")
+            return LINES / seconds
+
+        return run
 
     def one_group(self, size: int) -> Run:
         def run() -> float:
@@ -95,17 +116,15 @@ class Contenders:
     def python_loop(self) -> Run:
         return lambda: self.time_files(lambda output: [sys.executable, HERE / "plain_loop.py", self.lines, output])
 
-    def time_files(self, command_for: Callable[[Path], list[str | Path]]) -> float:
+    def time_files(self, command_for: Callable[[Path], list[str | Path]], merge: str = "list") -> float:
         with tempfile.TemporaryDirectory(dir=self.work) as folder:
             output = Path(folder, "out.jsonl")
             command = command_for(output)
             start = time.perf_counter()
             output_of(*command)
             seconds = time.perf_counter() - start
-            with output.open(encoding="utf-8") as records:
-                groups = [[item["number"] for item in json.loads(record)["body"]] for record in records]
-        if sorted(groups) != [numbers_in(group) for group in range(LINES // SIZE)]:
-            sys.exit(f"{command[0]} wrote the wrong groups")
+            if not has_right_groups(output, merge):
+                sys.exit(f"{command[0]} wrote the wrong groups")
         return LINES / seconds
 
     @cached_property
@@ -124,6 +143,15 @@ class Contenders:
                 group = number // (OPEN * SIZE) * OPEN + number % OPEN
                 file.write(f'{{"group":{group},"number":{number},"payload":"{"x" * 100}"}}\n')
         return path
+
+
+def has_right_groups(output: Path, merge: str, arrange: Callable[[Iterable[int]], list[int]] = list) -> bool:
+    wanted = [numbers_in(group) for group in range(LINES // SIZE)]
+    with output.open(encoding="utf-8") as records:
+        bodies = (json.loads(record)["body"] for record in records)
+        if merge == "sum":
+            return sorted(body["total"] for body in bodies) == [sum(numbers) for numbers in wanted]
+        return sorted(arrange(item["number"] for item in body) for body in bodies) == wanted
 
 
 def numbers_in(group: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""Compares gatherer with Flink, with a Python loop, and with itself on other workloads.
+"""Compares gatherer with Flink, DuckDB and a Python loop, and with itself on other workloads.
 
 The rows of a table take turns, round after round. A ratio is the median of the rounds' ratios to
 the first row. docs/performance.md says how to run this.
@@ -42,12 +42,22 @@ def tables(of: Contenders) -> dict[str, Table]:
             "gatherer run --state": of.command(synced=True),
             "gatherer run": of.command(synced=False),
         },
+        "lists": beside_duckdb(of, "list"),
+        "sums": beside_duckdb(of, "sum"),
         "one-group": {
             "one group of 50,000": of.one_group(50_000),
             "one group of 500,000": of.one_group(500_000),
         },
         "scaling": workloads(of, synced=False),
         "scaling-synced": workloads(of, synced=True),
+    }
+
+
+def beside_duckdb(of: Contenders, merge: str) -> Table:
+    return {
+        f"DuckDB, `{merge}`": of.duckdb(merge),
+        f"gatherer run, `{merge}`": of.command(synced=False, merge=merge),
+        f"gatherer run --state, `{merge}`": of.command(synced=True, merge=merge),
     }
 
 
