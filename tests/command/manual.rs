@@ -25,7 +25,12 @@ fn found(name: &str, pattern: &str) -> Vec<String> {
 fn with_samples() -> Folder {
     let folder = Folder::with("");
     fs::create_dir(folder.path("samples")).unwrap();
-    for name in ["samples/orders.toml", "samples/order-lines.jsonl"] {
+    for name in [
+        "samples/orders.toml",
+        "samples/order-lines.jsonl",
+        "samples/totals.toml",
+        "samples/order-lines.csv",
+    ] {
         folder.write(name, page(name));
     }
     folder
@@ -44,15 +49,17 @@ fn shell(folder: &Folder, call: &str) -> String {
 }
 
 #[test]
-fn the_readme_s_command_gathers_the_sample() {
-    let call = &found("README.md", r"cargo run -- (.*?) +#")[0];
-    assert!(shell(&with_samples(), call).contains("orders  done     2"));
+fn the_readme_shows_its_samples_as_they_are() {
+    for example in found("README.md", r"    \$ cat (.*\n(?:\n*    [^$].*\n)*)") {
+        let (name, shown) = example.split_once("\n    ").unwrap();
+        assert_eq!(page(name), shown.replace("\n    ", "\n"));
+    }
 }
 
 #[test]
 fn transcripts_show_what_is_printed() {
     let ids = Regex::new("[0-9a-f]{8}-[0-9a-f-]{27}").unwrap();
-    for name in ["docs/command.md", "docs/operations.md"] {
+    for name in ["README.md", "docs/command.md", "docs/operations.md"] {
         let (folder, mut id) = (with_samples(), String::new());
         for example in found(name, r"    \$ gatherer (.*\n(?:\n*    [^$].*\n)*)") {
             let (call, shown) = example.split_once("\n    ").unwrap();
@@ -69,6 +76,7 @@ fn flows_and_nodes_pass_the_check() {
     for (name, language) in [
         ("docs/flows.md", "toml"),
         ("docs/expressions.md", "toml"),
+        ("docs/files.md", "toml"),
         ("docs/rules.md", "json"),
     ] {
         for text in found(name, &format!("(?s)```{language}\n(.*?)```")) {

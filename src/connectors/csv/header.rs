@@ -157,7 +157,7 @@ impl Row {
 
 /// A column's name without what does not tell it from another.
 pub(super) fn folded(name: &str) -> String {
-    trimmed(name).to_lowercase()
+    trimmed(name).to_lowercase().replace([' ', '-'], "_")
 }
 
 pub(super) fn trimmed(name: &str) -> &str {

@@ -123,7 +123,7 @@ impl Rows {
 }
 
 /// The column of each wanted name: the one that is spelt just so, or else the one that differs
-/// only in case.
+/// only in case, or in what stands between its words.
 fn places(names: &[String], wanted: &[String]) -> Result<Vec<usize>, String> {
     let (mut places, mut absent) = (Vec::new(), Vec::new());
     for name in wanted {

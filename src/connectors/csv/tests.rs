@@ -62,6 +62,10 @@ fn a_column_that_the_flow_reads_gets_the_flow_s_spelling() {
         read(text, &["order", "price", "Price", "other"]),
         r#"{"order":"1","price":"2","Price":"2","Other":"3","other":"4","column_5":"5","Other_6":"6"}"#
     );
+    assert_eq!(
+        read("Unit Price\n1\n", &["unit_price"]),
+        r#"{"unit_price":"1"}"#
+    );
     assert!(read(text, &["Other"]).contains("columns 3 and 6"));
     let absent = read(&format!("Title\n{text}"), &["prise", "order", "qty"]);
     assert!(absent.contains("no column `prise` or `qty`"), "{absent}");
