@@ -41,6 +41,7 @@ class Contenders:
         self.gatherer = gatherer
         self.flink_jars = flink_jars
         self.work = work
+        self.window_counts: dict[tuple[str, int], str] = {}
 
     def library(self, flags: str = "", *, synced: bool = False) -> Run:
         state = ["--state", str(self.work)] if synced else []
@@ -48,14 +49,28 @@ class Contenders:
         return lambda: float(json.loads(output_of(*command))["messages_per_second"])
 
     def flink(self, messages: int, parallelism: int, *, open_groups: int = OPEN, rocksdb: bool = False) -> Run:
-        def run() -> float:
-            with tempfile.TemporaryDirectory(dir=self.work) as folder:
-                settings = [*ROCKSDB, f"execution.checkpointing.dir={Path(folder).as_uri()}"] if rocksdb else []
-                java = ["java", *JVM, f"-Djava.io.tmpdir={folder}"]
-                job = ["Groups", str(messages), str(open_groups), str(parallelism), *settings]
-                return float(output_of(*java, "-cp", self.class_path, *job).split()[-1])
+        job = ["Groups", str(messages), str(open_groups), str(parallelism)]
+        return lambda: float(self.flink_output(job, rocksdb=rocksdb).split()[-1])
 
-        return run
+    def flink_windows(self, kind: str, messages: int, *, rocksdb: bool = False) -> Run:
+        job = ["Windows", kind, str(messages), "2"]
+        return lambda: self.window_rate(kind, messages, self.flink_output(job, rocksdb=rocksdb))
+
+    def windows(self, kind: str, messages: int, *, synced: bool = False) -> Run:
+        command = ["cargo", "bench", "--quiet", "--bench", "windows", "--", kind, str(messages)]
+        state = [str(self.work)] if synced else []
+        return lambda: self.window_rate(kind, messages, output_of(*command, *state))
+
+    def window_rate(self, kind: str, messages: int, output: str) -> float:
+        windows, rate = output.split()[-2:]
+        if self.window_counts.setdefault((kind, messages), windows) != windows:
+            sys.exit(f"the contenders disagree on the number of {kind} windows")
+        return float(rate)
+
+    def flink_output(self, job: list[str], *, rocksdb: bool) -> str:
+        with tempfile.TemporaryDirectory(dir=self.work) as folder:
+            settings = [*ROCKSDB, f"execution.checkpointing.dir={Path(folder).as_uri()}"] if rocksdb else []
+            return output_of("java", *JVM, f"-Djava.io.tmpdir={folder}", "-cp", self.class_path, *job, *settings)
 
     def command(self, *, synced: bool, merge: str = "list") -> Run:
         def arguments(output: Path) -> list[str | Path]:
@@ -132,7 +147,7 @@ class Contenders:
         if self.flink_jars is None:
             sys.exit("this table needs --flink-jars")
         class_path = f"{self.work}:{self.flink_jars}/*"
-        output_of("javac", "-cp", class_path, "-d", self.work, HERE / "Groups.java")
+        output_of("javac", "-cp", class_path, "-d", self.work, *HERE.glob("*.java"))
         return class_path
 
     @cached_property

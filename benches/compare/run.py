@@ -37,6 +37,10 @@ def tables(of: Contenders) -> dict[str, Table]:
             "Flink, RocksDB, 100,000 open": of.flink(3_000_000, 2, open_groups=100_000, rocksdb=True),
             "gatherer, synced, 100,000 open": of.library("--messages 3000000 --open-groups 100000", synced=True),
         },
+        "tumbling": windows(of, "tumbling", 30_000_000, synced=False),
+        "tumbling-synced": windows(of, "tumbling", 6_000_000, synced=True),
+        "sessions": windows(of, "sessions", 15_000_000, synced=False),
+        "sessions-synced": windows(of, "sessions", 2_000_000, synced=True),
         "command": {
             "Python loop, in memory": of.python_loop(),
             "gatherer run --state": of.command(synced=True),
@@ -58,6 +62,13 @@ def beside_duckdb(of: Contenders, merge: str) -> Table:
         f"DuckDB, `{merge}`": of.duckdb(merge),
         f"gatherer run, `{merge}`": of.command(synced=False, merge=merge),
         f"gatherer run --state, `{merge}`": of.command(synced=True, merge=merge),
+    }
+
+
+def windows(of: Contenders, kind: str, messages: int, *, synced: bool) -> Table:
+    return {
+        f"Flink, {'RocksDB' if synced else 'heap state'}": of.flink_windows(kind, messages, rocksdb=synced),
+        f"gatherer, {'every message synced' if synced else 'in memory'}": of.windows(kind, messages, synced=synced),
     }
 
 

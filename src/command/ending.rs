@@ -18,6 +18,8 @@ pub struct Ending<'a> {
     pub running: &'a Running,
     /// How many `call` steps the flow has.
     pub calls: usize,
+    /// Whether a window waits for the end of the input.
+    pub awaits_end: bool,
     pub signals: &'a Signals,
     pub terminal: &'a Terminal,
 }
@@ -31,12 +33,13 @@ impl Ending<'_> {
             self.running.advance_to(until).await?;
         }
         match self.arguments.at_end {
-            Some(AtEnd::Keep) => return Ok(()),
+            Some(AtEnd::Keep) => return self.end_input().await,
             Some(AtEnd::Flush) => return Ok(self.running.flush().await?),
             Some(AtEnd::Wait) => tokio::select! {
-                waited = self.wait_for_timers() => waited?,
+                waited = self.wait_out() => waited?,
                 () = self.signals.first() => {}
             },
+            None if self.arguments.state.is_some() => self.end_input().await?,
             None => {}
         }
         self.by_default().await
@@ -47,6 +50,21 @@ impl Ending<'_> {
             self.running.flush().await?;
         }
         Ok(())
+    }
+
+    /// A flush does this too, once the earlier steps have given up what they hold.
+    async fn end_input(&self) -> Result<(), Failure> {
+        if self.awaits_end {
+            self.running.end_input().await?;
+        }
+        Ok(())
+    }
+
+    /// Timers can give items to windows, and windows can start timers.
+    async fn wait_out(&self) -> Result<(), Failure> {
+        self.wait_for_timers().await?;
+        self.end_input().await?;
+        self.wait_for_timers().await
     }
 
     /// A timer can start a call, and its reply a timer, but only for a later step.

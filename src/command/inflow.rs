@@ -27,6 +27,8 @@ pub struct Inflow {
     /// What the chain's deadlines wait for. It is kept to the end, so that none fires once the input
     /// has stopped. An HTTP input has none.
     pub progress: Option<SourceProgress>,
+    /// Whether a step must be told of its end.
+    pub awaits_end: bool,
     pump: Option<Pump>,
     receiver: Option<Receiver>,
     received: Arc<AtomicU64>,
@@ -47,12 +49,18 @@ impl Inflow {
             input,
             sources,
             watched,
+            awaits_end: false,
             pump: None,
             progress: (receiver.as_mut())
                 .map_or_else(|| Some(SourceProgress::new()), Receiver::progress),
             receiver,
             received: Arc::default(),
         })
+    }
+
+    pub fn is_named_files(&self) -> bool {
+        let is_file = |source: &Source| source.path().and(source.length()).is_some();
+        !self.sources.is_empty() && self.sources.iter().all(is_file)
     }
 
     /// Files have none, since they are always ready.

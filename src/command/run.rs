@@ -42,7 +42,8 @@ pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
             "--replay cannot run a `call` step, whose replies take real time",
         ));
     }
-    let inflow = Inflow::open(&flow, arguments)?;
+    let mut inflow = Inflow::open(&flow, arguments)?;
+    inflow.awaits_end = !arguments.follow && inflow.is_named_files() && flow.read_whole_files();
     let outputs = Outputs::open(&flow, arguments, &inflow.sources, terminal)?;
     let runtime = super::runtime()?;
     let work = work(arguments, (&flow, calls), inflow, outputs, terminal);
@@ -119,6 +120,7 @@ async fn work(
         engine,
         running,
         calls,
+        awaits_end: inflow.awaits_end,
         signals,
         terminal,
     };

@@ -108,7 +108,8 @@ impl Decimal {
         }
     }
 
-    fn with_digits(&self, significant: i32) -> Self {
+    /// Rounded to this many significant digits.
+    pub fn with_digits(&self, significant: i32) -> Self {
         let decimals = self.scale.cast_signed() - digits(&self.units) + significant;
         self.rounded(decimals, Rounding::Nearest)
     }

@@ -8,11 +8,10 @@ use gatherer_actors::{Code, Time};
 
 use super::file_options::{self, CsvOptions};
 use super::routes::INPUT;
-use super::times::{Times, system_time};
 use crate::expression::{EvalError, Expression, Scope, Years};
 use crate::message::{Envelope, EnvelopeError, Json, JsonError, Kind, Message, Record, parse_time};
 use crate::remote::InputConnector;
-use crate::steps::options::{Setting, Table};
+use crate::steps::options::{Setting, Table, Times, system_time};
 
 /// The `[input]` table of a flow.
 #[derive(Clone, Debug, Default)]

@@ -44,7 +44,6 @@ mod routes;
 mod tally;
 #[cfg(test)]
 mod tests;
-mod times;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -109,6 +108,14 @@ impl Flow {
     pub fn replayed(mut self) -> Self {
         self.input.is_replayed = true;
         self
+    }
+
+    /// Tells it that its input is files with an end. A `window` with no `wait` then moves its
+    /// watermark only at [`end_input`](crate::Handle::end_input) or a flush, so the order of the lines
+    /// does not matter. Returns whether it has such a step.
+    pub fn read_whole_files(&mut self) -> bool {
+        let waiting = self.nodes.iter_mut().map(|node| node.step.await_end());
+        waiting.filter(|waits| *waits).count() > 0
     }
 
     /// What is allowed, but probably not meant.

@@ -5,8 +5,16 @@ use super::{Flow, Output};
 use crate::steps::{Look, Outlet};
 
 /// The types of step that move a message only when one comes or a timer fires.
-const PASSIVE: [&str; 7] = [
-    "batch", "group", "split", "dedupe", "rules", "set", "filter",
+const PASSIVE: [&str; 9] = [
+    "batch",
+    "group",
+    "window",
+    "resequence",
+    "split",
+    "dedupe",
+    "rules",
+    "set",
+    "filter",
 ];
 
 #[derive(Clone, Debug)]

@@ -18,6 +18,7 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let (document, syntax_errors) = DeTable::parse_recoverable(text);
     let reading = Reading {
         folder: path.parent().unwrap_or(path).to_owned(),
+        has_windows: has_windows(document.get_ref()),
         ..Reading::default()
     };
     let mut root = Table::new(document.get_ref(), 0..0, &reading);
@@ -73,6 +74,12 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
         #[cfg(feature = "cluster")]
         cluster,
     })
+}
+
+fn has_windows(flow: &DeTable<'_>) -> bool {
+    let steps = flow.get("step").and_then(|it| it.get_ref().as_array());
+    let mut kinds = (steps.into_iter().flatten()).filter_map(|step| step.get_ref().get("type"));
+    kinds.any(|kind| kind.get_ref().as_str() == Some("window"))
 }
 
 /// A node file as a flow of one step.

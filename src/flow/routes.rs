@@ -1,5 +1,6 @@
 //! Works out where each outlet leads, and an order of the steps in which all routes lead forward.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Output;
@@ -78,7 +79,24 @@ pub(super) fn connect(steps: Vec<Declared<'_>>, outputs: &[Setting<'_>]) -> Vec<
     let mut steps: Vec<_> = steps.into_iter().map(Some).collect();
     let nodes =
         (order.into_iter()).filter_map(|number| steps[number].take()?.into_node(number, &links));
-    nodes.collect()
+    let mut nodes: Vec<_> = nodes.collect();
+    name_feeders(&mut nodes);
+    nodes
+}
+
+/// Tells each step, of these in their order, which others lead to it by any way.
+fn name_feeders(nodes: &mut [Node]) {
+    let mut feeders = HashMap::<usize, BTreeSet<Arc<str>>>::new();
+    for node in nodes {
+        let mut own = feeders.remove(&node.number).unwrap_or_default();
+        node.step.fed_by(&own);
+        own.insert(node.name.clone());
+        for target in node.routes.iter().flat_map(|(_, targets)| targets) {
+            if let Target::Step(to) = target {
+                feeders.entry(*to).or_default().extend(own.iter().cloned());
+            }
+        }
+    }
 }
 
 impl<'a> Declared<'a> {

@@ -12,6 +12,8 @@ pub struct Aggregation<'a> {
     pub id: &'a str,
     /// The opening message's key, as written.
     pub key: Option<&'a Json>,
+    /// The start and the end of its window.
+    pub window: Option<(Time, Time)>,
     /// How many items it holds.
     pub count: u64,
     /// How many it was to hold.
@@ -42,6 +44,7 @@ impl<'a> Aggregation<'a> {
         Self {
             id,
             key,
+            window: None,
             count: gathered.count,
             size: gathered.size,
             complete: gathered.complete,
@@ -61,6 +64,10 @@ impl<'a> Aggregation<'a> {
             object.string("id", self.id);
             if let Some(key) = self.key {
                 object.json("key", key);
+            }
+            if let Some((start, end)) = self.window {
+                object.time("start", start);
+                object.time("end", end);
             }
             object.scalar("count", &self.count);
             if let Some(size) = self.size {

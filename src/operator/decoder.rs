@@ -7,7 +7,7 @@ use super::{Action, ControlError, GroupView, LetterView, OutletStatus, StepStatu
 use crate::expression::{key_of, key_of_text};
 use crate::flow::{Addressed, Flow, Intake, Outline, Tally};
 use crate::message::{Json, Record};
-use crate::steps::Sight;
+use crate::steps::{Sight, WrittenKey};
 use crate::{DeadLetter, Intervention, Missing, OpenGroup, Origin};
 
 /// The steps of a flow, or none for a chain of a program's own.
@@ -81,6 +81,7 @@ impl ViewDecoder {
             first_arrival: gathered.first_arrival,
             last_arrival: gathered.last_arrival,
             deadline: group.deadline,
+            window_end: group.window_end,
             missing: sight.missing.filter(|_| !gathered.missing.is_empty()),
             body: sight.body,
             contents: contents.and_then(|members| json(&Value::from_iter(members))),
@@ -126,7 +127,10 @@ impl ViewDecoder {
             }
             Action::Forget { step, key } if self.is_flow() => {
                 let key = key_of(&written(key)).unwrap_or_else(|| key_of_text(key));
-                Intervention::forget(step, &key)?
+                match (self.0.iter()).any(|it| it.name == *step && it.kind == "resequence") {
+                    true => Intervention::forget(step, &WrittenKey::from(key))?,
+                    false => Intervention::forget(step, &key)?,
+                }
             }
             Action::Forget { step, key } => {
                 let key = serde_json::from_str(key).unwrap_or_else(|_| Value::from(&**key));

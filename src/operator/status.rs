@@ -50,6 +50,9 @@ pub struct StepStatus {
     /// When the oldest of those groups opened.
     #[serde(with = "wire")]
     pub oldest_arrival: Option<Time>,
+    /// The time up to which its windows have closed, if it has one watermark.
+    #[serde(with = "wire", default, skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Time>,
     /// Events on its queue.
     pub queued: u64,
     /// Closed or seen ids that it holds.
@@ -172,6 +175,7 @@ impl StepStatus {
             sleeping_groups: held.sleeping_groups as u64,
             open_items: held.open_items,
             oldest_arrival: held.oldest_arrival,
+            watermark: held.watermark,
             queued: held.queued,
             remembered_ids: held.remembered_ids as u64,
             counts: Some(held.counts),

@@ -31,6 +31,9 @@ pub struct GroupView {
     /// When it closes by itself.
     #[serde(with = "wire")]
     pub deadline: Option<Time>,
+    /// In place of a deadline, the time that its step's watermark must reach.
+    #[serde(with = "wire", default, skip_serializing_if = "Option::is_none")]
+    pub window_end: Option<Time>,
     /// The list of sequence indexes or expected values that it awaits. A list of groups has it only
     /// from a running chain, and for a size of at most 32.
     #[serde(with = "wire", default, skip_serializing_if = "Option::is_none")]

@@ -119,6 +119,7 @@ impl Ruleset {
         let cut_short =
             reason == Some(Reason::Flush) || awaits_terminator && reason != Some(Reason::End);
         let aggregation = Aggregation {
+            window: None,
             id: &id,
             key: Some(&Json::string(&session.key)),
             count: session.added,

@@ -105,6 +105,18 @@ fn holdings(page: &mut Page, status: &Status) {
         "The age of the oldest open group, or 0.",
         &|it| (it.oldest_arrival).map_or(0.0, |time| status.now.since(time).as_secs_f64()),
     );
+    page.gauge(
+        "watermark_lag_seconds",
+        "How far a window step's watermark is behind the clock.",
+    );
+    for step in &status.steps {
+        if let Some(watermark) = step.watermark {
+            page.sample(
+                &[("step", &step.name)],
+                status.now.since(watermark).as_secs_f64(),
+            );
+        }
+    }
 }
 
 fn store(page: &mut Page, store: &StoreStatus) {

@@ -18,10 +18,13 @@ mod outlet;
 mod refusal;
 mod rejoin;
 mod replies;
+mod resequence;
 mod rules;
 mod set;
 mod split;
+mod window;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gatherer_actors::{Chain, OpenGroup};
@@ -32,6 +35,7 @@ use options::Table;
 pub(crate) use outlet::{Leaving, Outlet};
 pub(crate) use rejoin::{Passage, Rejoin};
 pub(crate) use replies::{Replies, Reply};
+pub(crate) use resequence::WrittenKey;
 pub(crate) use rules::load_node;
 
 use crate::message::{Json, Message};
@@ -44,6 +48,8 @@ type Reader = fn(&mut Table<'_>) -> Box<dyn Step>;
 pub(crate) const TYPES: &[(&str, Reader)] = &[
     ("batch", collect::read_batch),
     ("group", collect::read_group),
+    ("window", window::read),
+    ("resequence", resequence::read),
     ("split", split::read),
     ("dedupe", dedupe::read),
     ("rules", rules::read),
@@ -102,6 +108,14 @@ pub(crate) trait Step: Send + Sync {
     /// Tells a step that splits which groups rejoin its parts.
     fn rejoined_by(&mut self, _rejoins: Vec<Rejoin>) {}
 
+    /// Tells it which steps lead to it, directly or not.
+    fn fed_by(&mut self, _steps: &BTreeSet<Arc<str>>) {}
+
+    /// Tells it that the input has an end. Returns whether it will wait for that.
+    fn await_end(&mut self) -> bool {
+        false
+    }
+
     /// How its open groups are shown to an operator, if it has any.
     fn look(&self) -> Option<Look> {
         None
@@ -127,6 +141,14 @@ pub(crate) struct Sight {
     pub missing: Option<Json>,
 }
 
+/// A group's key as JSON, from its canonical text.
+fn shown_key(key: &str) -> Option<Json> {
+    match key.starts_with(['[', '{', '"']) {
+        true => Json::parse(key).ok(),
+        false => Some(Json::string(key)),
+    }
+}
+
 /// Stands in for a step that has errors, so that its routes can be checked against these outlets.
 struct Unread(Vec<Outlet>);
 
@@ -145,6 +167,22 @@ fn document(value: &Json) -> Result<Document, String> {
     let not_text = || format!("XML must be a string, and this is {}", value.kind());
     Document::parse(&value.text().ok_or_else(not_text)?).map_err(|cause| cause.to_string())
 }
+
+trait With: Sized {
+    /// Applies an option to a builder, if it is set.
+    fn with<T>(self, option: Option<T>, apply: impl FnOnce(Self, T) -> Self) -> Self {
+        match option {
+            Some(value) => apply(self, value),
+            None => self,
+        }
+    }
+
+    fn when(self, holds: bool, apply: impl FnOnce(Self) -> Self) -> Self {
+        if holds { apply(self) } else { self }
+    }
+}
+
+impl<Builder> With for Builder {}
 
 /// What a step is told of its place in the flow.
 pub(crate) struct Placement<'a> {

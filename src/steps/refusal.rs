@@ -15,6 +15,11 @@ pub(super) fn impossible(of: &Expression, value: &Json, wanted: &str) -> Refusal
     Refusal::new(Code::AggregatorConfig, cause)
 }
 
+/// For a kind of outcome that the step has not asked for.
+pub(super) fn no_outlet() -> Refusal {
+    Refusal::new(Code::Rejected, "the outcome has no outlet")
+}
+
 impl From<EvalError> for Refusal {
     fn from(error: EvalError) -> Self {
         Self::new(Code::Expression, error.to_string())

@@ -310,3 +310,34 @@ fn malformed_headers_hold_up_nothing_and_a_worker_without_servers_is_unready() {
     servers.each.iter_mut().for_each(|it| it.kill());
     wait_until("it is unready", || says("the input is not connected\n"));
 }
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
+fn windows_and_their_watermark_outlive_their_worker() {
+    let servers = Servers::start();
+    let flow = "[[step]]\nname = 'minutes'\ntype = 'window'\nlength = '1m'\n\
+        time = 'body.order * 1000'\ngroup_by = 'body.order % 4'\ncontent = 'body.order'\n";
+    let mut fleet = Fleet::start(&servers.urls(), flow);
+    publish(&servers, 60..90);
+    wait_until("all are held", || {
+        total(&fleet, &["a", "b", "c"], |it| it.steps[1].open_items) == 30
+    });
+    let mut names = ["a", "b", "c"].into_iter();
+    let owner = names
+        .find(|name| open_groups(&fleet, &[name]) == 4)
+        .unwrap();
+    fleet.destroy(owner);
+    publish(&servers, 59..60);
+    publish(&servers, 90..121);
+
+    wait_until("the minute has closed", || fleet.records().len() >= 5);
+    let mut records = fleet.records();
+    records.sort_by_key(|record| record["aggregation"]["key"].as_u64());
+    assert_eq!(records[0]["error"]["code"], "WINDOW_CLOSED");
+    for (first, record) in (60..64).zip(&records[1..]) {
+        assert_eq!(
+            record["body"],
+            json!(Vec::from_iter((first..120).step_by(4)))
+        );
+    }
+}

@@ -36,6 +36,14 @@ when = 'body.line % 17 > 0'
 route.rejected = 'side'
 
 [[step]]
+name = 'ordered'
+type = 'resequence'
+group_by = 'body.line // 40'
+index = 'body.line % 40'
+timeout = '15ms'
+route = { gap = 'side', late = 'side' }
+
+[[step]]
 name = 'orders'
 type = 'group'
 group_by = 'body.order'
@@ -66,6 +74,18 @@ name = 'sheets'
 type = 'batch'
 size = 2
 period = '30ms'
+
+[[step]]
+name = 'visits'
+type = 'window'
+gap = '3ms'
+wait = '5ms'
+
+[[step]]
+name = 'ticks'
+type = 'window'
+length = '20ms'
+wait = '0s'
 
 [output.side]
 file = 'side'

@@ -21,3 +21,4 @@ mod state;
 mod support;
 mod trying;
 mod waiting;
+mod windows;

@@ -7,7 +7,7 @@ use super::control::Controller;
 use super::ledger::Ledger;
 use super::settings::Settings;
 use crate::clock::Clock;
-use crate::listener::{ListenerControl, segment};
+use crate::listener::{ListenerControl, Room, segment};
 use crate::persistence::{DeadLetters, Persistence, Role, Space, SpaceName};
 use crate::runtime::Runtime;
 use crate::store::Record;
@@ -74,6 +74,12 @@ impl ChainContext {
     pub fn next_serial(&self) -> u64 {
         self.epochs.update(|epochs| epochs + 1);
         self.epochs.get()
+    }
+
+    /// Whether the store or a listener is so full that senders wait or are refused.
+    pub fn turns_senders_away(&self) -> bool {
+        self.persistence.store.fullness().is_some()
+            || !matches!(Room::of(&self.listeners.borrow()), Room::For(1..))
     }
 
     /// A chain in memory keeps the counts that it has.

@@ -12,16 +12,26 @@ pub(crate) struct Upstream {
     pub step: String,
     /// How much later than on time its last window comes out, once the input is silent.
     pub delay: Duration,
+    /// How far its watermark stays behind a time that a replay is moved to.
+    pub wait: Duration,
     /// None if each key has its own.
     watermark: Option<Arc<AtomicI64>>,
 }
 
 impl Upstream {
-    pub fn new(step: &str, delay: Duration, has_watermark: bool) -> Self {
+    /// For a step with this `quiet` and `wait` of its own, on top of those of its feeders.
+    pub fn new(
+        step: &str,
+        [quiet, wait]: [Duration; 2],
+        is_by_key: bool,
+        feeders: &[Self],
+    ) -> Self {
+        let most = |of: fn(&Self) -> Duration| feeders.iter().map(of).max().unwrap_or_default();
         Self {
             step: step.into(),
-            delay,
-            watermark: has_watermark.then(|| Arc::new(Time::NEVER.as_millis().into())),
+            delay: quiet.saturating_add(most(|it| it.delay)),
+            wait: wait.saturating_add(most(|it| it.wait)),
+            watermark: (!is_by_key).then(|| Arc::new(Time::NEVER.as_millis().into())),
         }
     }
 

@@ -26,6 +26,10 @@ pub fn status(status: &Status) -> String {
             number(step.remembered_ids),
         ]
     });
+    let watermarks = status.steps.iter().filter_map(|step| {
+        let lag = span(status.now.since(step.watermark?));
+        Some([step.name.clone(), step.watermark?.to_string(), lag])
+    });
     let backlogs = (status.listeners.iter()).map(|it| [it.name.clone(), number(it.backlog)]);
     let failing = (status.listeners.iter())
         .filter_map(|it| Some(format!("{} is failing: {}", it.name, it.failure.as_ref()?)));
@@ -71,6 +75,7 @@ pub fn status(status: &Status) -> String {
             &[2],
             stateful().flat_map(counts),
         ),
+        headed(["STEP", "WATERMARK", "BEHIND"], &[2], watermarks),
         headed(["LISTENER", "BACKLOG"], &[1], backlogs),
         headed(
             ["PARTITION", "OWNER", "LAG", "PROBLEM"],
@@ -107,7 +112,9 @@ pub fn groups(groups: &[GroupView], all: u64, now: Time) -> String {
             group.step.clone(),
             filling(group),
             span(now.since(group.first_arrival)),
-            (group.deadline).map_or(NOTHING.into(), |deadline| due(deadline, now)),
+            (group.deadline.map(|deadline| due(deadline, now)))
+                .or_else(|| closes_at_watermark(group))
+                .unwrap_or(NOTHING.into()),
             cut(&key(group)),
         ]
     });
@@ -135,7 +142,10 @@ pub fn group(group: &GroupView) -> String {
         ("awaits", awaits),
         ("opened", Some(group.first_arrival.to_string())),
         ("latest", Some(group.last_arrival.to_string())),
-        ("closes", group.deadline.map(|time| time.to_string())),
+        (
+            "closes",
+            (group.deadline.map(|time| time.to_string())).or_else(|| closes_at_watermark(group)),
+        ),
         (
             "holds",
             Some(holds.map_or(UNDECODED.into(), Json::to_string)),
@@ -228,6 +238,10 @@ fn key(group: &GroupView) -> String {
 fn filling(group: &GroupView) -> String {
     let count = number(group.count);
     (group.size).map_or(count.clone(), |size| format!("{count} of {}", number(size)))
+}
+
+fn closes_at_watermark(group: &GroupView) -> Option<String> {
+    Some(format!("at watermark {}", group.window_end?))
 }
 
 fn due(deadline: Time, now: Time) -> String {

@@ -12,6 +12,7 @@ use crate::steps::options::{Setting, Table};
 pub(in crate::flow) fn read(mut table: Table<'_>) -> Cluster {
     // A producer can give a message a correlation id, in a header.
     table.reading.is_correlated.set(true);
+    table.reading.is_clustered.set(true);
     let name = table.require("name", |it| text(it, is_name, NAME));
     let server = table.nats_server("nats");
     let subject = table.require("subject", |it| text(it, is_subject, SUBJECT));
@@ -66,6 +67,22 @@ pub(in crate::flow) fn check(root: &Table<'_>, steps: &[Declared<'_>]) {
         );
     }
     steps.iter().for_each(check_step);
+    check_order(steps);
+}
+
+/// Messages keep their order until a step spreads them over the partitions.
+fn check_order(steps: &[Declared<'_>]) {
+    let spreads =
+        |it: &Declared<'_>| matches!(it.step.as_ref().map(|it| it.home()), Some(Home::ByKey(_)));
+    for step in steps.iter().skip_while(|it| !spreads(it)).skip(1) {
+        let has_wait = step.settings.iter().any(|it| it.name() == "wait");
+        if let Some((_, name)) = step.name.filter(|_| step.kind == "window" && !has_wait) {
+            name.error::<()>(
+                "in a cluster a `window` after a step with a key needs a `wait`, since the partitions send it messages in no one order",
+                "make it well above the time of a takeover, as in `wait = \"1m\"`".to_owned(),
+            );
+        }
+    }
 }
 
 fn check_step(step: &Declared<'_>) {

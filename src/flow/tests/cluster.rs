@@ -55,3 +55,18 @@ fn years_cannot_be_inferred() {
     let text = format!("input.first_year = 2024\n{CLUSTER}{STEP}");
     assert_findings(&text, &["1 error: cannot infer years"]);
 }
+
+#[test]
+fn a_window_is_refused_where_the_cluster_could_make_messages_late() {
+    let window = "[[step]]\nname = 'w'\ntype = 'window'\nlength = '1m'\n";
+    assert_findings(&format!("{CLUSTER}{window}"), &[]);
+    assert_findings(
+        &format!("{CLUSTER}{window}quiet = '1m'"),
+        &["9 error: \"forever\""],
+    );
+    assert_findings(
+        &format!("{CLUSTER}{STEP}{window}"),
+        &["9 error: needs a `wait`"],
+    );
+    assert_findings(&format!("{CLUSTER}{STEP}{window}wait = '1m'"), &[]);
+}

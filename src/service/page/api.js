@@ -9,7 +9,7 @@ import { sentence } from "./dom.js";
  * @typedef {{ accepted: number, refused: Record<string, number>, released: Record<string, number> }} Counts
  * @typedef {{ name: string, type: string | null, open_groups: number, sleeping_groups: number,
  *   open_items: number, oldest_arrival: string | null, queued: number, remembered_ids: number,
- *   counts: Counts | null, outlets: Outlet[], absent_paths: AbsentPath[] }} Step
+ *   watermark?: string, counts: Counts | null, outlets: Outlet[], absent_paths: AbsentPath[] }} Step
  * @typedef {{ step: string, name: string, backlog: number, away: boolean, failure: string | null }} Listener
  * @typedef {{ bytes: number, full: boolean, failing: boolean, commits: number, commit_seconds: number }} Store
  * @typedef {{ number: number, owner: string | null, lag: number | null, problem: string | null }} Partition
@@ -17,7 +17,7 @@ import { sentence } from "./dom.js";
  *   store: Store | null, partitions: Partition[] }} Status
  * @typedef {{ id: string, step: string, key: unknown, count: number, size: number | null,
  *   first_arrival: string, last_arrival: string, deadline: string | null, missing?: unknown[],
- *   body?: unknown }} Group
+ *   window_end?: string, body?: unknown }} Group
  * @typedef {{ id: number, origin: string, step: string | null, listener: string | null, code: string,
  *   message: string, attempts: number, at: string, item: unknown }} Letter
  * @typedef {{ action: "release" | "discard", group: string }

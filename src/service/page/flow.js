@@ -2,7 +2,7 @@
 // The flow as columns of cards, with a line for each route.
 
 import { INPUT_MARKS } from "./api.js";
-import { byId, counted, make, number, perSecond, shape, typed } from "./dom.js";
+import { byId, counted, make, number, perSecond, shape, span, typed } from "./dom.js";
 import { rate } from "./tiles.js";
 
 /**
@@ -37,7 +37,7 @@ const waiting = ({ backlog, away, failure }) =>
   `${number(backlog)} waiting${failure ? ", failing" : away ? ", away" : ""}`;
 
 /** @type {(step: Step, status: Status, edges: Edge[]) => HTMLElement} */
-function stepCard(step, { steps, listeners }, edges) {
+function stepCard(step, { steps, listeners, now }, edges) {
   const marks = step.type === "input" ? steps.find(({ name }) => name === INPUT_MARKS) : undefined;
   const remembered = (marks ?? step).remembered_ids;
   const call = step.type === "call" ? listeners.find(({ name }) => name === step.name) : undefined;
@@ -63,6 +63,7 @@ function stepCard(step, { steps, listeners }, edges) {
   const notes = [
     step.open_groups && `${number(step.open_groups)} open, holding ${number(step.open_items)}`,
     step.sleeping_groups && `${number(step.sleeping_groups)} asleep in the store`,
+    step.watermark && `watermark ${step.watermark.replace(/\.\d+/, "")}\n${span(step.watermark, now)} behind`,
     step.queued && `${number(step.queued)} queued`,
     remembered && `${counted(remembered, "id")} remembered`,
     call && waiting(call),

@@ -32,7 +32,8 @@ const keyOf = (group) => (group.key === null ? "(no key)" : text(group.key));
 const filling = ({ count, size }) => number(count) + (size === null ? "" : ` of ${number(size)}`);
 
 /** @param {api.Group} group */
-function awaits({ missing, size, count, deadline }) {
+function awaits({ missing, size, count, deadline, window_end }) {
+  if (window_end) return `the watermark, at ${window_end}`;
   if (missing) return missing.map(text).join(", ");
   if (size !== null) return `${number(Math.max(0, size - count))} more`;
   return deadline ? "its timer or a condition" : "a condition";

@@ -6,16 +6,17 @@ mod select;
 
 use std::sync::Arc;
 
-use gatherer_actors::{Aggregator, Code, Outcome, Refusal, Standard};
+use gatherer_actors::{Aggregator, Outcome, Refusal, Standard};
 
 pub(super) use self::options::Options;
 use self::options::Settings;
 use self::release::Folding;
-use super::merge::{self, Merge};
-use super::options::Table;
+use super::merge::{AnyMerge, Contents, Merge};
+use super::options::{Span, Table};
+use super::refusal::no_outlet;
 use super::{
     Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Look, Outlet, Passage,
-    Placement, Step,
+    Placement, Step, With,
 };
 use crate::expression::{Expression, Scope};
 
@@ -24,14 +25,27 @@ const INCREMENTAL: Outlet = Outlet::off("incremental");
 const THROUGH: Outlet = Outlet::off("through");
 
 pub(super) fn read_batch(table: &mut Table<'_>) -> Box<dyn Step> {
-    merge::step(table.get("merge"), Options::of_batch(table))
+    step(AnyMerge::from_table(table), Options::of_batch(table))
 }
 
 pub(super) fn read_group(table: &mut Table<'_>) -> Box<dyn Step> {
     if table.has("group_by") {
         table.reading.is_correlated.set(true);
     }
-    merge::step(table.get("merge"), Options::of_group(table))
+    step(AnyMerge::from_table(table), Options::of_group(table))
+}
+
+/// Each merge has a stored form of its own.
+fn step(merge: Option<AnyMerge>, options: Options<'_>) -> Box<dyn Step> {
+    match merge {
+        None => options.without_folds().step(Contents::default()),
+        Some(AnyMerge::Contents(merge)) => options.step(merge),
+        Some(AnyMerge::By(merge)) => options.step(merge),
+        Some(AnyMerge::Object(merge)) => options.step(merge),
+        Some(AnyMerge::Json(merge)) => options.step(merge),
+        Some(AnyMerge::Xml(merge)) => options.step(merge),
+        Some(AnyMerge::Fields(merge)) => options.step(merge),
+    }
 }
 
 struct Collect<M> {
@@ -83,16 +97,16 @@ impl<M: Merge> Step for Arc<Collect<M>> {
     }
 
     fn attach(&self, chain: Arrivals, placement: &Placement<'_>) -> Departures {
-        let routed = |outlet| placement.routed.contains(&&outlet).then_some(());
+        let routed = |outlet| placement.routed.contains(&&outlet);
         let is_group = self.settings.is_group;
         let aggregator = (self.aggregator(placement.name))
-            .with((!placement.durable).then_some(()), |a, ()| a.in_memory())
+            .when(!placement.durable, Builder::in_memory)
             .with(
                 (placement.is_replayed && !is_group).then_some(Arrival::own_time),
                 Builder::own_time,
             )
-            .with(routed(INCREMENTAL), |a, ()| a.incremental())
-            .with(routed(THROUGH), |a, ()| a.pass_through());
+            .when(routed(INCREMENTAL), Builder::incremental)
+            .when(routed(THROUGH), Builder::pass_through);
         chain.outcomes(aggregator).try_map(move |outcome| {
             Ok(match outcome {
                 Outcome::Accepted(arrival) => Leaving(THROUGH, arrival.to_message()),
@@ -108,7 +122,7 @@ impl<M: Merge> Step for Arc<Collect<M>> {
                     Leaving(outlet, release::message(release, is_group))
                 }
                 Outcome::Refused(refused) => Leaving::turned_away(refused),
-                _ => return Err(Refusal::new(Code::Rejected, "the outcome has no outlet")),
+                _ => return Err(no_outlet()),
             })
         })
     }
@@ -147,9 +161,18 @@ impl<M: Merge> Collect<M> {
                 Builder::starts_when,
             )
             .with(by(&settings.ends_when, select::holds), Builder::ends_when)
-            .with(settings.timeout, Builder::timeout)
-            .with(settings.period, Builder::period)
-            .with(settings.idle, Builder::idle)
+            .with(settings.timeout.clone(), |a, span| match span {
+                Span::Fixed(timeout) => a.timeout(timeout),
+                Span::Of(timeout) => a.timeout_from(select::duration(timeout)),
+            })
+            .with(settings.period.clone(), |a, span| match span {
+                Span::Fixed(period) => a.period(period),
+                Span::Of(period) => a.period_from(select::duration(period)),
+            })
+            .with(settings.idle.clone(), |a, span| match span {
+                Span::Fixed(idle) => a.idle(idle),
+                Span::Of(idle) => a.idle_from(select::duration(idle)),
+            })
             .with(settings.quorum, Builder::quorum)
             .with(settings.min_at_timeout, Builder::min_at_timeout)
             .with(settings.eviction, Builder::eviction)
@@ -190,15 +213,3 @@ fn by<T>(
     let expression = option.clone()?;
     Some(move |arrival: &Arrival| select(&expression, arrival.scope()))
 }
-
-trait With: Sized {
-    /// Applies an option to a builder, if it is set.
-    fn with<T>(self, option: Option<T>, apply: impl FnOnce(Self, T) -> Self) -> Self {
-        match option {
-            Some(value) => apply(self, value),
-            None => self,
-        }
-    }
-}
-
-impl<M: Merge> With for Builder<M> {}

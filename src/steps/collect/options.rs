@@ -11,7 +11,7 @@ use crate::message::{Json, Kind};
 use crate::steps::Step;
 use crate::steps::merge::Merge;
 use crate::steps::number;
-use crate::steps::options::{Setting, Table};
+use crate::steps::options::{Setting, Span, Table};
 
 const CLOSE_EITHER: &[&str] = &["size", "timeout", "ends_when", "complete_when"];
 const CLOSE_A_BATCH: &[&str] = &[
@@ -41,14 +41,14 @@ pub(super) struct Settings {
     pub distinct_by: Option<Expression>,
     pub skip_when: Option<Expression>,
     pub size: Option<Expression>,
-    pub timeout: Option<Duration>,
+    pub timeout: Option<Span>,
     pub ends_when: Option<Expression>,
     pub complete_when: Option<Expression>,
     pub max_open_groups: Option<usize>,
     pub max_group_bytes: Option<usize>,
 
-    pub period: Option<Duration>,
-    pub idle: Option<Duration>,
+    pub period: Option<Span>,
+    pub idle: Option<Span>,
     pub schedule: Option<Cron>,
     pub starts_when: Option<Expression>,
     pub max_bytes: Option<u64>,
@@ -82,11 +82,11 @@ impl<'a> Options<'a> {
             let help = "a `period` releases by `done`, a `timeout` by `partial`".to_owned();
             period.key_error("`period` cannot be used with `timeout`", help);
         }
-        needs(table, "timezone", "schedule");
+        table.needs("timezone", "schedule");
         refuse(table, FOR_A_GROUP, "group");
         options.settings = Settings {
-            period: table.read("period", Setting::duration),
-            idle: table.read("idle", Setting::duration),
+            period: table.read("period", Setting::span),
+            idle: table.read("idle", Setting::span),
             schedule: schedule(table),
             starts_when: table.read("starts_when", Setting::condition),
             max_bytes: table.read("max_bytes", Setting::count),
@@ -98,13 +98,13 @@ impl<'a> Options<'a> {
 
     pub fn of_group(table: &mut Table<'a>) -> Self {
         let mut options = Self::shared(table);
-        needs(table, "expect", "distinct_by");
-        needs(table, "min_at_timeout", "timeout");
+        table.needs("expect", "distinct_by");
+        table.needs("min_at_timeout", "timeout");
         refuse(table, &[CLOSE_A_BATCH, &["timezone"]].concat(), "batch");
         options.settings = Settings {
             is_group: true,
             index: table.read("index", Setting::expression),
-            first_index: table.read("first_index", first_index).unwrap_or(0),
+            first_index: table.read("first_index", Setting::index).unwrap_or(0),
             expect: table.read("expect", expect),
             quorum: table.read("quorum", Setting::count),
             min_at_timeout: table.read("min_at_timeout", Setting::count),
@@ -122,7 +122,7 @@ impl<'a> Options<'a> {
             distinct_by: table.read("distinct_by", Setting::expression),
             skip_when: table.read("skip_when", Setting::condition),
             size: table.read("size", Setting::size),
-            timeout: table.read("timeout", Setting::duration),
+            timeout: table.read("timeout", Setting::span),
             ends_when: table.read("ends_when", Setting::condition),
             max_open_groups: table.read("max_open_groups", Setting::limit),
             max_group_bytes: table.read("max_group_bytes", Setting::limit),
@@ -151,12 +151,6 @@ impl<'a> Options<'a> {
     }
 }
 
-fn needs(table: &Table<'_>, option: &str, other: &str) {
-    if let Some(setting) = table.peek(option).filter(|_| !table.has(other)) {
-        setting.key_error(format!("`{option}` needs `{other}`"), None);
-    }
-}
-
 fn refuse(table: &mut Table<'_>, options: &[&str], owner: &str) {
     for setting in options.iter().filter_map(|option| table.remove(option)) {
         setting.key_error(format!("only a `{owner}` has `{}`", setting.name()), None);
@@ -182,11 +176,6 @@ fn max_sum(setting: Setting<'_>) -> Option<(Expression, String)> {
     });
     table.finish("`max_sum`");
     of.zip(limit)
-}
-
-fn first_index(setting: Setting<'_>) -> Option<u64> {
-    let index = setting.as_scalar().and_then(|index| index.to_count());
-    index.or_else(|| setting.must_be("a whole number, 0 or more"))
 }
 
 fn expect(setting: Setting<'_>) -> Option<Expression> {

@@ -10,7 +10,7 @@ use super::{Collect, select};
 use crate::expression::{Expression, id_of, key_of};
 use crate::message::{Aggregation, Json, Message, Parent, uuid_text};
 use crate::steps::merge::{Item, Merge};
-use crate::steps::{Arrival, Sight};
+use crate::steps::{Arrival, Sight, shown_key};
 
 /// What a release takes from the message that opened it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -112,10 +112,6 @@ pub(super) fn message(release: &Release<String, Closed>, is_group: bool) -> Mess
 }
 
 pub(super) fn sight(group: &OpenGroup) -> Sight {
-    let read = |key: &str| match key.starts_with(['[', '{', '"']) {
-        true => Json::parse(key).ok(),
-        false => Some(Json::string(key)),
-    };
     let key = group.key::<String>().ok().filter(|key| !key.is_empty());
     let closed = group.body::<Closed>().ok();
     let (opening, body) = closed.map(|(opening, body, _)| (opening, body)).unzip();
@@ -123,11 +119,11 @@ pub(super) fn sight(group: &OpenGroup) -> Sight {
     // A list of groups lacks the expected values as they were written, and has them as keys.
     let as_keys = parts.iter().filter_map(|part| match part {
         Missing::Index(index) => Some(Json::from(*index)),
-        Missing::Value(key) => read(key),
+        Missing::Value(key) => shown_key(key),
         _ => None,
     });
     Sight {
-        key: key.as_deref().and_then(read),
+        key: key.as_deref().and_then(shown_key),
         body,
         missing: Some(opening.map_or_else(|| Json::array(as_keys), |it| missing(parts, &it))),
     }

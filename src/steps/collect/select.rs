@@ -1,13 +1,17 @@
 //! What each option takes from a message, in the engine's terms.
 
+use std::time::Duration;
+
 use gatherer_actors::{Code, Rank, Refusal};
 
 use super::Settings;
+use crate::decimal::{Decimal, Rounding};
 use crate::expression::{Expression, Scope, key_of, key_of_text};
 use crate::message::{Json, Kind, rfc3339};
 use crate::steps::Arrival;
 use crate::steps::merge::Item;
 use crate::steps::number;
+use crate::steps::options::parse_duration;
 use crate::steps::refusal::{impossible, keyless};
 
 pub(super) fn key(settings: &Settings, arrival: &Arrival) -> Result<String, Refusal> {
@@ -97,6 +101,21 @@ pub(super) fn bytes(settings: &Settings, arrival: &Arrival) -> Result<usize, Ref
 pub(super) fn amount(of: &Expression, scope: Scope<'_>) -> Result<Option<String>, Refusal> {
     let amount = |value| Ok(number::amount(&number::of(of, &value)?));
     of.optional(scope)?.map(amount).transpose()
+}
+
+/// The closure for a timer's option, whose expression gives text such as `30s`, or milliseconds.
+pub(super) fn duration(of: Expression) -> impl Fn(&Arrival) -> Result<Duration, Refusal> {
+    move |arrival| {
+        let value = of.value(arrival.scope())?;
+        let text = value.to_text();
+        let duration = match text.parse::<Decimal>() {
+            Ok(millis) => (millis.rounded(0, Rounding::Ceiling).to_i128())
+                .and_then(|millis| Some(Duration::from_millis(millis.try_into().ok()?))),
+            Err(_) => parse_duration(&text),
+        };
+        let wanted = r#"a duration such as "30s", or a positive number of milliseconds"#;
+        (duration.filter(|it| !it.is_zero())).ok_or_else(|| impossible(&of, &value, wanted))
+    }
 }
 
 pub(super) fn holds(condition: &Expression, scope: Scope<'_>) -> Result<bool, Refusal> {

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use gatherer_actors::{Code, Position, Refusal};
 
 use super::members::Members;
-use super::{Item, Merge, Options, Setting, Step};
+use super::{AnyMerge, Item, Merge, Setting};
 use crate::expression::Expression;
 use crate::message::Json;
 
-pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
-    let name = setting.expression().unwrap_or_default();
-    options.step(By { name })
+pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
+    let name = setting.expression()?;
+    Some(AnyMerge::By(By { name }))
 }
 
-struct By {
+pub(in crate::steps) struct By {
     name: Expression,
 }
 
@@ -32,6 +32,10 @@ impl Merge for By {
 
     fn apply(&self, members: &mut Self::State, (name, content): Self::Part, position: Position) {
         members.set(name, content, position);
+    }
+
+    fn combine(&self, members: &mut Self::State, other: Self::State) {
+        members.combine(other);
     }
 
     fn finish(&self, members: Self::State) -> Json {

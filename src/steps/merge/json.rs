@@ -1,15 +1,11 @@
 //! `{ json = "$.lines" }`: the first content, with the later ones' lists appended to its own.
 
-use super::list::LIST;
 use super::splice::{Matches, Splice, Spliced};
-use super::{Options, Path, Setting, Step};
+use super::{AnyMerge, Path, Setting};
 use crate::message::{Json, JsonPath, Kind, ListEnd, ListPlace};
 
-pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
-    match setting.parsed(JsonPath::parse) {
-        Some(path) => options.step(Spliced(path)),
-        None => options.step(LIST),
-    }
+pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
+    Some(AnyMerge::Json(Spliced(setting.parsed(JsonPath::parse)?)))
 }
 
 impl Splice for JsonPath {

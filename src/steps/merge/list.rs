@@ -1,16 +1,22 @@
-//! The default merge: the list of contents.
+//! The default merge: the list of contents. And `{ join = "\n" }`: their text, joined.
 
 use gatherer_actors::{Ordered, Position, Refusal};
 
-use super::{Item, Merge};
+use super::{AnyMerge, Item, Merge, Setting};
 use crate::message::Json;
 
-pub(super) const LIST: Contents<fn(Vec<Json>) -> Json> = Contents(Json::array);
+pub(super) fn read_join(setting: Setting<'_>) -> Option<AnyMerge> {
+    let separator = Some(setting.text()?.to_owned());
+    Some(AnyMerge::Contents(Contents { separator }))
+}
 
-/// Keeps every content, and at the end gives them in order to its function.
-pub(super) struct Contents<F>(pub F);
+/// Keeps every content.
+#[derive(Default)]
+pub(in crate::steps) struct Contents {
+    separator: Option<String>,
+}
 
-impl<F: Fn(Vec<Json>) -> Json + Send + Sync + 'static> Merge for Contents<F> {
+impl Merge for Contents {
     type State = Ordered<Json>;
     type Part = Json;
 
@@ -24,7 +30,16 @@ impl<F: Fn(Vec<Json>) -> Json + Send + Sync + 'static> Merge for Contents<F> {
         contents.push(content, position);
     }
 
+    fn combine(&self, contents: &mut Ordered<Json>, other: Ordered<Json>) {
+        contents.append(other);
+    }
+
     fn finish(&self, contents: Ordered<Json>) -> Json {
-        (self.0)(contents.into_vec())
+        let contents = contents.into_vec();
+        let Some(separator) = &self.separator else {
+            return Json::array(contents);
+        };
+        let texts: Vec<_> = contents.iter().map(Json::to_text).collect();
+        Json::string(&texts.join(separator))
     }
 }

@@ -10,7 +10,7 @@ use crate::message::Json;
 
 /// Each value comes with its place `P` in the order of the items.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Members<P>(BTreeMap<Arc<str>, Member<P>>);
+pub(in crate::steps) struct Members<P>(BTreeMap<Arc<str>, Member<P>>);
 
 /// A member stands where its name came first, and holds the value that came last.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +38,13 @@ impl<P: Ord + Clone> Members<P> {
                     member.first = place;
                 }
             }
+        }
+    }
+
+    pub fn combine(&mut self, other: Self) {
+        for (name, Member { first, last, value }) in other.0 {
+            self.set(name.clone(), value.clone(), last);
+            self.set(name, value, first);
         }
     }
 

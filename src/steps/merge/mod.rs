@@ -1,10 +1,10 @@
-//! The shapes that the result of a batch or a group can take.
+//! The shapes that the result of a batch, a group or a window can take.
 //!
-//! A new merge is a file with a [`Merge`] and a `read`, and a line in [`MERGES`].
+//! A new merge is a file with a [`Merge`] and a `read`, and a line in each list of [`any`].
 
+mod any;
 mod by;
 mod fields;
-mod join;
 mod json;
 mod list;
 mod members;
@@ -14,38 +14,13 @@ mod xml;
 
 use gatherer_actors::{Data, Position, Refusal};
 
-use super::collect::Options;
+pub(super) use self::any::{AnyMerge, AnyPart, AnyState};
+pub(super) use self::list::Contents;
+use super::Arrival;
 use super::options::Setting;
 use super::rejoin::Path;
-use super::{Arrival, Step};
 use crate::expression::{Expression, Folds};
 use crate::message::Json;
-
-/// Reads the value of one kind of `merge`, and makes the step that uses it.
-type Reader = fn(Setting<'_>, Options<'_>) -> Box<dyn Step>;
-
-const MERGES: &[(&str, Reader)] = &[
-    ("join", join::read),
-    ("by", by::read),
-    ("object", object::read),
-    ("json", json::read),
-    ("xml", xml::read),
-    ("fields", fields::read),
-];
-
-/// The step with these options, and the merge that `setting` names.
-pub(super) fn step(setting: Option<Setting<'_>>, options: Options<'_>) -> Box<dyn Step> {
-    let Some(setting) = setting else {
-        return options.step(list::LIST);
-    };
-    match setting
-        .table()
-        .and_then(|table| table.one_of("merge", MERGES))
-    {
-        Some((setting, read)) => read(setting, options),
-        None => options.without_folds().step(list::LIST),
-    }
-}
 
 /// Builds the body of a release. Its state and parts are stored with bincode.
 ///
@@ -67,6 +42,9 @@ pub(super) trait Merge: Send + Sync + 'static {
     }
 
     fn apply(&self, state: &mut Self::State, part: Self::Part, position: Position);
+
+    /// Adds the items of `other`, whose positions all have a rank.
+    fn combine(&self, state: &mut Self::State, other: Self::State);
 
     fn finish(&self, state: Self::State) -> Json;
 

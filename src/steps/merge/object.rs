@@ -3,15 +3,15 @@
 use gatherer_actors::{Code, Position, Refusal};
 
 use super::members::Members;
-use super::{Item, Merge, Options, Setting, Step};
+use super::{AnyMerge, Item, Merge, Setting};
 use crate::expression::Expression;
 use crate::message::{Json, Kind};
 
-pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
-    options.step(Object(setting.expression().unwrap_or_default()))
+pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
+    Some(AnyMerge::Object(Object(setting.expression()?)))
 }
 
-struct Object(Expression);
+pub(in crate::steps) struct Object(Expression);
 
 impl Merge for Object {
     /// A member's place is its item's position, and then its number in that item.
@@ -31,6 +31,10 @@ impl Merge for Object {
         for (number, (name, value)) in object.members().enumerate() {
             members.set(name.into(), value.detached(), (position.clone(), number));
         }
+    }
+
+    fn combine(&self, members: &mut Self::State, other: Self::State) {
+        members.combine(other);
     }
 
     fn finish(&self, members: Self::State) -> Json {

@@ -11,7 +11,7 @@ use super::{Item, Merge, Path};
 use crate::message::Json;
 
 /// One format's way of doing so.
-pub(super) trait Splice: Send + Sync + 'static {
+pub(in crate::steps) trait Splice: Send + Sync + 'static {
     /// What is needed of a content that comes first.
     type Base: Data + Default;
     /// What a later content gives for each match of the path.
@@ -34,7 +34,7 @@ pub(super) type Matches<S> = Vec<(<S as Splice>::Match, Option<<S as Splice>::Pl
 /// Format 1 stored a list of one or more matches, without places. This is stored as an empty list
 /// of those, and then the matches with their places.
 #[derive(Clone)]
-pub(super) struct Share<M, P>(Vec<(M, Option<P>)>);
+pub(in crate::steps) struct Share<M, P>(Vec<(M, Option<P>)>);
 
 impl<M, P> Default for Share<M, P> {
     fn default() -> Self {
@@ -73,7 +73,7 @@ impl<'de, M: Data, P: Data> Visitor<'de> for ShareVisitor<M, P> {
     }
 }
 
-pub(super) struct Spliced<S>(pub S);
+pub(in crate::steps) struct Spliced<S>(pub S);
 
 impl<S: Splice> Merge for Spliced<S> {
     /// The base of the first content so far, and the shares of all.
@@ -96,6 +96,12 @@ impl<S: Splice> Merge for Spliced<S> {
             *first = Some((at.clone(), base));
         }
         shares.push(share, at);
+    }
+
+    fn combine(&self, (first, shares): &mut Self::State, (other, more): Self::State) {
+        let firsts = first.take().into_iter().chain(other);
+        *first = firsts.min_by(|(one, _), (other, _)| one.cmp(other));
+        shares.append(more);
     }
 
     fn finish(&self, (first, shares): Self::State) -> Json {

@@ -1,17 +1,13 @@
 //! `{ xml = "//quote" }`: the first document, with the later ones' matches in the places that they had.
 
-use super::list::LIST;
 use super::splice::{Matches, Splice, Spliced};
-use super::{Options, Path, Setting, Step};
+use super::{AnyMerge, Path, Setting};
 use crate::message::Json;
 use crate::steps::document;
 use crate::xml::{self, Base, Fragment, Place, XPath};
 
-pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
-    match setting.nodes() {
-        Some(path) => options.step(Spliced(path)),
-        None => options.step(LIST),
-    }
+pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
+    Some(AnyMerge::Xml(Spliced(setting.nodes()?)))
 }
 
 impl Splice for XPath {

@@ -8,6 +8,7 @@ mod secrets;
 mod setting;
 mod source;
 mod table;
+mod times;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -16,9 +17,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use remote::Sending;
-pub(crate) use setting::Setting;
+pub(crate) use setting::{Setting, Span, parse_duration};
 pub(crate) use source::Source;
 pub(crate) use table::Table;
+pub(crate) use times::{Times, system_time};
 
 use crate::expression::{PathUsage, Years};
 use crate::xml::Namespaces;
@@ -79,6 +81,10 @@ pub(crate) struct Reading {
     pub secrets: secrets::WrittenSecrets,
     /// Set by `first_year` in `[input]`.
     pub years: RefCell<Option<Arc<Years>>>,
+    pub times: Cell<Times>,
+    /// Whether a step reads times, even if `[input]` does not.
+    pub has_windows: bool,
+    pub is_clustered: Cell<bool>,
     /// The paths in the expressions that have been read since these were last taken.
     pub paths: RefCell<Vec<Arc<PathUsage>>>,
     pub problems: RefCell<Vec<Problem>>,

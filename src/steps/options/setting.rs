@@ -18,6 +18,20 @@ pub(crate) struct Setting<'a> {
     pub reading: &'a Reading,
 }
 
+/// How long a timer runs.
+#[derive(Clone)]
+pub(crate) enum Span {
+    Fixed(Duration),
+    Of(Expression),
+}
+
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    // humantime reads `M` as months, where minutes are far more likely to be meant.
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|_| !text.contains('M'))
+}
+
 impl<'a> Setting<'a> {
     pub fn name(self) -> &'a str {
         self.key.get_ref()
@@ -94,6 +108,11 @@ impl<'a> Setting<'a> {
         (count.filter(|count| *count > 0)).or_else(|| self.must_be("a positive whole number"))
     }
 
+    pub fn index(self) -> Option<u64> {
+        let index = self.as_scalar().and_then(|index| index.to_count());
+        index.or_else(|| self.must_be("a whole number, 0 or more"))
+    }
+
     /// A count of things that are held in memory.
     pub fn limit(self) -> Option<usize> {
         Some(self.count()?.try_into().unwrap_or(usize::MAX))
@@ -128,10 +147,29 @@ impl<'a> Setting<'a> {
         }
     }
 
-    fn duration_or_zero(self) -> Option<Duration> {
-        // humantime reads `M` as months, where minutes are far more likely to be meant.
-        let text = self.as_text().filter(|text| !text.contains('M'));
-        (text.and_then(|text| humantime::parse_duration(text).ok()))
+    /// A duration, or else an expression that takes one from a message.
+    pub fn span(self) -> Option<Span> {
+        let is_expression = self.as_text().is_some_and(|text| {
+            let parsed = Expression::parse(text, &self.reading.namespaces.borrow());
+            match parsed {
+                _ if parse_duration(text).is_some() => false,
+                Ok(expression) => expression.as_constant().is_none(),
+                // Anything else is more likely a misspelt duration.
+                Err(_) => {
+                    text.contains(['(', '[', '|'])
+                        || text.starts_with("body.")
+                        || text.starts_with("headers.")
+                }
+            }
+        });
+        match is_expression {
+            true => self.expression().map(Span::Of),
+            false => self.duration().map(Span::Fixed),
+        }
+    }
+
+    pub fn duration_or_zero(self) -> Option<Duration> {
+        (self.as_text().and_then(parse_duration))
             .or_else(|| self.must_be(r#"a duration such as "250ms", "30s", "5m", "2h" or "7d""#))
     }
 

@@ -74,6 +74,13 @@ impl<'a> Table<'a> {
         self.read(key, reader)
     }
 
+    /// Refuses `option` unless `other` is there too.
+    pub fn needs(&self, option: &str, other: &str) {
+        if let Some(setting) = self.peek(option).filter(|_| !self.has(other)) {
+            setting.key_error(format!("`{option}` needs `{other}`"), None);
+        }
+    }
+
     /// Notes an error about the table as a whole.
     pub fn error(&self, message: impl ToString, help: impl Into<Option<String>>) {
         let problem = Problem::error(self.span.clone(), message);

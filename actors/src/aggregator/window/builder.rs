@@ -416,11 +416,11 @@ impl<In: 'static, T: Data> Chain<In, T> {
         setup.problems.extend(options.problems());
         let (rules, mut feeders) = (options.rules(), self.draft.windows.clone());
         feeders.retain(|it| (options.fed_by.as_ref()).is_none_or(|steps| steps.contains(&it.step)));
-        let delay = feeders.iter().map(|it| it.delay).max().unwrap_or_default();
         let own = Upstream::new(
             &setup.name,
-            delay.saturating_add(rules.quiet),
-            !rules.is_by_key,
+            [rules.quiet, rules.wait],
+            rules.is_by_key,
+            &feeders,
         );
         self.draft.windows.push(own.clone());
         let settings = Settings {

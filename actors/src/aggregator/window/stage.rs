@@ -287,7 +287,10 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
         if !epoch.is_drained() {
             return Time::MIN;
         }
-        marks.newest = marks.newest.max(epoch.until.unwrap_or(Time::MIN));
+        if let Some(until) = epoch.until {
+            let held_back = self.settings.feeders.iter().map(|it| it.wait).max();
+            marks.newest = (marks.newest).max(before(until, held_back.unwrap_or_default()));
+        }
         let has_ended = epoch.flush == Flush::EndOfInput
             || epoch.flushes(self.space.is_some())
             || epoch.until.is_some();
@@ -360,12 +363,8 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
     ) -> Result<Results<T, K, F::Output>, Error> {
         self.refuser.readmit(&mut items, epoch);
         if let Some(clock) = &mut self.clock {
-            let read = if epoch.has_backlog {
-                Time::MIN
-            } else {
-                epoch.hold
-            };
-            clock.observe(epoch.now, read);
+            let is_behind = epoch.has_backlog || epoch.context.turns_senders_away();
+            clock.observe(epoch.now, if is_behind { Time::MIN } else { epoch.hold });
             self.marks.live = clock.reading;
         }
         let was = (self.marks.newest, self.marks.due);

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use gatherer_actors::{Ordered, Position, Refusal};
 use serde::{Deserialize, Serialize};
 
+use super::percentile::Percentile;
 use crate::decimal::Decimal;
 use crate::expression::Expression;
 use crate::message::{Json, Kind, rfc3339};
@@ -20,6 +21,11 @@ pub(super) const KINDS: &[(&str, Empty)] = &[
     ("min", || Fold::Min(Extreme::default())),
     ("max", || Fold::Max(Extreme::default())),
     ("avg", || Fold::Avg(Total::default())),
+    ("median", || {
+        Fold::Percentile(Box::new(Percentile::median()))
+    }),
+    // Its options say which.
+    ("percentile", || Fold::Lost),
     ("first", || Fold::First(None)),
     ("last", || Fold::Last(None)),
     ("list", || Fold::List(Ordered::default())),
@@ -27,7 +33,7 @@ pub(super) const KINDS: &[(&str, Empty)] = &[
 ];
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Fold {
+pub(in crate::steps) enum Fold {
     Count(u64),
     Sum(Total),
     Min(Extreme),
@@ -40,24 +46,25 @@ pub(super) enum Fold {
     Distinct(BTreeMap<String, (Position, Json)>),
     /// Stands for folds that an edit of the flow has removed.
     Lost,
+    Percentile(Box<Percentile>),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Total {
+pub(in crate::steps) struct Total {
     pub sum: Decimal,
     pub count: u64,
     pub skipped: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Extreme {
+pub(in crate::steps) struct Extreme {
     pub best: Option<Measure>,
     pub skipped: u64,
 }
 
 /// A value that has an order.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Measure {
+pub(in crate::steps) enum Measure {
     Number(Decimal),
     /// Seconds and nanoseconds since 1970, and the text as it was written.
     Time((i64, u32), Json),
@@ -65,7 +72,7 @@ pub(super) enum Measure {
 
 /// As much of a value as its fold needs.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Value {
+pub(in crate::steps) enum Value {
     None,
     Counted,
     Measured(Measure),
@@ -83,6 +90,12 @@ impl Measure {
 }
 
 impl Extreme {
+    /// Not if one has numbers and the other times.
+    fn compares_with(&self, other: &Self) -> bool {
+        (self.best.as_ref().zip(other.best.as_ref()))
+            .is_none_or(|(own, it)| own.order(it).is_some())
+    }
+
     fn offer(&mut self, new: Measure, wanted: Ordering) {
         if (self.best.as_ref()).is_none_or(|best| new.order(best) == Some(wanted)) {
             self.best = Some(new);
@@ -104,7 +117,7 @@ impl Fold {
                 let instant = (time.timestamp(), time.timestamp_subsec_nanos());
                 Value::Measured(Measure::Time(instant, value.detached()))
             }
-            Self::Sum(_) | Self::Min(_) | Self::Max(_) | Self::Avg(_) => {
+            Self::Sum(_) | Self::Min(_) | Self::Max(_) | Self::Avg(_) | Self::Percentile(_) => {
                 Value::Measured(Measure::Number(number::of(of, &value)?))
             }
             _ => Value::Kept(value.detached()),
@@ -132,6 +145,8 @@ impl Fold {
             (Self::Min(least), Value::Measured(new)) => least.offer(new, Ordering::Less),
             (Self::Max(greatest), Value::Measured(new)) => greatest.offer(new, Ordering::Greater),
             (Self::Min(extreme) | Self::Max(extreme), Value::None) => extreme.skipped += 1,
+            (Self::Percentile(all), Value::Measured(Measure::Number(new))) => all.add(new, 1),
+            (Self::Percentile(all), Value::None) => all.skipped += 1,
             (Self::First(first), Value::Kept(new))
                 if first.as_ref().is_none_or(|(at, _)| position < at) =>
             {
@@ -150,6 +165,41 @@ impl Fold {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Adds what another fold of this kind has taken.
+    pub fn combine(&mut self, other: Self) {
+        let wanted = match self {
+            Self::Min(_) => Ordering::Less,
+            _ => Ordering::Greater,
+        };
+        match (&mut *self, other) {
+            (Self::Count(count), Self::Count(more)) => *count += more,
+            (Self::Sum(total), Self::Sum(more)) | (Self::Avg(total), Self::Avg(more)) => {
+                total.sum += &more.sum;
+                total.count += more.count;
+                total.skipped += more.skipped;
+            }
+            (Self::Min(own), Self::Min(other)) | (Self::Max(own), Self::Max(other))
+                if own.compares_with(&other) =>
+            {
+                own.skipped += other.skipped;
+                other.best.into_iter().for_each(|it| own.offer(it, wanted));
+            }
+            (Self::First(_), Self::First(kept)) | (Self::Last(_), Self::Last(kept)) => {
+                (kept.into_iter()).for_each(|(at, value)| self.apply(Value::Kept(value), &at));
+            }
+            (Self::List(list), Self::List(more)) => list.append(more),
+            (Self::Distinct(seen), Self::Distinct(more)) => {
+                for (text, (position, value)) in more {
+                    if seen.get(&text).is_none_or(|(at, _)| position < *at) {
+                        seen.insert(text, (position, value));
+                    }
+                }
+            }
+            (Self::Percentile(all), Self::Percentile(more)) => all.combine(*more),
+            _ => *self = Self::Lost,
         }
     }
 
@@ -173,6 +223,7 @@ impl Fold {
                 values.sort_by_key(|(position, _)| position);
                 Json::array(values.into_iter().map(|(_, value)| value))
             }
+            Self::Percentile(all) => all.value().map_or(Json::NULL, |it| Json::decimal(&it)),
             Self::Lost => Json::NULL,
         }
     }
@@ -182,6 +233,7 @@ impl Fold {
         match self {
             Self::Sum(total) | Self::Avg(total) => total.skipped,
             Self::Min(extreme) | Self::Max(extreme) => extreme.skipped,
+            Self::Percentile(all) => all.skipped,
             _ => 0,
         }
     }

@@ -5,18 +5,20 @@
 //! that of all the items or else null, and never that of some.
 
 mod fold;
+mod percentile;
 mod stored;
 
 use gatherer_actors::{Code, Position, Refusal};
 use md5::{Digest, Md5};
 
-use super::{Item, Merge, Options, Setting, Step};
+use super::{AnyMerge, Item, Merge, Setting};
 use crate::expression::{Expression, Folds};
 use crate::message::Json;
 use fold::{Fold, KINDS, Value};
+use percentile::Percentile;
 use stored::Stored;
 
-pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> {
+pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
     let entries = setting.entries();
     if entries.as_ref().is_some_and(Vec::is_empty) {
         setting.must_be::<()>("a table of one or more folds");
@@ -26,14 +28,14 @@ pub(super) fn read(setting: Setting<'_>, options: Options<'_>) -> Box<dyn Step> 
         .into_iter()
         .flatten()
         .for_each(|entry| fields.add(entry));
-    options.step(fields)
+    Some(AnyMerge::Fields(fields))
 }
 
 type Tag = [u8; 8];
 type State = Vec<(Tag, Stored<Fold>)>;
 
 #[derive(Default)]
-struct Fields {
+pub(in crate::steps) struct Fields {
     /// Each name, with its place in `definitions`. Names with one kind and expression share a fold.
     names: Vec<(String, usize)>,
     definitions: Vec<Definition>,
@@ -52,6 +54,17 @@ fn tag(text: String) -> Tag {
     std::array::from_fn(|index| digest[index])
 }
 
+fn read_percentile(setting: Setting<'_>) -> Option<(Expression, Fold)> {
+    let mut table = setting.table()?;
+    let of = table.require("of", Setting::expression);
+    let at = table.require("at", |at| {
+        let percent = at.as_scalar().and_then(|it| it.to_text().parse().ok());
+        (percent.and_then(Percentile::at)).or_else(|| at.must_be("a number from 0 to 100"))
+    });
+    table.finish("`percentile`");
+    Some((of?, Fold::Percentile(Box::new(at?))))
+}
+
 impl Definition {
     fn has(&self, tag: &Tag) -> bool {
         *tag == self.tag || *tag == self.format_1_tag
@@ -68,11 +81,20 @@ impl Fields {
     fn add(&mut self, entry: Setting<'_>) {
         let fold = entry.table().and_then(|table| table.one_of("fold", KINDS));
         let kind = fold.map_or("", |(of, _)| of.name());
-        let of = fold.and_then(|(of, _)| of.expression()).unwrap_or_default();
+        let (of, empty) = match fold {
+            Some((options, _)) if kind == "percentile" => read_percentile(options),
+            Some((of, empty)) => of.expression().map(|of| (of, empty())),
+            None => None,
+        }
+        .unwrap_or((Expression::default(), Fold::Lost));
+        let meaning = match &empty {
+            Fold::Percentile(percentile) => format!("percentile {}", percentile.at),
+            _ => kind.to_owned(),
+        };
         let definition = Definition {
-            tag: tag(format!("{kind}({})", of.normal_form())),
+            tag: tag(format!("{meaning}({})", of.normal_form())),
             format_1_tag: tag(format!("{kind} {}", entry.name())),
-            empty: fold.map_or(Fold::Lost, |(_, empty)| empty()),
+            empty,
             of,
         };
         let same = self
@@ -150,6 +172,20 @@ impl Merge for Fields {
         state.truncate(kept);
         // An empty state stands for no items.
         if kept == 0 {
+            state.push((Tag::default(), Stored(Fold::Lost)));
+        }
+    }
+
+    fn combine(&self, state: &mut State, mut other: State) {
+        // A fold that either lacks has missed some of the items.
+        state.retain_mut(|(tag, Stored(fold))| {
+            let Some(place) = other.iter().position(|(same, _)| same == tag) else {
+                return false;
+            };
+            fold.combine(other.swap_remove(place).1.0);
+            true
+        });
+        if state.is_empty() {
             state.push((Tag::default(), Stored(Fold::Lost)));
         }
     }

@@ -12,7 +12,7 @@ use crate::decimal::Decimal;
 use crate::message::Json;
 
 #[derive(Clone)]
-pub(super) struct Stored<T>(pub T);
+pub(in crate::steps) struct Stored<T>(pub T);
 
 #[derive(Deserialize)]
 enum AnyFold {

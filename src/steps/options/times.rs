@@ -1,13 +1,13 @@
-//! How `[input]` reads a message's time, and which times it refuses.
+//! How a message's time is read, and which times are refused. `[input]` says so for the whole flow.
 
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use gatherer_actors::Time;
 
+use super::{Setting, Table};
 use crate::decimal::{Decimal, Rounding};
 use crate::message::{TimeError, parse_time};
-use crate::steps::options::{Setting, Table};
 
 const DEFAULT_MAX_AHEAD: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -23,7 +23,7 @@ const UNITS: [(&str, u32); 4] = [
 ];
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Times {
+pub(crate) struct Times {
     /// From `time_unit`.
     per_second: Option<u32>,
     max_ahead: Option<Duration>,
@@ -36,14 +36,16 @@ impl Times {
             .iter()
             .filter_map(|key| table.peek(key))
         {
-            if !has_times {
+            if !has_times && !table.reading.has_windows {
                 setting.key_error(format!("`{}` needs `time`", setting.name()), None);
             }
         }
-        Self {
+        let times = Self {
             per_second: table.read("time_unit", |unit| unit.choice(&UNITS)),
             max_ahead: table.read("max_ahead", Setting::lifetime),
-        }
+        };
+        table.reading.times.set(times);
+        times
     }
 
     /// Reads RFC 3339, or a number in the `time_unit`.
@@ -98,6 +100,6 @@ impl Times {
     }
 }
 
-pub(super) fn system_time() -> Time {
+pub(crate) fn system_time() -> Time {
     Time::EPOCH + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
