@@ -60,8 +60,8 @@ pub use actix;
 pub use uuid::Uuid;
 
 pub use aggregator::{
-    Aggregator, Combine, Combining, Fold, List, Ordered, Position, Rank, Reduce, Resequence,
-    Selected, Standard, Window, Windowed,
+    Aggregator, Combine, Combining, Fold, List, Ordered, Position, Positions, Rank, Reduce,
+    Resequence, Selected, Standard, Window, Windowed,
 };
 pub use batcher::{AskError, Batcher, BatcherHandle};
 pub use blocking::block_on;

@@ -279,13 +279,21 @@ impl Compiler<'_> {
         })
     }
 
-    fn invocation(&mut self, builtin: &'static Builtin, arguments: Vec<Argument>) -> Compiled {
+    fn invocation(&mut self, builtin: &'static Builtin, mut arguments: Vec<Argument>) -> Compiled {
         if let ("length" | "count", [Argument::Positional(Node::Fold(name))]) =
             (builtin.name, &arguments[..])
         {
             return Ok(Node::FoldLength(name.clone()));
         }
+        if let ("md5" | "sha1" | "sha256", [Argument::Positional(of) | Argument::Named(_, of)]) =
+            (builtin.name, &mut arguments[..])
+        {
+            require_members(of);
+        }
         let prepared = builtins::prepare(builtin, &arguments, self.namespaces)?;
+        if let Prepared::Attributes(attributes) = &prepared {
+            (self.reads.paths).extend(attributes.iter().map(|it| Arc::clone(&it.usage)));
+        }
         if let Prepared::JsonPath(_, usage) | Prepared::XPath(_, usage) = &prepared {
             self.reads.paths.push(Arc::clone(usage));
         }
@@ -298,6 +306,25 @@ impl Compiler<'_> {
             prepared,
         })))
     }
+}
+
+/// Makes the lists and objects that are written out in `node` none if a member is, as a compound key
+/// is. Otherwise all the messages that lack those members would share one digest.
+fn require_members(node: &mut Node) {
+    match node {
+        Node::List(items) => items.iter_mut().for_each(require_members),
+        Node::Record(members) => members.iter_mut().for_each(|(_, it)| require_members(it)),
+        Node::Object(members) => members.iter_mut().flatten().for_each(require_members),
+        Node::Call(call) => match (call.builtin.name, call.arguments.first_mut()) {
+            ("dict", _) => {}
+            ("tojson" | "pprint" | "string" | "sort", Some(Argument::Positional(of))) => {
+                return require_members(of);
+            }
+            _ => return,
+        },
+        _ => return,
+    }
+    *node = Node::Compound(Box::new(std::mem::replace(node, Node::List(Vec::new()))));
 }
 
 /// A literal, which stays as written where that is not how its value would be printed.

@@ -71,22 +71,53 @@ impl Path {
     }
 
     fn missed(&self, depth: usize, parent: &Json) {
-        let is_sampled = |misses| misses < SAMPLE || misses % SAMPLE == 0;
-        let misses = self.usage.note(false);
-        let (true, Hop::Member(wanted)) = (misses.is_some_and(is_sampled), &self.hops[depth])
-        else {
-            return;
-        };
-        let wanted = wanted.to_lowercase();
-        let names = parent.members().take(MOST_MEMBERS).map(|(name, _)| name);
-        let nearest = (names.filter(|name| name.len() <= LONGEST_NAME))
-            .map(|name| (strsim::osa_distance(&wanted, &name.to_lowercase()), name))
-            .min();
-        if let Some((distance, name)) = nearest {
-            let mut path = spell(self.root, &self.hops[..depth]);
-            spell_member(&mut path, &name);
-            self.usage.offer((self.hops.len() - depth, distance, path));
+        if let (true, Hop::Member(wanted)) = (self.usage.note_miss(), &self.hops[depth]) {
+            let path = spell(self.root, &self.hops[..depth]);
+            (self.usage).offer_nearest(wanted, parent, path, self.hops.len() - depth);
         }
+    }
+}
+
+/// The path that a filter such as `map(attribute='price.net')` reads from each item of a list.
+pub(super) struct Attribute {
+    pub name: String,
+    /// The path of the items, as in `body.lines[*]`.
+    items: String,
+    pub usage: Arc<PathUsage>,
+}
+
+impl Attribute {
+    pub fn new(list: &str, name: &str) -> Self {
+        let items = format!("{list}[*]");
+        let mut path = items.clone();
+        name.split('.').for_each(|key| spell_member(&mut path, key));
+        let (name, usage) = (name.to_owned(), Arc::new(PathUsage::new(path)));
+        Self { name, items, usage }
+    }
+
+    /// Notes whether `item` has it.
+    pub fn note(&self, item: &Value) {
+        let (mut parent, keys) = (item.clone(), self.name.split('.'));
+        for (depth, key) in keys.clone().enumerate() {
+            let inner = parent.attribute(key);
+            if matches!(inner, Value::Missing) {
+                if self.usage.note_miss() {
+                    let mut path = self.items.clone();
+                    keys.clone()
+                        .take(depth)
+                        .for_each(|key| spell_member(&mut path, key));
+                    (self.usage).offer_nearest(
+                        key,
+                        &parent.into_json(),
+                        path,
+                        keys.count() - depth,
+                    );
+                }
+                return;
+            }
+            parent = inner;
+        }
+        self.usage.note(true);
     }
 }
 
@@ -141,7 +172,23 @@ impl PathUsage {
         (!is_found).then(|| self.misses.fetch_add(1, Relaxed))
     }
 
-    fn offer(&self, candidate: Candidate) {
+    /// Notes a miss, and tells whether to look for a near member this time.
+    fn note_miss(&self) -> bool {
+        (self.note(false)).is_some_and(|misses| misses < SAMPLE || misses % SAMPLE == 0)
+    }
+
+    /// Looks among the members of `parent`, which is at `path`, with so many hops still to go.
+    fn offer_nearest(&self, wanted: &str, parent: &Json, mut path: String, hops: usize) {
+        let wanted = wanted.to_lowercase();
+        let names = parent.members().take(MOST_MEMBERS).map(|(name, _)| name);
+        let nearest = (names.filter(|name| name.len() <= LONGEST_NAME))
+            .map(|name| (strsim::osa_distance(&wanted, &name.to_lowercase()), name))
+            .min();
+        let Some((distance, name)) = nearest else {
+            return;
+        };
+        spell_member(&mut path, &name);
+        let candidate = (hops, distance, path);
         let mut nearest = self.nearest.lock().unwrap_or_else(PoisonError::into_inner);
         *nearest = nearest.take().into_iter().chain([candidate]).min();
     }

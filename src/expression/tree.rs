@@ -25,6 +25,8 @@ pub(super) enum Node {
     /// An object whose names are written out, and all different.
     Record(Vec<(String, Self)>),
     Object(Vec<[Self; 2]>),
+    /// A list or an object that is none if any of its members is.
+    Compound(Box<Self>),
     /// `a[b]`.
     Item(Box<[Self; 2]>),
     /// `a[b:c:d]`.
@@ -100,6 +102,7 @@ impl<'a> Context<'a> {
             Node::List(items) => Value::list(items.iter().map(|it| self.value(it)), &self.budget),
             Node::Record(members) => self.record(members).map(Value::Json),
             Node::Object(members) => self.object(members),
+            Node::Compound(members) => self.compound(members),
             Node::Item(operands) => self.both(operands).map(|(of, key)| of.item(&key)),
             Node::Slice(operands) => self.slice(operands),
             Node::Not(operand) => self.value(operand).map(|it| (!it.is_true()).into()),
@@ -136,6 +139,17 @@ impl<'a> Context<'a> {
     fn object(&self, members: &[[Node; 2]]) -> Result<Value, Cause> {
         let members: Result<Vec<_>, _> = members.iter().map(|it| self.both(it)).collect();
         Value::object(members?, &self.budget)
+    }
+
+    fn compound(&self, members: &Node) -> Result<Value, Cause> {
+        let json = self.json(members)?;
+        let values = json.members().map(|(_, value)| value);
+        let is_missing = values.chain(json.elements()).any(|it| it.is_null());
+        Ok(if is_missing {
+            Value::NULL
+        } else {
+            Value::Json(json)
+        })
     }
 
     fn slice(&self, [of, start, stop, step]: &[Node; 4]) -> Result<Value, Cause> {

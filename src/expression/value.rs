@@ -277,6 +277,14 @@ impl Value {
             _ => Self::Missing,
         }
     }
+
+    /// The member with this name, or else the element with the index that it spells.
+    pub fn attribute(&self, key: &str) -> Self {
+        match (self.member(key), key.parse()) {
+            (Self::Missing, Ok(index)) => self.element(index),
+            (member, _) => member,
+        }
+    }
 }
 
 impl From<bool> for Value {

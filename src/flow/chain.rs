@@ -155,12 +155,11 @@ pub(super) fn step(
     let mut departures = node.step.attach(arrivals, &placement);
     if reports {
         departures = departures.report_refusals(|Leaving(outlet, _)| {
-            let refusing = [Outlet::FAILURE, Outlet::LATE, Outlet::DUPLICATE];
-            let is_refused = refusing.iter().any(|it| it.name == outlet.name);
-            is_refused.then(|| refusal(Code::Rejected))
+            outlet.refuses().then(|| refusal(Code::Rejected))
         });
     }
-    departures.flat_map(move |leaving| route(leaving, &routes))
+    let passes_on_errors = node.step.passes_on_errors();
+    departures.flat_map(move |leaving| route(leaving, &routes, passes_on_errors))
 }
 
 fn refusal(code: Code) -> Refusal {
@@ -170,10 +169,18 @@ fn refusal(code: Code) -> Refusal {
 fn route(
     Leaving(outlet, message): &Leaving,
     routes: &[(Arc<Counter>, Vec<Target>)],
+    passes_on_errors: bool,
 ) -> Vec<Transit> {
     let route = routes.iter().find(|(by, _)| *by.outlet == *outlet.name);
     let (by, targets) = route.expect("a step uses only the outlets that it declares");
     by.add_one();
+    // A message that a step has taken is no longer refused, and the next flow in a pipe takes it too.
+    let repaired =
+        (message.error.is_some() && !passes_on_errors && !outlet.refuses()).then(|| Message {
+            error: None,
+            ..message.clone()
+        });
+    let message = repaired.as_ref().unwrap_or(message);
     (targets
         .iter()
         .map(|target| address(message.clone(), by, target)))

@@ -6,7 +6,8 @@ use gatherer_actors::{Code, Refusal, Validator};
 
 use super::options::{Setting, Table};
 use super::{
-    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Placement, Step,
+    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Passage, Placement,
+    Step,
 };
 use crate::expression::{Expression, key_of_text};
 
@@ -72,6 +73,10 @@ impl Step for Dedupe {
 
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, Outlet::DUPLICATE, Outlet::FAILURE]
+    }
+
+    fn passage(&self) -> Passage {
+        Passage::Keeps
     }
 
     fn forecaster(&self) -> Option<Forecaster> {

@@ -1,7 +1,9 @@
 //! The `filter` step: passes what meets a condition.
 
 use super::options::{Setting, Table};
-use super::{Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Placement, Step};
+use super::{
+    Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Passage, Placement, Step,
+};
 use crate::expression::Expression;
 
 const REJECTED: Outlet = Outlet::off("rejected");
@@ -20,6 +22,14 @@ impl Step for Filter {
 
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, REJECTED, Outlet::FAILURE]
+    }
+
+    fn passage(&self) -> Passage {
+        Passage::Keeps
+    }
+
+    fn passes_on_errors(&self) -> bool {
+        true
     }
 
     fn forecaster(&self) -> Option<Forecaster> {

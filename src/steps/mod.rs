@@ -105,6 +105,11 @@ pub(crate) trait Step: Send + Sync {
         }
     }
 
+    /// Whether it only sorts messages, so that one which was refused before it keeps its `error`.
+    fn passes_on_errors(&self) -> bool {
+        false
+    }
+
     /// Tells a step that splits which groups rejoin its parts.
     fn rejoined_by(&mut self, _rejoins: Vec<Rejoin>) {}
 

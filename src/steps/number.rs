@@ -22,27 +22,28 @@ pub(crate) fn amount(number: &Decimal) -> String {
         .to_string()
 }
 
-/// The rank of the number that `text` spells. Numbers with one nearest double are told apart by
-/// their distance from it, which is good for about 30 digits.
+/// Whole numbers up to this have ranks of their own.
+const LARGEST_RANKED: i128 = 10_i128.pow(33);
+
+/// The rank of the number that `text` spells: that of a number near it, and its distance from that.
 pub(crate) fn rank(text: &str) -> Option<Rank> {
-    if let Ok(whole) = text.parse::<i128>() {
-        return Some(whole.into());
+    if let Ok(whole) = text.parse::<i64>() {
+        return Some(i128::from(whole).into());
     }
     let nearest: f64 = Decimal::is_spelled_by(text).then(|| text.trim().parse().ok())??;
-    let refined = || {
-        let exact: Decimal = text.parse().ok()?;
+    let exact = || {
+        let number: Decimal = text.parse().ok()?;
         // Here doubles are whole numbers, whose ranks count their distance in ones.
-        if nearest.abs() >= 2_f64.powi(53)
-            && let Some(whole) = exact.rounded(0, Rounding::Floor).to_i128()
-        {
-            return Some(whole.into());
-        }
-        let distance = (&exact - &nearest.to_string().parse().ok()?).to_f64();
-        // It is less than 2^-52 of the number, so this is less than 2^62.
-        let rest = distance / nearest.abs() * 2_f64.powi(114);
-        Some(Rank::number(nearest, rest as i64))
+        let (rank, near) = if nearest.abs() >= 2_f64.powi(53) {
+            let floor = number.rounded(0, Rounding::Floor);
+            let near = floor.clamp((-LARGEST_RANKED).into(), LARGEST_RANKED.into());
+            (Rank::from(near.to_i128()?), near)
+        } else {
+            (Rank::from(nearest), nearest.to_string().parse().ok()?)
+        };
+        Some(rank.with_remainder(&(&number - &near).to_string()))
     };
-    // Up to this many digits, different numbers have different doubles.
-    let is_short = text.len() <= f64::DIGITS as usize && nearest.abs() < 1e15;
-    (!is_short).then(refined).flatten().or(Some(nearest.into()))
+    // Up to this many digits, different numbers of an ordinary size have different doubles.
+    let is_short = text.len() <= f64::DIGITS as usize && (1e-300..1e15).contains(&nearest.abs());
+    (!is_short).then(exact).flatten().or(Some(nearest.into()))
 }

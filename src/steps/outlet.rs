@@ -29,6 +29,13 @@ impl Outlet {
         }
     }
 
+    /// Whether what leaves by it has been turned away.
+    pub fn refuses(&self) -> bool {
+        [Self::FAILURE, Self::LATE, Self::DUPLICATE]
+            .iter()
+            .any(|it| it.name == self.name)
+    }
+
     pub const fn off(name: &'static str) -> Self {
         let name = Cow::Borrowed(name);
         Self { name, is_off: true }

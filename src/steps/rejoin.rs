@@ -3,10 +3,11 @@
 //! A `json` or `xml` merge takes what its path matches from every part, and cannot tell a part's own
 //! match from the document that `preserve` kept around it. Only the split has both in view.
 
-use std::ops::Range;
+use gatherer_actors::{Code, Refusal};
 
-use crate::message::JsonPath;
-use crate::xml::XPath;
+use super::merge::Splice;
+use crate::message::{Json, JsonPath};
+use crate::xml::{self, Document, RoundTrip, XPath};
 
 /// The path of a split or of a merge.
 #[derive(Clone)]
@@ -17,7 +18,9 @@ pub(crate) enum Path {
 
 /// What a step does to the parts of a split that reach it.
 pub(crate) enum Passage {
-    /// They go on, one by one.
+    /// They go on, one by one, with their bodies as they were.
+    Keeps,
+    /// They go on, one by one, and may have other bodies.
     Passes,
     /// Those that leave by `done` are one split deeper.
     Splits,
@@ -25,29 +28,61 @@ pub(crate) enum Passage {
     Rejoins(Option<Path>),
     /// It gathers them by something other than their parent.
     Gathers,
+    /// Likewise, and its merge applies this path to their bodies.
+    Merges(Path),
 }
 
-/// A group that rejoins the parts of a split.
+/// A step whose merge puts the parts of a split into one document.
 #[derive(Clone)]
 pub(crate) struct Rejoin {
     pub step: String,
     pub path: Path,
+    /// Whether a step on the way there may give the parts other bodies.
+    pub is_after_work: bool,
 }
 
-/// Whether every part would give the merge a copy of one of `taken`. That is meant only of an
-/// envelope around all the matches. Both are spans of one document, and `matches` do not overlap.
-pub(super) fn repeats(
-    mut matches: Vec<Range<usize>>,
-    taken: impl IntoIterator<Item = Range<usize>>,
-) -> bool {
-    matches.sort_by_key(|span| span.start);
-    let [first, .., last] = &matches[..] else {
-        return false;
-    };
-    taken.into_iter().any(|span| {
-        let before = &matches[..matches.partition_point(|it| it.start <= span.start)];
-        let is_in_a_match = before.last().is_some_and(|it| span.end <= it.end);
-        let is_envelope = span.start <= first.start && last.end <= span.end;
-        !is_in_a_match && !is_envelope
-    })
+impl Rejoin {
+    /// Refuses `whole` if the merge would make another document of its `parts`.
+    ///
+    /// A path that fits none of them is for the bodies that a later step gives them. If there is no
+    /// such step, the merge refuses them.
+    pub(super) fn check_json(&self, whole: &Json, parts: &[Json]) -> Result<(), Refusal> {
+        let (Path::Json(path), [_, _, ..]) = (&self.path, parts) else {
+            return Ok(());
+        };
+        let mut cuts = parts.iter().map(|part| path.cut(part.clone()).ok());
+        let is_sound = match cuts.next().flatten() {
+            None => cuts.all(|cut| cut.is_none()),
+            Some((base, _)) => {
+                let later: Option<Vec<_>> = cuts.map(|cut| Some(cut?.1)).collect();
+                later
+                    .is_some_and(|later| path.join(base, later.concat()).as_str() == whole.as_str())
+            }
+        };
+        let help = || format!("split all the elements of `{path}`, with `[*]`, and nothing else");
+        is_sound.then_some(()).ok_or_else(|| self.refusal(&help()))
+    }
+
+    pub(super) fn check_xml(&self, whole: &Document, split: &XPath) -> Result<(), Refusal> {
+        let Path::Xml(path) = &self.path else {
+            return Ok(());
+        };
+        match xml::round_trip(whole, split, path) {
+            RoundTrip::Restores | RoundTrip::Unrelated => Ok(()),
+            // This gathers the content of each reply's envelope.
+            RoundTrip::Wraps if self.is_after_work => Ok(()),
+            RoundTrip::Wraps | RoundTrip::Alters => Err(self.refusal(
+                "give both the same path, and one that does not depend on a match's siblings",
+            )),
+        }
+    }
+
+    fn refusal(&self, help: &str) -> Refusal {
+        let cause = format!(
+            "`preserve` keeps what the split does not match in every part, and the merge of `{}` \
+             would repeat, lose or move some of the document: {help}",
+            self.step
+        );
+        Refusal::new(Code::Merge, cause)
+    }
 }

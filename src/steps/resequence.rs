@@ -89,7 +89,7 @@ impl Step for Resequencer {
     }
 
     fn passage(&self) -> Passage {
-        Passage::Passes
+        Passage::Keeps
     }
 
     fn look(&self) -> Option<Look> {

@@ -49,6 +49,10 @@ impl Step for Node {
         Node::outlets(self).iter().map(outlet).collect()
     }
 
+    fn passes_on_errors(&self) -> bool {
+        true
+    }
+
     fn look(&self) -> Option<Look> {
         Some(|group| Sight {
             key: rules::session_key(group),

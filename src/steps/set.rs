@@ -2,7 +2,8 @@
 
 use super::options::{Setting, Table};
 use super::{
-    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Placement, Step,
+    Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Passage, Placement,
+    Step,
 };
 use crate::expression::{EvalError, Expression};
 use crate::message::Message;
@@ -60,6 +61,13 @@ impl Step for Set {
 
     fn outlets(&self) -> Vec<Outlet> {
         vec![Outlet::DONE, Outlet::FAILURE]
+    }
+
+    fn passage(&self) -> Passage {
+        match self.body {
+            Some(_) => Passage::Passes,
+            None => Passage::Keeps,
+        }
     }
 
     fn forecaster(&self) -> Option<Forecaster> {

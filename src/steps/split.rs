@@ -5,13 +5,13 @@ use std::sync::Arc;
 use gatherer_actors::{Code, Refusal};
 
 use super::options::{Setting, Table};
-use super::rejoin::{Path, repeats};
+use super::rejoin::Path;
 use super::{
     Arrival, Arrivals, Departures, Home, Leaving, Outlet, Passage, Placement, Rejoin, Step, Unread,
     document,
 };
 use crate::message::{Json, JsonPath, Message, Parent, Sequence, Surroundings};
-use crate::xml::{self, Document, SplitOptions, XPath, XmlError};
+use crate::xml::{self, SplitOptions, XPath, XmlError};
 
 const EMPTY: Outlet = Outlet::on("empty");
 const PARENT: Outlet = Outlet::off("parent");
@@ -112,10 +112,11 @@ impl Split {
             self.check_bytes(whole, lengths)?;
             return Ok(matches);
         }
-        self.check_json_rejoins(&whole.body, &matches)?;
         let rest = Surroundings::new(&whole.body, &matches);
         self.check_bytes(whole, matches.iter().map(|found| rest.len_around(found)))?;
-        Ok(matches.iter().map(|found| rest.around(found)).collect())
+        let parts: Vec<_> = matches.iter().map(|found| rest.around(found)).collect();
+        (self.rejoins.iter()).try_for_each(|rejoin| rejoin.check_json(&whole.body, &parts))?;
+        Ok(parts)
     }
 
     fn by_xml(&self, path: &XPath, whole: &Message) -> Result<Vec<Json>, Refusal> {
@@ -127,35 +128,9 @@ impl Split {
             XmlError::TooCostly(_) => Refusal::new(Code::LimitExceeded, error.to_string()),
             _ => bad(error.to_string()),
         })?;
-        self.check_xml_rejoins(&document, path)?;
         self.check_bytes(whole, parts.iter().map(String::len))?;
+        (self.rejoins.iter()).try_for_each(|rejoin| rejoin.check_xml(&document, path))?;
         Ok(parts.into_iter().map(|part| Json::string(&part)).collect())
-    }
-
-    /// A merge path that fails here is left for the merge to refuse.
-    fn check_json_rejoins(&self, body: &Json, matches: &[Json]) -> Result<(), Refusal> {
-        let span = |value: &Json| value.offset()..value.offset() + value.as_str().len();
-        for Rejoin { step, path } in &self.rejoins {
-            let Path::Json(path) = path else { continue };
-            let lists = path.outermost(body).unwrap_or_default();
-            let taken = lists.iter().flat_map(Json::elements).map(|it| span(&it));
-            if repeats(matches.iter().map(span).collect(), taken) {
-                let help = format!("split all the elements of `{path}`, with `[*]`");
-                return Err(would_repeat(step, &help));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_xml_rejoins(&self, document: &Document, own: &XPath) -> Result<(), Refusal> {
-        let spans = |path| xml::outermost_spans(document, path).unwrap_or_default();
-        for Rejoin { step, path } in &self.rejoins {
-            let Path::Xml(path) = path else { continue };
-            if repeats(spans(own), spans(path)) {
-                return Err(would_repeat(step, "give the merge the split's own path"));
-            }
-        }
-        Ok(())
     }
 
     /// Every part repeats the headers and ids of the whole, so they count too.
@@ -184,14 +159,6 @@ impl Split {
         let cause = format!("its parts add up to more than `max_bytes`, which is {limit}");
         Refusal::new(Code::LimitExceeded, cause)
     }
-}
-
-fn would_repeat(step: &str, help: &str) -> Refusal {
-    let cause = format!(
-        "`preserve` keeps what the split does not match in every part, and the merge of `{step}` \
-         would repeat it: {help}"
-    );
-    Refusal::new(Code::Merge, cause)
 }
 
 fn parts(whole: &Message, bodies: Vec<Json>) -> Vec<Leaving> {

@@ -11,6 +11,7 @@ mod merge;
 mod parse;
 mod place;
 mod rejoin;
+mod round_trip;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use fragment::Fragment;
 pub use merge::{Base, Matches};
 pub use place::Place;
 pub use rejoin::{cut, rejoin};
-pub(crate) use split::outermost_spans;
+pub(crate) use round_trip::{RoundTrip, round_trip};
 pub use split::{SplitOptions, split};
-pub use xpath::{Namespaces, Value, XPath};
+pub(crate) use xpath::Value;
+pub use xpath::{Namespaces, XPath};

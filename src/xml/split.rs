@@ -52,7 +52,7 @@ pub fn split(
     let mut parts = Vec::with_capacity(nodes.len());
     for (index, &id) in nodes.iter().enumerate() {
         let part = match &frame {
-            Some(frame) => frame.around(index),
+            Some(frame) => frame.around(index).0,
             None => bare(document, id),
         };
         room = room
@@ -61,18 +61,6 @@ pub fn split(
         parts.push(part);
     }
     Ok(parts)
-}
-
-/// Where the matches that lie inside no other are in the document's source.
-pub(crate) fn outermost_spans(
-    document: &Document,
-    path: &XPath,
-) -> Result<Vec<Range<usize>>, XmlError> {
-    let mut nodes = path.select(document)?;
-    document.keep_outermost(&mut nodes);
-    Ok(Vec::from_iter(
-        nodes.iter().map(|&id| document.nodes[id].span.clone()),
-    ))
 }
 
 fn bare(document: &Document, id: NodeId) -> String {
@@ -86,7 +74,7 @@ fn bare(document: &Document, id: NodeId) -> String {
 
 /// The document with the matches cut out. They are cut once, so a part costs its own length and
 /// not a pass over all the other matches.
-struct Frame<'a> {
+pub(super) struct Frame<'a> {
     text: String,
     /// Each match's offset in `text`, and its markup. The white space before a match goes with it,
     /// or else every part would have a blank line for each of the others.
@@ -94,7 +82,7 @@ struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    fn new(document: &'a Document, nodes: &[NodeId]) -> Self {
+    pub fn new(document: &'a Document, nodes: &[NodeId]) -> Self {
         let (source, mut text) = (&document.source, document.declaration.clone());
         let (mut holes, mut copied) = (Vec::new(), document.nodes[ROOT].span.start);
         for &id in nodes {
@@ -108,10 +96,12 @@ impl<'a> Frame<'a> {
         Self { text, holes }
     }
 
-    fn around(&self, index: usize) -> String {
+    /// The part for one match, and where that is in it, with the white space before it.
+    pub fn around(&self, index: usize) -> (String, Range<usize>) {
         let (at, markup) = self.holes[index];
         let mut part = self.text[..at].to_owned();
         push_markup(&mut part, markup);
-        part + &self.text[at..]
+        let span = at..part.len();
+        (part + &self.text[at..], span)
     }
 }

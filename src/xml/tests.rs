@@ -55,7 +55,7 @@ fn references_are_not_capped() {
     let document = Document::parse(&format!("<a>{}</a>", "&lt;".repeat(1_100_000))).unwrap();
     assert_eq!(
         path("string-length(/a)").first(&document),
-        Ok(Some(Value::Number(1_100_000.0)))
+        Ok(Some(Value::Number(1_100_000.into())))
     );
 }
 

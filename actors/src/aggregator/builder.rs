@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::amount::Amount;
 use super::selected::selector;
 use super::settings::{Options, Span};
-use super::{Aggregator, Fold, List, Rank, Reduce, Selected, Standard};
+use super::{Aggregator, Fold, List, Positions, Rank, Reduce, Selected, Standard};
 use crate::{Code, Data, Key, Refusal, Time};
 
 impl<T: Data> Aggregator<Standard<T, ()>> {
@@ -137,8 +137,8 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
     /// Each item's index in its sequence. It orders the release.
     ///
     /// A group also counts positions by it: a repeated index is refused as a duplicate, one outside
-    /// the size as an unexpected part, and an incomplete group lists the indexes that it lacks. To
-    /// sort by a number that may repeat, use [`order_by`](Self::order_by).
+    /// the size as an unexpected part, and an incomplete group lists the indexes that it lacks. An
+    /// item without an index fills no place. To sort by a number that may repeat, use [`order_by`](Self::order_by).
     pub fn sequence<S: Selected<u64>>(
         self,
         index: impl Fn(&T) -> S + Send + Sync + 'static,
@@ -151,14 +151,29 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
         self.set(|options| options.first_index = index)
     }
 
-    /// Groups: counts positions only for the items for which this holds. It also gets the group's
-    /// size, if that is known. Other items may repeat an index or lie outside the size, as copies
-    /// of parts do.
-    pub fn count_positions_when(
+    /// Groups: what each item's index means, given the group's size if that is known. By default
+    /// positions are [required](Positions::Required).
+    pub fn positions(
         self,
-        holds: impl Fn(&T, Option<u64>) -> bool + Send + Sync + 'static,
+        of: impl Fn(&T, Option<u64>) -> Positions + Send + Sync + 'static,
     ) -> Self {
-        self.set(|options| options.counts_positions = Some(Box::new(holds)))
+        self.set(|options| options.counts_positions = Some(Box::new(of)))
+    }
+
+    /// Batches: which [`sequence`](Self::sequence) an item's index belongs to. Indexes then order only
+    /// the items of one sequence that arrive one after another, so sequences are never shuffled together.
+    pub fn sequence_id<S: Selected<u64>>(
+        self,
+        id: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|options| options.sequence_id = selector(id))
+    }
+
+    /// Batches: change this number when you change what [`max_bytes`](Self::max_bytes) or
+    /// [`max_sum`](Self::max_sum) measure. A stored batch whose totals are not known under the new
+    /// measure, as when the limit itself is new, closes before its next item.
+    pub fn totals_version(self, version: u32) -> Self {
+        self.set(|options| options.totals_version = version)
     }
 
     /// An item for which this holds counts, and adds nothing to the body. Its content is read and
@@ -319,8 +334,8 @@ impl<T: Data, K: Key, F: Fold<T>> Aggregator<Standard<T, K, F>> {
         })
     }
 
-    /// Groups: the [`distinct_by`](Self::distinct_by) values that complete it, as the opening item
-    /// gives them. An item with another value is refused.
+    /// Groups: the [`distinct_by`](Self::distinct_by) values that complete it, from the first item that
+    /// gives them. An item with another value is refused, and an end marker waits for the rest.
     pub fn expect<S: Selected<Vec<String>>>(
         self,
         values: impl Fn(&T) -> S + Send + Sync + 'static,

@@ -26,7 +26,7 @@ use self::routes::Routes;
 pub use self::selected::Selected;
 pub(crate) use self::selected::Selector;
 use self::stage::{GroupStage, HappeningOf, Placement, Released};
-pub use self::standard::Standard;
+pub use self::standard::{Positions, Standard};
 pub(crate) use self::window::stored_watermark;
 pub use self::window::{Window, Windowed};
 use crate::chain::Refuser;

@@ -15,15 +15,68 @@ const SEVERAL_BYTES: usize = 448;
 #[serde(transparent)]
 pub struct Rank(Value);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Value {
     /// The nearest float, as bits that sort; and what a large integer differs from that by.
     Number(i64, i64),
     Text(Box<str>),
     List(Box<[Rank]>),
+    /// A `Number`, and a remainder that is not zero.
+    Precise(Box<(i64, i64, Box<[i32]>)>),
+}
+
+impl Value {
+    /// Orders the kinds, and numbers among themselves.
+    fn key(&self) -> (u8, i64, i64, &[i32]) {
+        match self {
+            Self::Number(nearest, rest) => (0, *nearest, *rest, &[0]),
+            Self::Precise(number) => (0, number.0, number.1, &number.2),
+            Self::Text(_) => (1, 0, 0, &[]),
+            Self::List(_) => (2, 0, 0, &[]),
+        }
+    }
+}
+
+impl Ord for Value {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Number(a, a_rest), Self::Number(b, b_rest)) => (a, a_rest).cmp(&(b, b_rest)),
+            (Self::Text(a), Self::Text(b)) => a.cmp(b),
+            (Self::List(a), Self::List(b)) => a.cmp(b),
+            _ => self.key().cmp(&other.key()),
+        }
+    }
+}
+
+impl PartialOrd for Value {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Rank {
+    /// Orders the numbers that share this rank by `remainder`, a decimal of any length such as
+    /// `-0.0025`. The rank itself has the remainder 0. A rank that is no number stays as it is.
+    pub fn with_remainder(self, remainder: &str) -> Self {
+        let sign = if remainder.starts_with('-') { -1 } else { 1 };
+        let digits = remainder.bytes().filter(u8::is_ascii_digit);
+        let mut digits: Vec<_> = digits.skip_while(|digit| *digit == b'0').collect();
+        let decimals = remainder.split_once('.').map_or(0, |(_, it)| it.len());
+        let exponent = digits.len() as i32 - decimals as i32;
+        while digits.pop_if(|digit| *digit == b'0').is_some() {}
+        let (Value::Number(nearest, rest), false) = (&self.0, digits.is_empty()) else {
+            return self;
+        };
+        // The closing 0 puts a shorter remainder nearer to zero than one that begins with it.
+        let sortable = [1, exponent]
+            .into_iter()
+            .chain(digits.into_iter().map(i32::from))
+            .chain([0]);
+        let sortable = sortable.map(|place| place * sign).collect();
+        Self(Value::Precise(Box::new((*nearest, *rest, sortable))))
+    }
+
     /// A number with more digits than a double: the nearest double, and what orders the numbers
     /// that share it. That is 0 for the double itself, and for an integer its distance from it.
     pub fn number(nearest: f64, rest: i64) -> Self {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::Rank;
 use super::amount::Amount;
 use super::selected::Selector;
+use super::{Positions, Rank};
 use crate::{Code, Refusal, Time};
 
 type Schedule = Box<dyn Fn(Time) -> Option<Time> + Send + Sync>;
-type CountsPositions<T> = Box<dyn Fn(&T, Option<u64>) -> bool + Send + Sync>;
+type CountsPositions<T> = Box<dyn Fn(&T, Option<u64>) -> Positions + Send + Sync>;
 
 /// How long a timer runs.
 pub(super) enum Span<T> {
@@ -42,6 +42,7 @@ pub(super) struct Options<T> {
     pub size: Option<Selector<T, u64>>,
     pub fixed_size: Option<u64>,
     pub sequence: Option<Selector<T, u64>>,
+    pub sequence_id: Option<Selector<T, u64>>,
     pub first_index: u64,
     pub counts_positions: Option<CountsPositions<T>>,
     pub skip_when: Option<Selector<T, bool>>,
@@ -54,6 +55,7 @@ pub(super) struct Options<T> {
     pub max_bytes: u64,
     pub amount_of: Option<Selector<T, Amount>>,
     pub max_sum: Option<Amount>,
+    pub totals_version: u32,
     pub timeout: Option<Span<T>>,
     pub period: Option<Span<T>>,
     pub idle: Option<Span<T>>,
@@ -83,6 +85,7 @@ impl<T> Options<T> {
             size: None,
             fixed_size: None,
             sequence: None,
+            sequence_id: None,
             first_index: 0,
             counts_positions: None,
             skip_when: None,
@@ -95,6 +98,7 @@ impl<T> Options<T> {
             max_bytes: u64::MAX,
             amount_of: None,
             max_sum: None,
+            totals_version: 0,
             timeout: None,
             period: None,
             idle: None,

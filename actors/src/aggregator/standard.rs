@@ -1,6 +1,8 @@
 //! The policy behind batches and groups.
 
+mod expected;
 mod positions;
+mod totals;
 
 use std::borrow::Borrow;
 use std::cell::Cell;
@@ -9,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::positions::Placement;
+pub use self::positions::Positions;
 use super::amount::Amount;
 use super::selected::select;
 use super::settings::{Options, Span};
@@ -52,6 +55,14 @@ pub struct Collection<S> {
     trial: Cell<Trial<S>>,
     #[serde(skip)]
     warned_of_size: Cell<bool>,
+}
+
+impl<S> Collection<S> {
+    /// How many of its items fill a place.
+    #[inline]
+    fn parts(&self) -> u64 {
+        (self.tally.as_ref()).map_or(self.count, |tally| tally.parts(self.count))
+    }
 }
 
 impl<S: Clone> Clone for Collection<S> {
@@ -123,7 +134,7 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
             Reason::Timeout
                 if options
                     .min_at_timeout
-                    .is_some_and(|least| open.count >= least) =>
+                    .is_some_and(|least| open.parts() >= least) =>
             {
                 (true, false)
             }
@@ -202,21 +213,27 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         let Some(joined) = fresh.as_ref().or(group.state()) else {
             return Ok(());
         };
-        check_expected(joined, facts.as_deref())?;
-        let mut counts_positions = false;
-        if options.closes_once && options.needs_facts() {
-            if given.is_some() && options.ends_when.is_some() {
-                facts.get_or_insert_default().flags.gives_size = true;
+        let tally = joined.tally.as_deref();
+        if !options.closes_once {
+            options.note_measured(&mut facts, joined.count);
+            if let (Some(facts), None) = (&mut facts, &options.order_by)
+                && options.sequence_id.is_some()
+            {
+                let sequence = select(&options.sequence_id, item)?.unwrap_or(0);
+                totals::rank_in_run(facts, sequence, tally, joined.count);
             }
-            counts_positions = (options.counts_positions.as_ref()).is_none_or(|it| it(item, size));
-            let placement = Placement {
-                tally: joined.tally.as_deref(),
-                first_index: options.first_index,
-                counts_positions,
-            };
-            size = placement.size_after(facts.as_deref(), size, group.size())?;
+        } else if options.needs_facts() {
+            size = self.place(
+                item,
+                &mut facts,
+                tally,
+                (size, group.size()),
+                given,
+                fresh.is_some(),
+            )?;
         }
-        let flags = facts.as_ref().map(|facts| facts.flags).unwrap_or_default();
+        let flags = facts.as_ref().map(|facts| &facts.flags);
+        let (ends, skipped) = flags.map_or((false, false), |it| (it.ends, it.skipped));
         let idle = match &options.idle {
             Some(Span::OfItem(_)) if fresh.is_none() => standing_idle(group),
             idle => idle
@@ -225,7 +242,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
                 .transpose()?,
         };
         let part = read(&self.fold, held)?;
-        let applied = (!flags.skipped).then_some(&part);
+        let applied = (!skipped).then_some(&part);
         applied.map_or(Ok(()), |part| self.fold.check(&joined.folded, part))?;
         let (trial, satisfied) = self.try_out(joined, applied, facts.as_deref())?;
         let has_index = facts.as_ref().is_some_and(|facts| facts.index.is_some());
@@ -248,10 +265,12 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         };
         open.trial.set(trial);
         let has_ended = match open.tally.as_deref() {
-            Some(tally) if tally.flags.ends && !tally.flags.gives_size => match counts_positions {
-                true => !tally.has_gap(options.first_index),
-                false => flags.ends && !(has_index && options.closes_once),
-            },
+            Some(tally) if tally.flags.ends && !tally.flags.gives_size => {
+                match tally.flags.positions {
+                    Positions::Unique | Positions::Required => !tally.has_gap(options.first_index),
+                    Positions::Ignored => ends && !(has_index && options.closes_once),
+                }
+            }
             _ => false,
         };
         match (self.completion(open, size, has_ended, satisfied), idle) {
@@ -265,6 +284,63 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         Ok(())
     }
 
+    /// Finds an item's place in the group that it would join, and notes that in its facts. `size` is
+    /// the group's, and `given` the item's own. It gives the group's size after the item.
+    fn place(
+        &self,
+        item: &T,
+        facts: &mut Option<Box<Facts>>,
+        tally: Option<&Tally>,
+        (mut size, size_before): (Option<u64>, Option<u64>),
+        given: Option<u64>,
+        is_opening: bool,
+    ) -> Result<Option<u64>, Refusal> {
+        let options = &self.options;
+        let has_list = tally.is_some_and(|tally| !tally.expected.is_empty());
+        let mut gives_size = given.is_some() || (is_opening && has_list);
+        if !has_list
+            && !is_opening
+            && let Some(values) = select(&options.expect, item)?
+        {
+            expected::check_list(&values, tally)?;
+            let mut listed = Tally::default();
+            listed.expect(values.clone());
+            expected::check_item(Some(&listed), facts.as_deref())?;
+            let is_implied = tally.is_some_and(|it| it.flags.ends && !it.flags.gives_size);
+            size = given
+                .or(size.filter(|_| !is_implied))
+                .or(Some(listed.expected.len() as u64));
+            facts.get_or_insert_default().flags.extras().expected = values;
+            gives_size = true;
+        }
+        expected::check_item(tally, facts.as_deref())?;
+        if gives_size && options.ends_when.is_some() {
+            facts.get_or_insert_default().flags.gives_size = true;
+        }
+        let (has_index, ends) =
+            (facts.as_ref()).map_or((false, false), |it| (it.index.is_some(), it.flags.ends));
+        let mut positions = match &options.counts_positions {
+            Some(of) => of(item, size),
+            None if has_index || (ends && options.sequence.is_some()) => Positions::Required,
+            None => Positions::Ignored,
+        };
+        if !has_index {
+            positions = positions.max(tally.map(|it| it.flags.positions).unwrap_or_default());
+        }
+        let placement = Placement {
+            tally,
+            first_index: options.first_index,
+            counts_positions: positions != Positions::Ignored,
+        };
+        if !has_index {
+            placement.check_unindexed(facts.as_deref(), positions, gives_size)?;
+        }
+        if placement.counts_positions {
+            facts.get_or_insert_default().flags.positions = positions;
+        }
+        placement.size_after(facts.as_deref(), size, size_before)
+    }
+
     fn facts(&self, item: &T) -> Result<Option<Box<Facts>>, Refusal> {
         let options = &self.options;
         let index = select(&options.sequence, item)?;
@@ -275,8 +351,8 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
             flags: Flags {
                 ends: select(&options.ends_when, item)? == Some(true),
                 skipped,
-                gives_size: false,
                 first_index: index.map_or(0, |_| options.first_index),
+                ..Flags::default()
             },
             ..Facts::default()
         };
@@ -298,7 +374,8 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         facts: Option<&Facts>,
         starts: bool,
     ) -> Result<Option<Reason>, Refusal> {
-        let start = starts.then_some(Reason::Start);
+        let unmeasured = || self.options.unmeasured(open.tally.as_deref(), open.count);
+        let start = starts.then_some(Reason::Start).or_else(unmeasured);
         let Some(facts) = facts else {
             return Ok(start);
         };
@@ -362,24 +439,11 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
     ) -> Result<(Collection<F::State>, Option<u64>), Refusal> {
         let options = &self.options;
         let tally = match select(&options.expect, item)? {
-            Some(values) if values.is_empty() => {
-                return Err(Refusal::new(
-                    Code::AggregatorConfig,
-                    "the list of expected values is empty",
-                ));
-            }
-            // Reversed, so that a repeated value keeps its first place.
             Some(values) => {
-                let expected = values
-                    .into_iter()
-                    .enumerate()
-                    .rev()
-                    .map(|(place, value)| (value, place))
-                    .collect();
-                Some(Box::new(Tally {
-                    expected,
-                    ..Tally::default()
-                }))
+                expected::check_list(&values, None)?;
+                let mut tally = Box::<Tally>::default();
+                tally.expect(values);
+                Some(tally)
             }
             None if options.expect.is_some()
                 && size.is_none()
@@ -486,7 +550,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         satisfied: bool,
     ) -> Option<Reason> {
         let tally = open.tally.as_deref();
-        let full = size.is_some_and(|size| open.count >= size);
+        let full = size.is_some_and(|size| open.parts() >= size);
         if has_ended || (full && tally.is_some_and(|tally| tally.flags.ends)) {
             Some(Reason::End)
         } else if full || tally.is_some_and(Tally::has_all_expected) {
@@ -494,7 +558,7 @@ impl<T: Data, K: Key, F: Fold<T>> Standard<T, K, F> {
         } else if self
             .options
             .quorum
-            .is_some_and(|quorum| open.count >= quorum)
+            .is_some_and(|quorum| open.parts() >= quorum)
         {
             Some(Reason::Quorum)
         } else if satisfied {
@@ -512,27 +576,6 @@ fn standing_idle<P: Policy>(group: &Slot<'_, P>) -> Option<Duration> {
         .deadline()
         .filter(|(_, reason)| *reason == Reason::Idle)?;
     Some(deadline.since(group.aggregation()?.last_arrival))
-}
-
-fn check_expected<S>(open: &Collection<S>, facts: Option<&Facts>) -> Result<(), Refusal> {
-    let Some(tally) = open
-        .tally
-        .as_ref()
-        .filter(|tally| !tally.expected.is_empty())
-    else {
-        return Ok(());
-    };
-    match facts.and_then(|facts| facts.distinct.as_ref()) {
-        Some(value) if tally.expected.contains_key(value) => Ok(()),
-        Some(value) => Err(Refusal::new(
-            Code::UnexpectedPart,
-            format!("the group does not expect {value}"),
-        )),
-        None => Err(Refusal::new(
-            Code::UnexpectedPart,
-            "the group expects named parts, and the item has no name",
-        )),
-    }
 }
 
 fn position(facts: Option<&Facts>, arrival: u64) -> Position {

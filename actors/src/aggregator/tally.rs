@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::Positions;
 use super::amount::Amount;
 use crate::{Missing, Rank};
 
@@ -40,7 +41,7 @@ pub struct Tally {
     pub flags: Flags,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flags {
     /// The item is marked as the last of its group.
     pub ends: bool,
@@ -50,6 +51,26 @@ pub struct Flags {
     pub gives_size: bool,
     /// Stored so that `missing` can be worked out without the aggregator's options.
     pub first_index: u64,
+    /// How the item was placed. In a tally, how the latest was that had an index or a placement.
+    pub positions: Positions,
+    pub extras: Option<Box<Extras>>,
+}
+
+/// The facts that few items have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Extras {
+    /// The expected values, if the item gives them to a group that is open.
+    pub expected: Vec<String>,
+    /// The id of the sequence that a batch is now taking, and how many items came before it.
+    pub run: Option<(u64, u64)>,
+    /// The version of the batch's totals, and how many items they cover.
+    pub measured: Option<(u32, u64)>,
+}
+
+impl Flags {
+    pub fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
 }
 
 impl Facts {
@@ -64,10 +85,36 @@ impl Facts {
         if self.index.is_some() {
             tally.flags.first_index = self.flags.first_index;
         }
+        if self.index.is_some() || self.flags.positions != Positions::Ignored {
+            tally.flags.positions = self.flags.positions;
+        }
+        if let Some(extras) = self.flags.extras {
+            tally.expect(extras.expected);
+            let kept = tally.flags.extras();
+            kept.run = extras.run.or(kept.run);
+            kept.measured = extras.measured.or(kept.measured);
+        }
     }
 }
 
 impl Tally {
+    /// A repeated value keeps its first place.
+    pub fn expect(&mut self, values: Vec<String>) {
+        for (place, value) in values.into_iter().enumerate() {
+            self.expected.entry(value).or_insert(place);
+        }
+    }
+
+    /// How many of its `count` items fill a place. A trailer without a name or an index fills none.
+    pub fn parts(&self, count: u64) -> u64 {
+        match self.flags.positions {
+            _ if !self.expected.is_empty() => self.distinct.len() as u64,
+            Positions::Required => self.indexes.len() as u64,
+            Positions::Unique if self.has_gap(self.flags.first_index) => self.indexes.len() as u64,
+            _ => count,
+        }
+    }
+
     pub fn has_all_expected(&self) -> bool {
         !self.expected.is_empty() && self.distinct.len() >= self.expected.len()
     }
@@ -102,21 +149,30 @@ impl Tally {
     }
 }
 
-// Flags are stored as a byte of bits, and then `first_index` unless it is 0. Format 1 had the
-// boolean `ends` in their place, which in bincode is the same byte.
+// Flags are stored as a byte of bits, then `first_index` unless it is 0, and then any extras. Format 1
+// had the boolean `ends` in their place, which in bincode is the same byte.
 const ENDS: u8 = 1;
 const SKIPPED: u8 = 2;
 const GIVES_SIZE: u8 = 4;
 const HAS_FIRST_INDEX: u8 = 8;
+const HAS_EXTRAS: u8 = 16;
+const UNIQUE: u8 = 32;
+const REQUIRED: u8 = 64;
 
 impl Serialize for Flags {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let bit = |is_set: bool, bit: u8| u8::from(is_set) * bit;
-        let bits =
-            bit(self.ends, ENDS) | bit(self.skipped, SKIPPED) | bit(self.gives_size, GIVES_SIZE);
-        match self.first_index {
-            0 => (bits,).serialize(serializer),
-            index => (bits | HAS_FIRST_INDEX, index).serialize(serializer),
+        let bits = bit(self.ends, ENDS)
+            | bit(self.skipped, SKIPPED)
+            | bit(self.gives_size, GIVES_SIZE)
+            | bit(self.positions == Positions::Unique, UNIQUE)
+            | bit(self.positions == Positions::Required, REQUIRED);
+        match (self.first_index, &self.extras) {
+            (0, None) => (bits,).serialize(serializer),
+            (index, None) => (bits | HAS_FIRST_INDEX, index).serialize(serializer),
+            (index, Some(extras)) => {
+                (bits | HAS_FIRST_INDEX | HAS_EXTRAS, index, extras).serialize(serializer)
+            }
         }
     }
 }
@@ -126,7 +182,7 @@ impl<'de> Deserialize<'de> for Flags {
         if deserializer.is_human_readable() {
             deserializer.deserialize_any(FlagsVisitor)
         } else {
-            deserializer.deserialize_tuple(2, FlagsVisitor)
+            deserializer.deserialize_tuple(3, FlagsVisitor)
         }
     }
 }
@@ -154,7 +210,17 @@ impl<'de> Visitor<'de> for FlagsVisitor {
             0 => 0,
             _ => members.next_element()?.ok_or_else(|| short(1))?,
         };
+        let extras = match bits & HAS_EXTRAS {
+            0 => None,
+            _ => Some(members.next_element()?.ok_or_else(|| short(2))?),
+        };
         Ok(Flags {
+            extras,
+            positions: match bits & (UNIQUE | REQUIRED) {
+                0 => Positions::Ignored,
+                UNIQUE => Positions::Unique,
+                _ => Positions::Required,
+            },
             ends: bits & ENDS != 0,
             skipped: bits & SKIPPED != 0,
             gives_size: bits & GIVES_SIZE != 0,

@@ -134,13 +134,8 @@ fn xpath(call: &Call<'_>) -> Outcome {
     Ok(match found.map_err(|cause| cause.to_string())? {
         Some(xml::Value::String(text)) => call.new_text(&text)?,
         Some(xml::Value::Boolean(truth)) => truth.into(),
-        Some(xml::Value::Number(double)) if !double.is_nan() => Value::Number(
-            double
-                .to_string()
-                .parse()
-                .map_err(|cause| format!("{double} {cause}"))?,
-        ),
-        _ => Value::NULL,
+        Some(xml::Value::Number(number)) => Value::Number(number),
+        None => Value::NULL,
     })
 }
 

@@ -247,11 +247,15 @@ impl Call<'_> {
             return Ok(item.clone());
         };
         self.budget().spend(path.size())?;
-        Ok(path.to_text().split('.').fold(item.clone(), |of, key| {
-            match (of.member(key), key.parse()) {
-                (Value::Missing, Ok(index)) => of.element(index),
-                (member, _) => member,
-            }
-        }))
+        let path = path.to_text();
+        if let Prepared::Attributes(attributes) = self.prepared {
+            let unseen = attributes
+                .iter()
+                .filter(|it| !it.usage.is_found() && it.name == path);
+            unseen.for_each(|attribute| attribute.note(item));
+        }
+        Ok(path
+            .split('.')
+            .fold(item.clone(), |of, key| of.attribute(key)))
     }
 }

@@ -8,7 +8,7 @@ use fancy_regex::{Expander, Regex};
 
 use super::{Builtin, Family};
 use crate::expression::CheckError;
-use crate::expression::path::PathUsage;
+use crate::expression::path::{Attribute, PathUsage};
 use crate::expression::tree::{Argument, Node};
 use crate::message::{Json, JsonPath};
 use crate::xml::{Namespaces, XPath};
@@ -23,6 +23,8 @@ pub(in crate::expression) enum Prepared {
     /// For an XPath that is computed.
     Namespaces(Namespaces),
     Zone(Zone),
+    /// What it reads from each item of its list.
+    Attributes(Vec<Attribute>),
 }
 
 pub(in crate::expression) fn prepare(
@@ -62,10 +64,23 @@ pub(in crate::expression) fn prepare(
             Json::string(path)
         )))
     };
+    let attributes = || {
+        let place = builtin.parameters.iter().position(|it| *it == "attribute");
+        let names = match (place, named.iter().find(|(name, _)| *name == "attribute")) {
+            (Some(place), _) => literal(place),
+            (None, Some((_, Node::Constant(name)))) if builtin.name == "map" => name.as_text(),
+            _ => None,
+        };
+        names.map_or(Prepared::Nothing, |names| {
+            let list = positional.first().map_or("", |list| path_of(list));
+            let names = names.split(',').map(str::trim);
+            Prepared::Attributes(names.map(|name| Attribute::new(list, name)).collect())
+        })
+    };
     let exists = |family: Family, name: Option<Cow<'_, str>>| {
         name.map(|name| family.find(&name))
             .transpose()
-            .map(|_| Prepared::Nothing)
+            .map(|_| attributes())
     };
     match (builtin.name, literal(0), literal(1)) {
         ("capture", _, Some(source)) => regex(&source).map(Prepared::Regex),
@@ -96,7 +111,23 @@ pub(in crate::expression) fn prepare(
         ("map", _, filter) => exists(Family::Filter, filter),
         ("select" | "reject", _, test) => exists(Family::Test, test),
         ("selectattr" | "rejectattr", ..) => exists(Family::Test, literal(2)),
-        _ => Ok(Prepared::Nothing),
+        _ => Ok(attributes()),
+    }
+}
+
+/// The path that the items of `list` come from, or else nothing.
+fn path_of(list: &Node) -> &str {
+    match list {
+        Node::Path(path) => path.usage.path(),
+        Node::Call(call) => match (call.builtin.name, call.arguments.first()) {
+            (
+                "select" | "reject" | "selectattr" | "rejectattr" | "sort" | "unique" | "reverse"
+                | "list",
+                Some(Argument::Positional(list)),
+            ) => path_of(list),
+            _ => "",
+        },
+        _ => "",
     }
 }
 

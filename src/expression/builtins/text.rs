@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use minijinja::Environment;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Builtin, Call, Outcome, printf};
 use crate::expression::syntax;
 use crate::expression::value::Value;
-use crate::message::Json;
+use crate::message::{Json, Kind};
 
 pub(super) const FILTERS: &[Builtin] = &[
     Builtin::new("string", &["value"], |call| call.new_text(&call.text(0))),
@@ -49,9 +50,10 @@ pub(super) const FILTERS: &[Builtin] = &[
         .required(1)
         .strict(1),
     Builtin::new("format", &["value"], printf::format).variadic(),
-    Builtin::new("tojson", &["value"], tojson).strict(0),
+    Builtin::new("tojson", &["value"], tojson),
+    Builtin::new("urlencode", &["value"], urlencode),
+    Builtin::new("pprint", &["value"], tojson),
     Builtin::new("fromjson", &["value"], fromjson),
-    Builtin::new("pprint", &["value"], tojson).strict(0),
 ];
 
 /// MiniJinja's filter of the same name, for those that take text and give text.
@@ -65,6 +67,23 @@ fn by_minijinja(call: &Call<'_>, options: &[minijinja::Value]) -> Outcome {
         .apply_filter(call.builtin.name, &arguments);
     let result = result.map_err(|error| syntax::cause(&error))?;
     call.new_text(result.as_str().unwrap_or_default())
+}
+
+/// An object becomes a query, without its members that are none.
+fn urlencode(call: &Call<'_>) -> Outcome {
+    const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'/')
+        .remove(b'.')
+        .remove(b'-')
+        .remove(b'_');
+    let encoded = |value: &Value| utf8_percent_encode(&value.to_text(), ENCODED).to_string();
+    let value = call.get(0);
+    if value.kind() != Kind::Object {
+        return call.new_text(&encoded(value));
+    }
+    let members = value.members()?.filter(|(_, value)| !value.is_none());
+    let pairs = members.map(|(name, value)| format!("{}={}", encoded(&name), encoded(&value)));
+    call.new_text(&Vec::from_iter(pairs).join("&"))
 }
 
 fn indent(call: &Call<'_>) -> Outcome {

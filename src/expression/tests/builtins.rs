@@ -65,3 +65,17 @@ fn filters_tests_and_operators_agree_with_minijinja() {
         assert_values("null", &[(&source, wanted.as_str())]);
     }
 }
+
+#[test]
+fn urlencode_takes_a_text_or_an_object() {
+    assert_values(
+        "null",
+        &[
+            ("'a b/é&-' | urlencode", r#""a%20b/%C3%A9%26-""#),
+            (
+                "{'a=': 1.50, 'b': none, 'c': '?'} | urlencode",
+                r#""a%3D=1.50&c=%3F""#,
+            ),
+        ],
+    );
+}

@@ -57,6 +57,28 @@ async fn order_by_tells_apart_numbers_that_share_a_double() {
 }
 
 #[tokio::test]
+async fn order_by_sorts_numbers_of_any_size_and_length() {
+    let positive = "1e-400 1e-399 0.1 0.10000000000000000000000000000000001 \
+        0.100000000000000000000000000000000011 0.10000000000000000000000000000000002 \
+        9007199254740991.3 9007199254740991.7 9007199254740992 9007199254740992.1 1e33 \
+        1000000000000000000000000000000000.5 170141183460469231731687303715884105726 \
+        170141183460469231731687303715884105727 123456789012345678901234567890123456789012345 \
+        123456789012345678901234567890123456789012346 1e399 1e400";
+    let negative = positive.split(' ').rev().map(|it| format!("-{it} "));
+    let sorted = format!("{}0 {positive}", String::from_iter(negative));
+    let reversed = Vec::from_iter(sorted.split(' ').rev()).join(" ");
+    let records = run(
+        &batch("size = 99\norder_by = 'body'"),
+        &envelopes(&reversed),
+    )
+    .await;
+    assert_eq!(
+        show(&records, "body"),
+        [format!("[{}]", sorted.replace(' ', ","))]
+    );
+}
+
+#[tokio::test]
 async fn a_release_counts_the_items_that_each_fold_passed_over() {
     let fields = "t = { sum = 'body.a' }, m = { avg = 'body.b' }, x = { max = 'body.a' }, \
         all = { min = '1' }, n = { count = 'body.a' }";

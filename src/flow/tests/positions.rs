@@ -73,6 +73,127 @@ async fn a_message_without_an_index_stands_in_for_no_part() {
 }
 
 #[tokio::test]
+async fn a_trailer_fills_no_place_wherever_it_comes() {
+    let flow = group(
+        "index = 'body.i'\nsize = 'body.n'\nends_when = 'body.n > 0'\nskip_when = 'body.n > 0'\ncontent = 'body.i'",
+    );
+    for place in 0..4 {
+        let mut input = vec![r#"{"i":0}"#, r#"{"i":2}"#, r#"{"i":1}"#];
+        input.insert(place, r#"{"n":3}"#);
+        let records = run(&flow, &bodies(&input)).await;
+        assert_eq!(show(&records, "[outlet, body]"), [r#"["done",[0,1,2]]"#]);
+    }
+    let records = run(&flow, &bodies(&[r#"{"n":1}"#, r#"{"n":1}"#, r#"{"i":0}"#])).await;
+    assert_eq!(show(&records, "outlet"), [r#""duplicate""#, r#""done""#]);
+    let records = run(&flow, &bodies(&[r#"{"i":0}"#, r#"{"i":1}"#, r#"{"n":3}"#])).await;
+    assert_eq!(
+        show(&records, "[outlet, aggregation.missing]"),
+        [r#"["partial",[2]]"#]
+    );
+}
+
+#[tokio::test]
+async fn a_message_without_a_sequence_stands_in_for_no_part_of_a_split() {
+    let (stray, [first, rest]) = (bodies(&["9"]), [parts(&[0, 2], 3), parts(&[1], 3)]);
+    let between = [&*first, &stray, &rest].join("\n");
+    assert_eq!(
+        show(&run(&group(""), &between).await, "[body, error.code]"),
+        [r#"[9,"UNEXPECTED_PART"]"#, "[[0,1,2],null]"]
+    );
+    let before = [&*stray, &first, &rest].join("\n");
+    for (options, input) in [("size = 3", before), ("ends_when = 'body == 9'", between)] {
+        assert_eq!(
+            show(&run(&group(options), &input).await, "body"),
+            ["[0,1,2,9]"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_plain_size_counts_a_header_beside_parts_that_give_no_size() {
+    let input = r#"{"correlation_id":"A","sequence":{"index":1},"body":1}
+        {"correlation_id":"A","body":"header"}
+        {"correlation_id":"A","sequence":{"index":0},"body":0}"#;
+    let records = run(&group("size = 3"), input).await;
+    assert_eq!(
+        show(&records, "[outlet, body]"),
+        [r#"["done",[0,1,"header"]]"#]
+    );
+}
+
+#[tokio::test]
+async fn a_message_without_a_distinct_value_displaces_no_part() {
+    let flow = group("size = 2\ndistinct_by = 'body'");
+    let records = run(&flow, &bodies(&["1", "null", "2"])).await;
+    assert_eq!(
+        show(&records, "error.code or body"),
+        [r#""UNEXPECTED_PART""#, "[1,2]"]
+    );
+}
+
+#[tokio::test]
+async fn any_message_may_give_the_expected_values_and_the_marker_waits_for_them() {
+    let flow = group(
+        "distinct_by = 'body.x'\nexpect = 'body.e'\nends_when = 'body.e is not none'\ncontent = 'body.x'",
+    );
+    let [a, b, z] = [r#"{"x":"a"}"#, r#"{"x":"b"}"#, r#"{"x":"z"}"#];
+    let (c, trailer) = (r#"{"x":"c","e":["a","b","c"]}"#, r#"{"e":["a","b"]}"#);
+    for (input, wanted) in [
+        (&[a, c, b][..], r#"["a","c","b"]"#),
+        (&[c, a, b], r#"["c","a","b"]"#),
+        (&[a, trailer, b], r#"["a",null,"b"]"#),
+        (&[a, trailer, trailer], r#""DUPLICATE_MESSAGE" ["b"]"#),
+        (&[a, c, z], r#""UNEXPECTED_PART" ["b"]"#),
+        (&[z, c], r#""UNEXPECTED_PART" ["z"]"#),
+    ] {
+        let records = run(&flow, &bodies(input)).await;
+        let shown = show(&records, "error.code or aggregation.missing or body");
+        assert_eq!(shown.join(" "), wanted);
+    }
+}
+
+#[tokio::test]
+async fn a_batch_keeps_the_parts_of_each_split_together() {
+    let batch = "[[step]]\nname = 's'\ntype = 'batch'\nsize = 5
+        merge.fields = { all = { list = 'body' }, end = { last = 'body' } }";
+    let wanted = [r#"{"all":[1,2,3,4,5],"end":5}"#];
+    let flow = format!(
+        "[[step]]\nname = 'cut'\ntype = 'split'\njson = '$[*]'
+        [[step]]\nname = 'same'\ntype = 'set'\ncorrelation_id = 1\n{batch}"
+    );
+    let records = run(&flow, &bodies(&["[1,2,3]", "[4,5]"])).await;
+    assert_eq!(show(&records, "body"), wanted);
+    let part = |(whole, index, body)| {
+        let sequence = format!(r#"{{"index":{index},"parent":{{"correlation_id":"c"}}}}"#);
+        format!(r#"{{"correlation_id":{whole},"sequence":{sequence},"body":{body}}}"#)
+    };
+    let shuffled = [(7, 2, 3), (7, 0, 1), (7, 1, 2), (8, 1, 5), (8, 0, 4)].map(part);
+    assert_eq!(
+        show(&run(batch, &shuffled.join("\n")).await, "body"),
+        wanted
+    );
+}
+
+#[tokio::test]
+async fn a_batch_that_was_not_measured_for_a_new_limit_takes_no_more() {
+    let sum = |of, limit| format!("max_sum = {{ of = '{of}', limit = {limit} }}");
+    for (before, after, wanted) in [
+        (String::new(), sum("body", 10), "[4,4] [4,4]"),
+        (String::new(), "max_bytes = 3".into(), "[4,4] [4,4]"),
+        (sum("1", 10), sum("body", 10), "[4,4] [4,4]"),
+        (sum("body", 10), sum("body", 12), "[4,4,4] [4]"),
+    ] {
+        let (state, mut records) = (tempfile::tempdir().unwrap(), Vec::new());
+        for (limit, flush) in [(before, false), (after, true)] {
+            let flow = format!("[[step]]\nname = 's'\ntype = 'batch'\nsize = 9\n{limit}");
+            let engine = Engine::open(&state).unwrap();
+            records.extend(replay(engine, &flow, &bodies(&["4", "4"]), flush).await.0);
+        }
+        assert_eq!(show(&records, "body").join(" "), wanted);
+    }
+}
+
+#[tokio::test]
 async fn an_end_marker_cuts_a_fixed_size_short_but_not_a_given_one() {
     let input = bodies(&[r#"{"n":3,"of":3}"#, r#"{"n":1}"#, r#"{"n":2}"#]);
     let rest = "ends_when = 'body.n == 3'\norder_by = 'body.n'\ncontent = 'body.n'";

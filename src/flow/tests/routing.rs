@@ -112,3 +112,35 @@ async fn a_step_that_is_not_durable_stores_nothing() {
         assert_eq!(show(&after_restart, "body"), bodies);
     }
 }
+
+#[tokio::test]
+async fn a_message_that_a_step_has_taken_is_no_longer_refused() {
+    let input = r#"{"outlet":"failure","body":4,"error":{"code":"CALL_FAILED","message":"m"}}"#;
+    for (step, wanted) in [
+        (
+            "type = 'set'\nbody = 'error.code'",
+            r#"["done","CALL_FAILED",null]"#,
+        ),
+        ("type = 'dedupe'\nid = 'body'", r#"["done",4,null]"#),
+        ("type = 'split'\njson = '$[*]'", r#"["empty",4,null]"#),
+        (
+            "type = 'filter'\nwhen = 'true'",
+            r#"["done",4,"CALL_FAILED"]"#,
+        ),
+        (
+            "type = 'set'\nbody = 'body / 0'",
+            r#"["failure",4,"EXPRESSION"]"#,
+        ),
+    ] {
+        let flow = format!("take_refused = true\n[[step]]\nname = 's'\n{step}");
+        assert_eq!(
+            show(&run(&flow, input).await, "[outlet, body, error.code]"),
+            [wanted]
+        );
+    }
+    let flow = "[[step]]\nname = 'a'\ntype = 'set'\nbody = 'body * 2'
+        route = { done = 'output', failure = 'repair' }
+        [[step]]\nname = 'repair'\ntype = 'set'\nbody = 0";
+    let records = run(flow, r#"{"body":"x"}"#).await;
+    assert_eq!(show(&records, "[body, error]"), ["[0,null]"]);
+}

@@ -114,10 +114,11 @@ async fn nested_splits_rejoin_into_the_same_document() {
 }
 
 #[tokio::test]
-async fn a_split_whose_merge_would_repeat_the_rest_is_refused() {
+async fn a_split_whose_merge_would_alter_the_document_is_refused() {
     let lines = r#"{"l":[{"n":1},{"n":0},{"n":2}]}"#;
     let orders = r#"{"o":[{"l":[1,2]},{"l":[3]}]}"#;
     let xml = r#""<r><l n='1'/><l/><l n='2'/></r>""#;
+    let nested = r#""<r><o><l>1</l> <l>2</l></o><o><l>3</l> <l>4</l></o></r>""#;
     for (format, cut, join, body, is_restored) in [
         ("json", "$.l[?@.n>0]", "$.l", lines, false),
         ("json", "$.l[1:]", "$.l", lines, false),
@@ -125,6 +126,29 @@ async fn a_split_whose_merge_would_repeat_the_rest_is_refused() {
         ("json", "$.l[?@.n==0]", "$.l", lines, true),
         ("json", "$.o[0].l[*]", "$.o[*].l", orders, false),
         ("json", "$.o[*].l[*]", "$.o", orders, false),
+        (
+            "json",
+            "$.o[*].l[*]",
+            "$.o",
+            r#"{"o":[{"l":[1,2]}]}"#,
+            false,
+        ),
+        ("json", "$.o[*]", "$.o[*].l", orders, false),
+        ("json", "$.*[*]", "$.a", r#"{"a":[1],"b":[2]}"#, false),
+        ("json", "$.*[*]", "$.a", r#"{"a":[],"b":[1,2]}"#, false),
+        (
+            "json",
+            r#"$["b","a"][*]"#,
+            "$.*",
+            r#"{"a":[1],"b":[2]}"#,
+            true,
+        ),
+        ("xml", "//o/l[1]", "//o/l[1]", nested, false),
+        ("xml", "//l[last()]", "//l[last()]", nested, false),
+        ("xml", "//*[not(*)]", "//*[not(*)]", nested, false),
+        ("xml", "//l[. > 1]", "//l[. > 1]", nested, true),
+        ("xml", "//o", "//l", nested, false),
+        ("xml", "//l", "//o", r#""<r><o><l/><l/></o></r>""#, false),
         ("xml", "//l[@n]", "//l", xml, false),
         ("xml", "//l[@n]", "//l[@n]", xml, true),
     ] {
@@ -139,6 +163,98 @@ async fn a_split_whose_merge_would_repeat_the_rest_is_refused() {
             "{cut}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_split_answers_to_a_merge_however_its_step_is_written() {
+    for step in [
+        "type = 'group'\ngroup_by = 'correlation_id'",
+        "type = 'group'\ncontent = 'body'",
+        "type = 'group'\ngroup_by = 'body.no'",
+        "type = 'batch'\nsize = 2",
+    ] {
+        let flow = split("json = '$.l[?@>0]'\npreserve = true")
+            + &format!("[[step]]\nname = 'join'\n{step}\nmerge.json = '$.l'");
+        let records = run(&flow, r#"{"body":{"no":7,"l":[0,1,2]}}"#).await;
+        assert_eq!(
+            show(&records, "[step, error.code]"),
+            [r#"["cut","MERGE"]"#],
+            "{step}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn replies_are_merged_by_a_path_of_their_own() {
+    for path in ["//quote", "/r/*[1]"] {
+        let flow = split("xml = '//l'\npreserve = true")
+            + "[[step]]\nname = 'work'\ntype = 'set'\n"
+            + "body = \"'<r><quote>' ~ xpath('//l') ~ '</quote></r>'\"\n"
+            + &group(&format!("merge.xml = '{path}'"));
+        let records = run(&flow, r#"{"body":"<r><ask><l>1</l><l>2</l></ask></r>"}"#).await;
+        assert_eq!(
+            show(&records, "body"),
+            [r#""<r><quote>1</quote><quote>2</quote></r>""#]
+        );
+    }
+}
+
+fn random_xml(rng: &mut fastrand::Rng, depth: u8) -> String {
+    let child = |rng: &mut fastrand::Rng| match (rng.u8(..4), ["l", "o"][rng.usize(..2)]) {
+        (0, _) => ["a", " ", "1 "][rng.usize(..3)].to_owned(),
+        (1, name) => format!("<{name} n='1'/>"),
+        (_, name) if depth == 0 => format!("<{name}>2</{name}>"),
+        (_, name) => format!("<{name}>{}</{name}>", random_xml(rng, depth - 1)),
+    };
+    (0..rng.usize(1..4)).map(|_| child(rng)).collect()
+}
+
+#[tokio::test]
+async fn any_two_paths_restore_a_document_or_refuse_it() {
+    let mut rng = fastrand::Rng::with_seed(9);
+    let (mut restored, mut refused) = (0, 0);
+    let xml = [
+        "//l",
+        "//l[1]",
+        "//o/*[last()]",
+        "//*[not(*)]",
+        "//*[@n]",
+        "//text()",
+    ];
+    let json = ["$..lines", "$.*", "$.lines[0].lines", "$..[?@.a].lines"];
+    let xml_pairs = xml
+        .iter()
+        .flat_map(|cut| xml.map(|join| ("xml", cut.to_string(), join)));
+    let json_pairs = json
+        .iter()
+        .flat_map(|cut| json.map(|join| ("json", format!("{cut}[*]"), join)));
+    for (format, cut, join) in xml_pairs.chain(json_pairs) {
+        let bodies = Vec::from_iter((0..25).map(|_| match format {
+            "xml" => Json::string(&format!("<r>{}</r>", random_xml(&mut rng, 2))),
+            _ => random_json(&mut rng, 4),
+        }));
+        let input = (bodies.iter().enumerate())
+            .map(|(n, body)| format!(r#"{{"correlation_id":{n},"body":{body}}}"#));
+        let flow = split(&format!("{format} = '{cut}'\npreserve = true"))
+            + &group(&format!("merge.{format} = '{join}'"));
+        let (records, _) = run_with_tally(&flow, &Vec::from_iter(input).join("\n")).await;
+        for Addressed { record, .. } in &records {
+            match (&*record.step, &*record.outlet) {
+                ("join", "done" | "partial") => {
+                    let number: usize = record.message.correlation_id.parse().unwrap();
+                    assert_eq!(
+                        record.message.body.to_text(),
+                        bodies[number].to_text(),
+                        "{cut} {join}"
+                    );
+                    restored += 1;
+                }
+                ("cut", "failure") => refused += 1,
+                _ => {}
+            }
+        }
+    }
+    assert!(restored > 100 && refused > 100, "{restored} {refused}");
 }
 
 #[tokio::test]

@@ -81,9 +81,16 @@ impl<M: Merge> Step for Arc<Collect<M>> {
 
     fn passage(&self) -> Passage {
         let settings = &self.settings;
-        match settings.is_group && settings.group_by.is_none() {
-            true => Passage::Rejoins(self.merge.path().filter(|_| settings.content.is_none())),
-            false => Passage::Gathers,
+        let is_default = |option: &Option<Expression>, default: &str| {
+            (option.as_ref()).is_none_or(|it| it.to_string().trim() == default)
+        };
+        let path = self
+            .merge
+            .path()
+            .filter(|_| is_default(&settings.content, "body"));
+        match settings.is_group && is_default(&settings.group_by, "correlation_id") {
+            true => Passage::Rejoins(path),
+            false => path.map_or(Passage::Gathers, Passage::Merges),
         }
     }
 
@@ -144,15 +151,18 @@ impl<M: Merge> Collect<M> {
         (aggregator.fold(Folding(Arc::clone(self))))
             .sequence(self.selector(select::index))
             .first_index(settings.first_index)
-            .count_positions_when(move |arrival, size| {
-                select::counts_positions(&this.settings, arrival, size)
-            })
+            .with(
+                (!settings.is_group).then(|| self.selector(select::split_id)),
+                Builder::sequence_id,
+            )
+            .totals_version(select::totals_version(settings))
+            .positions(move |arrival, size| select::positions(&this.settings, arrival, size))
             .with(by(&settings.skip_when, select::holds), Builder::skip_when)
             .with(fixed_size, Builder::max_size)
             .with(has_size.then(|| self.selector(select::size)), Builder::size)
             .with(by(&settings.order_by, select::rank), Builder::order_by)
             .with(
-                by(&settings.distinct_by, select::distinct),
+                (settings.distinct_by.as_ref()).map(|_| self.selector(select::distinct)),
                 Builder::distinct_by,
             )
             .with(by(&settings.expect, select::expected), Builder::expect)

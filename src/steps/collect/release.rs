@@ -136,7 +136,8 @@ fn missing(parts: &[Missing], opening: &Opening) -> Json {
         .collect();
     Json::array(parts.iter().filter_map(|part| match part {
         Missing::Index(index) => Some(Json::from(*index)),
-        Missing::Value(key) => written.get(key).cloned(),
+        // A list that a later message gave is kept only as keys.
+        Missing::Value(key) => written.get(key).cloned().or_else(|| shown_key(key)),
         _ => None,
     }))
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use gatherer_actors::{Code, Rank, Refusal};
+use gatherer_actors::{Code, Positions, Rank, Refusal};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Settings;
 use crate::decimal::{Decimal, Rounding};
@@ -49,7 +50,7 @@ pub(super) fn index(settings: &Settings, arrival: &Arrival) -> Result<Option<u64
     };
     let value = of.value(arrival.scope())?;
     // A trailer may have no index. Any other message without one would stand in for a part.
-    if value.is_null() && (meets(&settings.ends_when, arrival)? || is_skipped(settings, arrival)?) {
+    if value.is_null() && is_marker(settings, arrival)? {
         return Ok(None);
     }
     value.to_count().map(Some).ok_or_else(|| {
@@ -61,21 +62,54 @@ pub(super) fn index(settings: &Settings, arrival: &Arrival) -> Result<Option<u64
     })
 }
 
+/// Whether the message is there to end its group or to be skipped, and need not be a part of it.
+fn is_marker(settings: &Settings, arrival: &Arrival) -> Result<bool, Refusal> {
+    Ok(meets(&settings.ends_when, arrival)? || is_skipped(settings, arrival)?)
+}
+
+/// Tells the parts of one split from those of another.
+pub(super) fn split_id(_: &Settings, arrival: &Arrival) -> Option<u64> {
+    let message = &arrival.message;
+    message.sequence.as_ref()?.parent.as_ref()?;
+    // A step may have set the correlation id, but a part's id still begins with that of its whole.
+    let whole = message.id.rsplit_once('/').map(|(whole, _)| whole);
+    Some(xxh3_64(whole.unwrap_or(&message.correlation_id).as_bytes()))
+}
+
+/// Changes when the flow is edited so that `max_sum` or `max_bytes` measure something else.
+pub(super) fn totals_version(settings: &Settings) -> u32 {
+    let amount = settings.max_sum.as_ref().map(|(of, _)| of);
+    let content = settings.max_bytes.and(settings.content.as_ref());
+    let forms = [amount, content].map(|it| it.map(Expression::normal_form).unwrap_or_default());
+    xxh3_64(forms.join("\n").as_bytes()) as u32
+}
+
 /// Whether the message's index names one place in its group, which has this `size`. Parts of
 /// different splits under one key share indexes, and so do the copies of a part.
-pub(super) fn counts_positions(settings: &Settings, arrival: &Arrival, size: Option<u64>) -> bool {
+pub(super) fn positions(settings: &Settings, arrival: &Arrival, size: Option<u64>) -> Positions {
     if settings.index.is_some() {
-        return true;
+        return Positions::Required;
     }
-    let Some(sequence) = &arrival.message.sequence else {
-        return false;
+    let Some(sequence) = (arrival.message.sequence.as_ref()).filter(|it| it.index.is_some()) else {
+        return Positions::Ignored;
     };
     let is_size_of_split = match (&settings.size, &settings.expect) {
         (Some(_), _) => size.zip(sequence.size).is_none_or(|(own, its)| own == its),
         (None, Some(_)) => size == sequence.size,
         (None, None) => true,
     };
-    is_size_of_split && is_keyed_by_correlation_id(settings, arrival)
+    let is_fixed = || {
+        settings
+            .size
+            .as_ref()
+            .is_some_and(|it| it.as_constant().is_some())
+    };
+    match is_size_of_split && is_keyed_by_correlation_id(settings, arrival) {
+        false => Positions::Ignored,
+        // Nothing says that all the messages which this size counts are parts.
+        true if sequence.size.is_none() && is_fixed() => Positions::Unique,
+        true => Positions::Required,
+    }
 }
 
 pub(super) fn is_keyed_by_correlation_id(settings: &Settings, arrival: &Arrival) -> bool {
@@ -122,8 +156,18 @@ pub(super) fn holds(condition: &Expression, scope: Scope<'_>) -> Result<bool, Re
     Ok(condition.holds(scope)?)
 }
 
-pub(super) fn distinct(by: &Expression, scope: Scope<'_>) -> Result<Option<String>, Refusal> {
-    Ok(by.key(scope)?)
+pub(super) fn distinct(settings: &Settings, arrival: &Arrival) -> Result<Option<String>, Refusal> {
+    let Some(by) = &settings.distinct_by else {
+        return Ok(None);
+    };
+    let value = by.key(arrival.scope())?;
+    // It would count toward the size, and a real part would then be late.
+    if value.is_none() && settings.is_group && !is_marker(settings, arrival)? {
+        let cause =
+            format!("`{by}` is none, so the message cannot be told from the group's other parts");
+        return Err(Refusal::new(Code::UnexpectedPart, cause));
+    }
+    Ok(value)
 }
 
 pub(super) fn expected(of: &Expression, scope: Scope<'_>) -> Result<Option<Vec<String>>, Refusal> {

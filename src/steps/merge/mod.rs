@@ -16,6 +16,7 @@ use gatherer_actors::{Data, Position, Refusal};
 
 pub(super) use self::any::{AnyMerge, AnyPart, AnyState};
 pub(super) use self::list::Contents;
+pub(super) use self::splice::Splice;
 use super::Arrival;
 use super::options::Setting;
 use super::rejoin::Path;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::axis::Axis;
+use super::number::Number;
 use super::syntax::{Expr, Operator, Step};
 use crate::comparison::Comparison;
 use crate::xml::document::{Document, NodeId, ROOT};
@@ -20,7 +21,7 @@ pub(super) enum Object<'a> {
     /// In document order, each once.
     Nodes(Rc<[NodeId]>),
     String(Cow<'a, str>),
-    Number(f64),
+    Number(Number),
     Boolean(bool),
 }
 
@@ -29,7 +30,7 @@ impl Object<'_> {
         match self {
             Self::Nodes(nodes) => !nodes.is_empty(),
             Self::String(text) => !text.is_empty(),
-            Self::Number(number) => *number != 0.0 && !number.is_nan(),
+            Self::Number(number) => number.truth(),
             Self::Boolean(truth) => *truth,
         }
     }
@@ -94,7 +95,7 @@ impl<'a> Evaluator<'a> {
             Expr::Root => Object::Nodes([ROOT].into()),
             Expr::Context => Object::Nodes([context.node].into()),
             Expr::Literal(text) => Object::String(text.into()),
-            Expr::Number(number) => Object::Number(*number),
+            Expr::Number(number) => Object::Number(number.clone()),
             Expr::Negate(inner) => {
                 let inner = self.evaluate(inner, context)?;
                 Object::Number(-self.number(&inner)?)
@@ -158,7 +159,7 @@ impl<'a> Evaluator<'a> {
     fn step(&mut self, from: NodeId, step: &'a Step) -> Outcome<Vec<NodeId>> {
         // `following-sibling::a[1]` need not see the siblings after the first.
         let enough = match step.predicates.first() {
-            Some(Expr::Number(position)) => *position as usize,
+            Some(Expr::Number(position)) => position.to_position().unwrap_or(0),
             _ => usize::MAX,
         };
         let document = self.document;
@@ -184,7 +185,10 @@ impl<'a> Evaluator<'a> {
                         size,
                     },
                 )? {
-                    Object::Number(wanted) => wanted == position as f64,
+                    Object::Number(wanted) => {
+                        self.spend(wanted.cost())?;
+                        wanted == position.into()
+                    }
                     other => other.truth(),
                 };
                 nodes.extend(keep.then_some(node));
@@ -200,7 +204,7 @@ impl<'a> Evaluator<'a> {
         right: &'a Expr,
         context: Context,
     ) -> Outcome<Object<'a>> {
-        let arithmetic: fn(f64, f64) -> f64 = match operator {
+        let arithmetic = match operator {
             Operator::Or => {
                 return Ok(Object::Boolean(
                     left.truth() || self.evaluate(right, context)?.truth(),
@@ -215,17 +219,11 @@ impl<'a> Evaluator<'a> {
                 let right = self.evaluate(right, context)?;
                 return self.compare(left, comparison, &right).map(Object::Boolean);
             }
-            Operator::Add => |a, b| a + b,
-            Operator::Subtract => |a, b| a - b,
-            Operator::Multiply => |a, b| a * b,
-            Operator::Divide => |a, b| a / b,
-            Operator::Remainder => |a, b| a % b,
+            Operator::Calculate(arithmetic) => arithmetic,
         };
         let right = self.evaluate(right, context)?;
-        Ok(Object::Number(arithmetic(
-            self.number(left)?,
-            self.number(&right)?,
-        )))
+        let (left, right) = (self.number(left)?, self.number(&right)?);
+        Ok(Object::Number(left.calculate(arithmetic, &right)))
     }
 
     /// A comparison with nodes holds if it holds for any one of them.
@@ -286,28 +284,23 @@ impl<'a> Evaluator<'a> {
                 self.spend_on_text(text)?;
                 text.clone()
             }
-            // Adding zero turns -0 into 0.
-            Object::Number(number) => (number + 0.0).to_string().replace("inf", "Infinity").into(),
+            Object::Number(number) => {
+                self.spend(number.cost())?;
+                number.to_string().into()
+            }
             Object::Boolean(truth) => truth.to_string().into(),
         })
     }
 
-    pub fn number(&mut self, object: &Object<'a>) -> Outcome<f64> {
-        Ok(match object {
-            Object::Number(number) => *number,
-            Object::Boolean(truth) => f64::from(*truth),
-            _ => parse_number(&self.string(object)?),
-        })
+    pub fn number(&mut self, object: &Object<'a>) -> Outcome<Number> {
+        let number = match object {
+            Object::Number(number) => number.clone(),
+            Object::Boolean(truth) => usize::from(*truth).into(),
+            _ => Number::parse(&self.string(object)?),
+        };
+        self.spend(number.cost())?;
+        Ok(number)
     }
-}
-
-/// XPath's numbers have no exponent, plus sign or `inf`, all of which Rust would read.
-pub(super) fn parse_number(text: &str) -> f64 {
-    let text = text.trim_ascii();
-    let plain = text
-        .bytes()
-        .all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
-    text.parse().ok().filter(|_| plain).unwrap_or(f64::NAN)
 }
 
 fn in_order(mut nodes: Vec<NodeId>) -> Vec<NodeId> {

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use super::evaluate::{Context, Evaluator, Object, Outcome, parse_number};
-use super::syntax::Expr;
+use super::evaluate::{Context, Evaluator, Object, Outcome};
+use super::number::Number;
+use super::syntax::{Arithmetic, Expr};
+use crate::decimal::Rounding;
 use crate::xml::document::NodeId;
 
 #[derive(Debug, Clone, Copy)]
@@ -22,7 +24,7 @@ pub(super) enum Function {
     Lang,
     Substring,
     /// A function of one number.
-    Numeric(fn(f64) -> f64),
+    Numeric(fn(Number) -> Number),
     /// A function whose arguments are all strings.
     Textual(fn(&[&str]) -> Object<'static>),
 }
@@ -46,9 +48,9 @@ impl Function {
             "lang" => (Self::Lang, 1..=1),
             "substring" => (Self::Substring, 2..=3),
             "number" => (Numeric(|number| number), 0..=1),
-            "floor" => (Numeric(f64::floor), 1..=1),
-            "ceiling" => (Numeric(f64::ceil), 1..=1),
-            "round" => (Numeric(round), 1..=1),
+            "floor" => (Numeric(|it| it.rounded(Rounding::Floor)), 1..=1),
+            "ceiling" => (Numeric(|it| it.rounded(Rounding::Ceiling)), 1..=1),
+            "round" => (Numeric(Number::round), 1..=1),
             "string" => (Textual(|s| string(s[0])), 0..=1),
             "concat" => (Textual(|s| string(s.concat())), 2..=usize::MAX),
             "starts-with" => (Textual(|s| Object::Boolean(s[0].starts_with(s[1]))), 2..=2),
@@ -62,7 +64,7 @@ impl Function {
                 2..=2,
             ),
             "string-length" => (
-                Textual(|s| Object::Number(s[0].chars().count() as f64)),
+                Textual(|s| Object::Number(s[0].chars().count().into())),
                 0..=1,
             ),
             "normalize-space" => (Textual(|s| string(normalize_space(s[0]))), 0..=1),
@@ -98,13 +100,18 @@ impl Function {
         let document = evaluator.document;
         let node = first.nodes().first().map(|&id| &document.nodes[id]);
         let result = match self {
-            Self::Last => Object::Number(context.size as f64),
-            Self::Position => Object::Number(context.position as f64),
-            Self::Count => Object::Number(first.nodes().len() as f64),
-            Self::Sum => Object::Number(
-                (first.nodes().iter())
-                    .try_fold(0.0, |sum, &id| Ok(sum + parse_number(&evaluator.text(id)?)))?,
-            ),
+            Self::Last => Object::Number(context.size.into()),
+            Self::Position => Object::Number(context.position.into()),
+            Self::Count => Object::Number(first.nodes().len().into()),
+            Self::Sum => {
+                let mut sum = Number::from(0);
+                for &id in first.nodes() {
+                    let text = Object::String(evaluator.text(id)?);
+                    sum = sum.calculate(Arithmetic::Add, &evaluator.number(&text)?);
+                    evaluator.spend(sum.cost())?;
+                }
+                Object::Number(sum)
+            }
             Self::Name => string(node.map_or("", |node| &node.name)),
             Self::LocalName => string(node.map_or("", |node| node.local_name())),
             Self::NamespaceUri => string(
@@ -119,9 +126,9 @@ impl Function {
                 Object::Boolean(in_language(evaluator, context.node, &wanted)?)
             }
             Self::Substring => {
-                let start = round(evaluator.number(&values[1])?);
+                let start = evaluator.number(&values[1])?.round().to_f64();
                 let end = match values.get(2) {
-                    Some(length) => start + round(evaluator.number(length)?),
+                    Some(length) => start + evaluator.number(length)?.round().to_f64(),
                     None => f64::INFINITY,
                 };
                 let text = evaluator.string(first)?;
@@ -148,15 +155,6 @@ impl Function {
 
 fn string(text: impl Into<String>) -> Object<'static> {
     Object::String(text.into().into())
-}
-
-/// Halves go up, where Rust's go away from zero.
-fn round(number: f64) -> f64 {
-    if number.fract() == -0.5 {
-        number.ceil()
-    } else {
-        number.round()
-    }
 }
 
 fn normalize_space(text: &str) -> String {

@@ -7,6 +7,7 @@ mod axis;
 mod evaluate;
 mod function;
 mod lexer;
+mod number;
 mod parser;
 mod syntax;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use std::fmt;
 
 use super::document::{Document, NodeId, ROOT};
 use super::{XPathError, XmlError};
+use crate::decimal::Decimal;
 use evaluate::{Evaluator, Object};
 use syntax::Expr;
 
@@ -47,11 +49,11 @@ impl<P: Into<String>, U: Into<String>> FromIterator<(P, U)> for Namespaces {
 
 /// What an [`XPath`] found.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Value {
+pub(crate) enum Value {
     /// A node's text, or a computed string.
     String(String),
-    /// A computed number; never NaN or infinite.
-    Number(f64),
+    /// A computed number.
+    Number(Decimal),
     /// A computed truth value.
     Boolean(bool),
 }
@@ -89,15 +91,20 @@ impl XPath {
         self.expr.selects_nodes()
     }
 
+    /// Whether an element's siblings and content have no say in whether it matches.
+    pub(super) fn goes_by_names(&self) -> bool {
+        self.expr.goes_by_names()
+    }
+
     /// The text of the first match, or the computed value. No match is none, and so is a number
     /// that is not finite.
-    pub fn first(&self, document: &Document) -> Result<Option<Value>, XmlError> {
+    pub(crate) fn first(&self, document: &Document) -> Result<Option<Value>, XmlError> {
         Ok(match self.evaluate(document)? {
             Object::Nodes(nodes) => nodes
                 .first()
                 .map(|&id| Value::String(document.text(id).into_owned())),
             Object::String(text) => Some(Value::String(text.into_owned())),
-            Object::Number(number) => number.is_finite().then_some(Value::Number(number)),
+            Object::Number(number) => number.exact().map(Value::Number),
             Object::Boolean(truth) => Some(Value::Boolean(truth)),
         })
     }

@@ -4,7 +4,9 @@ use super::Namespaces;
 use super::axis::Axis;
 use super::function::Function;
 use super::lexer::{self, Token};
-use super::syntax::Operator::{self, Add, And, Compare, Divide, Multiply, Or, Remainder, Subtract};
+use super::number::Number;
+use super::syntax::Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
+use super::syntax::Operator::{self, And, Calculate, Compare, Or};
 use super::syntax::{Expr, Step, Test};
 use crate::comparison::Comparison::{AtLeast, AtMost, Equal, Greater, Less, NotEqual};
 use crate::xml::XPathError;
@@ -23,8 +25,12 @@ const PRECEDENCE: [&[(&str, Operator)]; 6] = [
         (">", Compare(Greater)),
         (">=", Compare(AtLeast)),
     ],
-    &[("+", Add), ("-", Subtract)],
-    &[("*", Multiply), ("div", Divide), ("mod", Remainder)],
+    &[("+", Calculate(Add)), ("-", Calculate(Subtract))],
+    &[
+        ("*", Calculate(Multiply)),
+        ("div", Calculate(Divide)),
+        ("mod", Calculate(Remainder)),
+    ],
 ];
 
 const NODE_TYPES: [(&str, Option<Kind>); 4] = [
@@ -175,7 +181,7 @@ impl Parser<'_> {
             [Token::Number(digits), rest @ ..] => {
                 let number = digits.parse().map_err(|_| self.expected("a number"))?;
                 self.rest = rest;
-                Expr::Number(number)
+                Expr::Number(Number::Exact(number))
             }
             [Token::Symbol("("), rest @ ..] => {
                 self.rest = rest;

@@ -2,6 +2,7 @@
 
 use super::axis::Axis;
 use super::function::Function;
+use super::number::Number;
 use crate::comparison::Comparison;
 use crate::xml::document::{Kind, Node};
 
@@ -10,7 +11,7 @@ pub(super) enum Expr {
     Root,
     Context,
     Literal(String),
-    Number(f64),
+    Number(Number),
     Negate(Box<Expr>),
     /// Operators of one precedence, applied from the left. Flat, so that length costs no stack.
     Chain(Box<Expr>, Vec<(Operator, Expr)>),
@@ -27,6 +28,22 @@ impl Expr {
             Self::Root | Self::Context | Self::Union(_) | Self::Filter(..) | Self::Path(..)
         )
     }
+
+    /// Whether it matches a node for its own name and those of its ancestors, and for nothing else.
+    pub fn goes_by_names(&self) -> bool {
+        let is_by_name = |step: &Step| {
+            matches!(
+                step.axis,
+                Axis::Child | Axis::Descendant | Axis::DescendantOrSelf
+            ) && step.predicates.is_empty()
+        };
+        match self {
+            Self::Root | Self::Context => true,
+            Self::Union(paths) => paths.iter().all(Self::goes_by_names),
+            Self::Path(start, steps) => start.goes_by_names() && steps.iter().all(is_by_name),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +51,11 @@ pub(super) enum Operator {
     Or,
     And,
     Compare(Comparison),
+    Calculate(Arithmetic),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Arithmetic {
     Add,
     Subtract,
     Multiply,

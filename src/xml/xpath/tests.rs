@@ -27,7 +27,7 @@ fn strings_are(cases: &[(&str, &str)]) {
 fn the_first_match_is_a_plain_value() {
     let value = |path| first(path, ORDER).unwrap();
     assert_eq!(value("//@sku"), Some(Value::String("a".into())));
-    assert_eq!(value("count(//line)"), Some(Value::Number(3.0)));
+    assert_eq!(value("count(//line)"), Some(Value::Number(3.into())));
     assert_eq!(value("/order/@no = 7"), Some(Value::Boolean(true)));
     assert_eq!(value("//absent"), None);
     assert_eq!(value("number(//absent)"), None);
@@ -119,6 +119,27 @@ fn functions_and_arithmetic_follow_the_standard() {
 }
 
 #[test]
+fn numbers_are_decimal_and_exact() {
+    let text = "<r><o id='9007199254740992'>0.1</o><o id='9007199254740993'>0.20</o></r>";
+    for (path, expected) in [
+        ("count(//o[@id = 9007199254740993])", "1"),
+        ("//o[@id > 9007199254740992]", "0.20"),
+        ("number(//o[2]/@id)", "9007199254740993"),
+        ("sum(//o)", "0.3"),
+        ("sum(//o) = 0.3", "true"),
+        ("round(1.005 * 100) div 100", "1.01"),
+        ("2 div 3", "0.6666666666666666666666666667"),
+        ("concat(5.5 mod -2, ' ', -0.3 mod 0.1)", "1.5 0"),
+        ("concat(1 mod 0, 1 div (1 div 0), 7 mod (1 div 0))", "NaN07"),
+        ("concat(1 div 0 > 99, 0 div 0 = 0 div 0)", "truefalse"),
+        ("count(//o[1.0]) + count(//o[1.5] | //o[0])", "1"),
+    ] {
+        let found = first(&format!("string({path})"), text);
+        assert_eq!(found, Ok(Some(Value::String(expected.into()))), "{path}");
+    }
+}
+
+#[test]
 fn mistakes_are_found_before_any_document() {
     let error = |path: &str| XPath::new(path, &namespaces()).unwrap_err();
     assert_eq!(
@@ -155,7 +176,7 @@ fn mistakes_are_found_before_any_document() {
 fn long_and_deep_expressions_fit_the_stack() {
     assert_eq!(
         first(&["1"; 50_000].join("+"), "<a/>"),
-        Ok(Some(Value::Number(50_000.0)))
+        Ok(Some(Value::Number(50_000.into())))
     );
     let nested = format!(
         "{}1{}",
