@@ -9,6 +9,7 @@
 //! | batch calls, and give each caller its own answer | [`Batcher`] |
 //! | wait for items of several types under one key | [`join::Join`] |
 //! | gather items by when they happened, or put them in order | [`Window`], [`Aggregator::resequence`] |
+//! | look at, await, extend or cancel the group of one key | [`Handle::key`] |
 //! | put several steps under one commit | [`Chain`], with [`Validator`], [`Splitter`] and [`Call`] |
 //! | ask several workers, and await one result | [`ScatterGather`] |
 //! | merge what waits for a slow consumer | [`Queue`] |
@@ -21,6 +22,7 @@ mod aggregator;
 mod batcher;
 mod blocking;
 mod budget;
+pub mod by_key;
 mod call;
 mod chain;
 mod clock;

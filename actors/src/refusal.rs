@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub enum Code {
     /// The group was completed, and is not yet evicted.
     GroupCompleted,
-    /// The group timed out or was flushed, and is not yet evicted.
+    /// The group timed out, or was flushed or cancelled, and is not yet evicted.
     GroupTimedOut,
     /// The item has no key.
     NoGroupId,

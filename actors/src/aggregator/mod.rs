@@ -5,6 +5,7 @@ mod builder;
 mod contents;
 mod dispatch;
 mod fold;
+mod keyed;
 mod order;
 mod resequence;
 mod routes;
@@ -20,6 +21,8 @@ use std::sync::Arc;
 
 use self::dispatch::{AsOutcomes, Dispatch};
 pub use self::fold::{Combine, Combining, Fold, List, Reduce};
+pub use self::keyed::Closed;
+pub(crate) use self::keyed::{KeyAnswer, KeyRequest};
 pub use self::order::{Ordered, Position, Rank};
 pub use self::resequence::Resequence;
 use self::routes::Routes;
@@ -318,6 +321,7 @@ impl<In: 'static, Item: crate::Data> Chain<In, Item> {
             ..
         } = setup;
         let refuser = self.draft.named_step(&name);
+        self.draft.last_aggregator = Some(name.clone());
         self.draft
             .report(&name, problems.into_iter().chain(policy.problems()));
         self.draft.report_broken(

@@ -33,6 +33,8 @@ pub(super) fn commands<P: Policy>(
         keyless: Vec::new(),
         by_id: by_id.collect(),
         list: None,
+        key_action: None,
+        lateness_of: None,
         forget: admin.keys_to_forget(&config.name),
     };
     let (cursor, is_stored) = (admin.paging.cursor(&config.name), config.space.is_some());

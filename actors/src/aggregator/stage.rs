@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr};
 
+use super::keyed::KeyRequests;
 use super::search;
 use crate::budget::Generations;
 use crate::chain::{ChainContext, Deferred, Epoch, Flush, Refuser, Stage, Work};
@@ -55,6 +56,7 @@ pub(super) struct GroupStage<P: Policy> {
     /// The time at the end of its last pass.
     reached: Time,
     deferred: Deferred<P::Item>,
+    by_key: KeyRequests<P::Key, P::Output>,
     has_loaded: bool,
     /// What the load could not read. It is left as it is until the whole chain has loaded.
     unreadable: Vec<Unreadable>,
@@ -72,6 +74,7 @@ impl<P: Policy> GroupStage<P> {
             own_time: None,
             reached: Time::MIN,
             deferred: Deferred::default(),
+            by_key: KeyRequests::default(),
             has_loaded: false,
             unreadable: Vec::new(),
         }
@@ -185,6 +188,7 @@ impl<P: Policy> GroupStage<P> {
     ) -> Result<Aggregate<P>, Error> {
         let is_stored = self.config.space.is_some();
         let mut commands = search::commands(&self.config, &self.status, epoch)?;
+        self.by_key.begin(&self.config.name, &mut commands, epoch);
         let mut flush_below = if epoch.flushes(is_stored) {
             u64::MAX
         } else {
@@ -252,12 +256,17 @@ impl<P: Policy> GroupStage<P> {
         counts.discarded = done.results.discarded_items;
         (done.events.iter()).for_each(|(_, _, event)| count::<P>(event, &mut counts));
         epoch.report(&self.config.name, counts, self.status.stats.clone());
+        self.by_key.conclude(&mut done.results, epoch);
         search::conclude(
             &self.config.name,
             self.config.space.is_some(),
             done.results,
             epoch,
         );
+
+        if self.by_key.is_awaited() {
+            (done.events.iter()).for_each(|(_, _, event)| self.tell_waiters(event, epoch));
+        }
 
         let merged_again = epoch.take_replays(|letter| match &letter.origin {
             Origin::Merge(step) if *step == self.config.name => {
@@ -279,6 +288,18 @@ impl<P: Policy> GroupStage<P> {
             happenings.extend(self.happening(stamp, event, epoch).map(|it| (stamp, it)));
         }
         Ok(happenings)
+    }
+
+    fn tell_waiters(&mut self, event: &EventOf<P>, epoch: &mut Epoch) {
+        match event {
+            GroupEvent::Release(release) => self.by_key.released(release, epoch),
+            GroupEvent::Unmerged(unmerged) => {
+                if let Ok(group) = Codec::from_bytes::<Release<P::Key, P::State>>(&unmerged.1) {
+                    self.by_key.dropped(&group.key, epoch);
+                }
+            }
+            GroupEvent::Accepted(..) | GroupEvent::Refused(_) => {}
+        }
     }
 
     #[inline]

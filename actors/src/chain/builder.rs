@@ -7,7 +7,7 @@ use super::clock::TimeOf;
 use super::combinators::{Branch, Discard, Expand, Expansion, Identity, ReportRefusals, Then};
 use super::deferred::Deferred;
 use super::driver::Plan;
-use super::handle::Handle;
+use super::handle::{Handle, LastSteps};
 use super::progress::SourceProgress;
 use super::settings::Settings;
 use super::stage::{Refuser, Stage};
@@ -31,6 +31,7 @@ pub(crate) struct Draft {
     /// A step has kept or multiplied the items, so a refusal no longer goes back to the sender.
     past_first_step: bool,
     pub problems: Vec<String>,
+    pub last_aggregator: Option<String>,
     /// The named id stores that its validators use.
     pub id_stores: Vec<String>,
     /// Its window steps so far, whose results later ones must wait for.
@@ -381,6 +382,7 @@ impl<In: Data, Out: Data> Chain<In, Out> {
             name,
             settings,
             mut problems,
+            last_aggregator,
             ..
         } = self.draft;
         if name.is_empty() {
@@ -398,7 +400,11 @@ impl<In: Data, Out: Data> Chain<In, Out> {
             stage: Box::new(Then(self.stage, Box::new(Discard))),
             time_of: self.time_of,
         };
-        Handle::start(plan, last_step, engine).await
+        let last = LastSteps {
+            aggregator: last_aggregator.unwrap_or_else(|| last_step.clone()),
+            step: last_step,
+        };
+        Handle::start(plan, last, engine).await
     }
 }
 

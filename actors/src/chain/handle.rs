@@ -70,9 +70,15 @@ pub struct Handle<In: Data, Out> {
     results: PhantomData<fn() -> Out>,
 }
 
+/// The steps that a request is for, where it names none.
+pub(super) struct LastSteps {
+    pub step: String,
+    pub aggregator: String,
+}
+
 struct Shared {
     name: String,
-    last_step: String,
+    last: LastSteps,
     controller: Controller,
     persistence: Persistence,
     positions: Option<Space>,
@@ -82,7 +88,7 @@ struct Shared {
 impl<In: Data, Out: Data> Handle<In, Out> {
     pub(super) async fn start(
         plan: Plan<In>,
-        last_step: String,
+        last: LastSteps,
         engine: &Engine,
     ) -> Result<Self, Error> {
         let name = plan.name.clone();
@@ -96,7 +102,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             let (ending, is_ending) = watch::channel(false);
             let handle = driver
                 .as_ref()
-                .map(|driver| Self::of(driver, last_step, ending, &reservation.engine))
+                .map(|driver| Self::of(driver, last, ending, &reservation.engine))
                 .map_err(Error::clone);
             let entrance = handle.as_ref().map(Self::address).ok();
             reservation.chain = handle
@@ -122,7 +128,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
 
     fn of(
         driver: &Driver<In>,
-        last_step: String,
+        last: LastSteps,
         ending: watch::Sender<bool>,
         engine: &Engine,
     ) -> Self {
@@ -130,7 +136,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         let entrance = Entrance::new(driver.inbox.clone(), runtime.clone()).start();
         let shared = Shared {
             name: context.chain.clone(),
-            last_step,
+            last,
             controller: Controller {
                 entrance: entrance.clone().recipient(),
                 runtime: runtime.clone(),
@@ -237,7 +243,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         listener.check()?;
         self.shared
             .controller
-            .request(&self.shared.last_step, listener)
+            .request(&self.shared.last.step, listener)
             .await
     }
 
@@ -407,6 +413,10 @@ impl<In: Data, Out: Data> Handle<In, Out> {
             .query(GroupQuery::Key { step, key })
             .await?
             .pop())
+    }
+
+    pub(crate) fn last_aggregator(&self) -> &str {
+        &self.shared.last.aggregator
     }
 
     pub(crate) fn controller(&self) -> &Controller {

@@ -112,6 +112,13 @@ type PassOn<R> = Box<dyn FnOnce(bool) -> Option<LocalBoxFuture<'static, R>>>;
 /// A relay's answer. It passes the message on once actix tells whether anybody awaits the result.
 pub struct Relayed<R>(pub(crate) PassOn<R>);
 
+impl<R> Relayed<R> {
+    /// For a request that is on its way already.
+    pub(crate) fn answer(answer: impl Future<Output = R> + 'static) -> Self {
+        Self(Box::new(|_| Some(Box::pin(answer))))
+    }
+}
+
 impl<A: Actor, M: Message> MessageResponse<A, M> for Relayed<M::Result> {
     fn handle(self, _: &mut A::Context, to: Option<OneshotSender<M::Result>>) {
         if let (Some(answer), Some(mut to)) = ((self.0)(to.is_some()), to) {

@@ -1,12 +1,13 @@
 //! What an operator asks of single groups, and what comes of it.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::open_group::OpenGroup;
 use super::unreadable::Unreadable;
-use crate::Key;
+use crate::{Code, Key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum GroupCommand {
@@ -16,6 +17,17 @@ pub(crate) enum GroupCommand {
     Forget,
     List,
     Show,
+    /// The shard holds the [`KeyAction`], which would make every mail larger.
+    ByKey,
+}
+
+/// What a program asks of a key's group. Unlike an operator, it never finds one that is overdue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeyAction {
+    Peek,
+    Release,
+    Cancel,
+    Extend(Duration),
 }
 
 /// Which of a shard's active groups are listed.
@@ -36,6 +48,9 @@ pub(crate) struct GroupCommands<K> {
     /// For active groups only.
     pub by_id: Vec<(Uuid, GroupCommand)>,
     pub list: Option<Listing>,
+    pub key_action: Option<KeyAction>,
+    /// Asks whether this key is remembered as closed.
+    pub lateness_of: Option<K>,
     /// Closed keys, each with the caller's number for it.
     pub forget: Vec<(usize, K)>,
 }
@@ -54,6 +69,7 @@ impl<K: Key> GroupCommands<K> {
             && self.keyless.is_empty()
             && self.by_id.is_empty()
             && self.list.is_none()
+            && self.lateness_of.is_none()
             && self.forget.is_empty()
     }
 }
@@ -64,6 +80,9 @@ pub(crate) struct CommandResults {
     pub closed: Vec<Uuid>,
     pub forgotten: Vec<usize>,
     pub discarded_items: u64,
+    /// As they are encoded.
+    pub discarded_keys: Vec<Vec<u8>>,
+    pub lateness: Option<Code>,
     pub listed: Vec<OpenGroup>,
     /// Passivated groups that were needed, and are to become dead letters.
     pub unreadable: Vec<Unreadable>,
@@ -76,6 +95,8 @@ impl CommandResults {
         self.closed.extend(more.closed);
         self.forgotten.extend(more.forgotten);
         self.discarded_items += more.discarded_items;
+        self.discarded_keys.extend(more.discarded_keys);
+        self.lateness = self.lateness.or(more.lateness);
         self.listed.extend(more.listed);
         self.unreadable.extend(more.unreadable);
         self.more_slots |= more.more_slots;

@@ -7,14 +7,14 @@
 use uuid::Uuid;
 
 use super::batch::BatchTime;
-use super::command::GroupCommand;
+use super::command::{GroupCommand, KeyAction};
 use super::config::GroupConfig;
 use super::open_group::OpenGroup;
 use super::policy::{Policy, Slot, StateOf};
 use super::shard_state::{Cause, Envelope, GroupEvent};
 use super::slot::merge;
 use super::state::{Group, Unsaved};
-use super::stored::{self, Parts};
+use super::stored::{self, Parts, Progress};
 use crate::fingerprint::Fingerprint;
 use crate::refusal::guarded;
 use crate::weight::weigh;
@@ -122,7 +122,7 @@ impl<P: Policy> Machine<P> {
         due: Time,
     ) {
         while let Some(group) = &self.group
-            && let Some((deadline, reason)) = group.progress.deadline
+            && let Some((deadline, reason)) = group.progress.extended_deadline()
             && deadline <= due
         {
             let (cause, is_resting) = (
@@ -255,6 +255,7 @@ impl<P: Policy> Machine<P> {
         match command {
             GroupCommand::Forget => return self.slot(config, shard, now, cause).discard(),
             _ if progress.is_resting => return,
+            GroupCommand::ByKey => return self.act(config, shard, time),
             GroupCommand::Release => {
                 self.flush_if_below(u64::MAX, config, shard, time);
                 self.save(config, shard);
@@ -262,7 +263,7 @@ impl<P: Policy> Machine<P> {
             GroupCommand::Discard => {
                 tracing::warn!(aggregator = config.name, id = %progress.id, progress.count, "an operator discarded a group");
                 self.slot(config, shard, now, cause).discard();
-                shard.results.discarded_items += progress.count;
+                self.note_discarded(&progress, config, shard);
             }
             GroupCommand::List | GroupCommand::Show => {
                 let with_body = command == GroupCommand::Show;
@@ -270,6 +271,38 @@ impl<P: Policy> Machine<P> {
             }
         }
         shard.results.closed.push(progress.id);
+    }
+
+    fn act(&mut self, config: &GroupConfig<P>, shard: &mut StateOf<P>, time: &BatchTime) {
+        self.expire(config, shard, time, time.due());
+        self.save(config, shard);
+        let open = self.group.as_mut().filter(|it| !it.progress.is_resting);
+        let (Some(group), Some(action)) = (open, shard.key_action.take()) else {
+            return;
+        };
+        match action {
+            KeyAction::Peek => self.obey(GroupCommand::Show, config, shard, time),
+            KeyAction::Release => self.obey(GroupCommand::Release, config, shard, time),
+            KeyAction::Cancel => {
+                let (cause, progress) = (Cause::Flush(group.number), group.progress);
+                (self.slot(config, shard, (time.now, time.now), cause)).cancel();
+                self.note_discarded(&progress, config, shard);
+                shard.results.closed.push(progress.id);
+            }
+            KeyAction::Extend(by) => {
+                if let Some((deadline, _)) = group.progress.extended_deadline() {
+                    group.progress.extended_to = deadline + by;
+                    group.unsaved = Unsaved::SizeOrDeadline;
+                    self.save(config, shard);
+                }
+                self.obey(GroupCommand::List, config, shard, time);
+            }
+        }
+    }
+
+    fn note_discarded(&self, group: &Progress, config: &GroupConfig<P>, shard: &mut StateOf<P>) {
+        shard.results.discarded_items += group.count;
+        (shard.results.discarded_keys).extend(config.codec.to_bytes(&self.key));
     }
 }
 

@@ -31,7 +31,7 @@ mod unreadable;
 pub(crate) use actor::Timers;
 pub(crate) use aggregator::{Aggregate, AggregatorActor};
 pub(crate) use batch::{BatchTime, ShardStatus};
-pub(crate) use command::{CommandResults, GroupCommand, GroupCommands, Listing};
+pub(crate) use command::{CommandResults, GroupCommand, GroupCommands, KeyAction, Listing};
 pub(crate) use config::{GroupConfig, Limits};
 pub use open_group::OpenGroup;
 pub(crate) use open_group::UNSHOWN;

@@ -46,7 +46,10 @@ impl OpenGroup {
     }
 
     pub(super) fn new(step: &str, number: u64, progress: &Progress, key: Vec<u8>) -> Self {
-        let (deadline, window_end) = match progress.deadline {
+        let deadline = progress
+            .extended_deadline()
+            .filter(|(time, _)| *time != Time::NEVER);
+        let (deadline, window_end) = match deadline {
             None | Some((_, UNSHOWN)) => (None, None),
             Some((end, Reason::Window)) => (None, Some(end)),
             Some((time, _)) => (Some(time), None),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::command::CommandResults;
+use super::command::{CommandResults, KeyAction};
 use super::openings::Openings;
 use super::stored::Progress;
 use crate::codec::SpotCheck;
@@ -85,6 +85,7 @@ pub(super) struct ShardState<T, K, B> {
     pub openings: Openings,
     /// How many groups rest.
     pub resting: usize,
+    pub key_action: Option<KeyAction>,
     pub results: CommandResults,
     /// Something could not be stored or read, so the epoch must not be committed.
     pub failure: Option<Error>,
@@ -103,6 +104,7 @@ impl<T, K: Key, B> ShardState<T, K, B> {
             open_items: 0,
             openings: Openings::default(),
             resting: 0,
+            key_action: None,
             results: CommandResults::default(),
             failure: None,
         }

@@ -61,6 +61,7 @@ impl<P: Policy> Slot<'_, P> {
             last_arrival: now,
             deadline: None,
             is_resting: false,
+            extended_to: stored::not_extended(),
         };
         *self.group = Some(Group {
             snapshot: self.shard.frames.len(),
@@ -166,29 +167,12 @@ impl<P: Policy> Slot<'_, P> {
             return;
         };
         self.made_way = true;
-        let closing = guarded(|| Ok(self.config.policy.closing(&state, progress.size, reason)));
         let Closing {
             complete,
             partial,
             missing,
-            remember,
-        } = closing.unwrap_or_else(|cause| {
-            tracing::error!(aggregator = self.config.name, %cause, "the policy cannot say how a group ends");
-            Closing::usual(reason)
-        });
-        if !remember.is_zero() {
-            let ShardState {
-                closed,
-                record,
-                failure,
-                ..
-            } = self.shard;
-            let timed_out = matches!(reason, Reason::Timeout | Reason::Flush);
-            let key = (self.key, self.print);
-            if let Err(error) = closed.insert(key, timed_out, self.now, remember, record) {
-                *failure = Some(error);
-            }
-        }
+            ..
+        } = self.remember_closed(&state, progress.size, reason);
         tracing::debug!(aggregator = self.config.name, id = %progress.id, count = progress.count, %reason, "group closed");
         let (reason, closed_at) = (Some(reason), Some(self.closing_time(&progress)));
         let aggregation = Aggregation {
@@ -200,6 +184,37 @@ impl<P: Policy> Slot<'_, P> {
         };
         self.closed = self.shard.receipts.then(|| Box::new(aggregation.clone()));
         self.release(state, partial, aggregation);
+    }
+
+    /// Drops the open group without a release, and remembers its key as a flush would.
+    pub(super) fn cancel(&mut self) {
+        if let Some(group) = self.remove() {
+            self.remember_closed(&group.state, group.progress.size, Reason::Flush);
+        }
+    }
+
+    /// Asks the policy how a group ends, and remembers its key for as long as that says.
+    #[inline]
+    fn remember_closed(&mut self, state: &P::State, size: Option<u64>, reason: Reason) -> Closing {
+        let closing = guarded(|| Ok(self.config.policy.closing(state, size, reason)));
+        let closing = closing.unwrap_or_else(|cause| {
+            tracing::error!(aggregator = self.config.name, %cause, "the policy cannot say how a group ends");
+            Closing::usual(reason)
+        });
+        if !closing.remember.is_zero() {
+            let ShardState {
+                closed,
+                record,
+                failure,
+                ..
+            } = self.shard;
+            let timed_out = matches!(reason, Reason::Timeout | Reason::Flush);
+            let key = (self.key, self.print);
+            if let Err(error) = closed.insert(key, timed_out, self.now, closing.remember, record) {
+                *failure = Some(error);
+            }
+        }
+        closing
     }
 
     pub(super) fn closing_time(&self, progress: &Progress) -> Time {

@@ -16,6 +16,8 @@ const PROGRESS: u8 = 4;
 const ARRIVALS: u8 = 5;
 /// Follows the progress of a group that rests.
 const RESTING: u8 = 6;
+/// Follows the progress of a group whose deadline was extended.
+const EXTENDED_TO: u8 = 7;
 
 /// What the engine knows of an open group, whatever its policy.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -29,13 +31,27 @@ pub(super) struct Progress {
     /// It holds no items, and is kept only for its state.
     #[serde(skip)]
     pub is_resting: bool,
+    /// No deadline fires before this. It is kept apart from the deadline, which a policy may read,
+    /// and set again at any item.
+    #[serde(skip, default = "not_extended")]
+    pub extended_to: Time,
+}
+
+pub(super) fn not_extended() -> Time {
+    Time::MIN
 }
 
 impl Progress {
     /// Its deadline, or [`Time::NEVER`].
     #[inline]
     pub fn due(&self) -> Time {
-        self.deadline.map_or(Time::NEVER, |(time, _)| time)
+        self.extended_deadline()
+            .map_or(Time::NEVER, |(time, _)| time)
+    }
+
+    #[inline]
+    pub fn extended_deadline(&self) -> Option<(Time, Reason)> {
+        (self.deadline).map(|(time, reason)| (time.max(self.extended_to), reason))
     }
 
     pub fn aggregation(&self) -> Aggregation {
@@ -54,6 +70,9 @@ impl Progress {
 
     pub fn write(&self, out: &mut Vec<u8>) {
         codec::own_frame(PROGRESS, self, out);
+        if self.extended_to != not_extended() {
+            codec::own_frame(EXTENDED_TO, &self.extended_to, out);
+        }
         if self.is_resting {
             codec::raw_frame(RESTING, &[], out);
         }
@@ -78,13 +97,14 @@ impl<'a> Parts<'a> {
     pub fn of(entry: &'a [u8]) -> Result<Self, StoreError> {
         let damaged = |how| StoreError::Damaged(format!("an open group {how}"));
         let (mut key, mut state, mut progress, mut arrivals) = (None, None, None, None);
-        let mut is_resting = false;
+        let (mut is_resting, mut extended_to) = (false, not_extended());
         for frame in codec::frames(entry) {
             match frame? {
                 (KEY, bytes) => key = Some(bytes),
                 (STATE, bytes) => state = Some(bytes),
                 (CHANGE, _) => {}
                 (PROGRESS, bytes) => (progress, arrivals, is_resting) = (Some(bytes), None, false),
+                (EXTENDED_TO, bytes) => extended_to = codec::decode_own(bytes)?,
                 (RESTING, _) => is_resting = true,
                 (ARRIVALS, bytes) => arrivals = Some(bytes),
                 _ => return Err(damaged("has an unknown part")),
@@ -94,7 +114,7 @@ impl<'a> Parts<'a> {
             return Err(damaged("lacks a part"));
         };
         let mut progress: Progress = codec::decode_own(progress)?;
-        progress.is_resting = is_resting;
+        (progress.is_resting, progress.extended_to) = (is_resting, extended_to);
         if let Some(arrivals) = arrivals {
             let (count, span) = codec::decode_own(arrivals)?;
             let last = progress.first_arrival.as_millis().wrapping_add(span);

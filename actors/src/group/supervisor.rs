@@ -152,6 +152,11 @@ impl<P: Policy> Supervisor<P> {
                 shard.results.forgotten.push(*number);
             }
         }
+        shard.key_action = commands.key_action;
+        if let Some(key) = &commands.lateness_of {
+            let late = shard.lateness(key, Fingerprint::of(key), round.time.now);
+            shard.results.lateness = late.map(|refusal| refusal.code());
+        }
         for number in commands.keyless {
             self.passivated.set_aside(&self.context.config, number)?;
         }

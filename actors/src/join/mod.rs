@@ -13,6 +13,7 @@ use self::policy::Joining;
 pub use self::sides::{
     Many, One, OneOf2, OneOf3, OneOf4, OneOf5, OneOf6, Side, SideRule, SideRules, Sides, many, one,
 };
+use crate::by_key::GroupRef;
 use crate::listener::{Kind, Kinds, handler_of};
 use crate::{
     Aggregator, Code, Delivery, Engine, Error, Handle, Handled, Key, Listener, Refusal, Release,
@@ -185,6 +186,11 @@ impl<K: Key, S: Sides> JoinHandle<K, S> {
     /// A [`JoinInput`] for each side, in their order.
     pub fn inputs(&self) -> S::Inputs {
         self.inputs.clone()
+    }
+
+    /// The join of one key, whose body is what has come so far.
+    pub fn key(&self, key: &K) -> GroupRef<K, S::Partial> {
+        self.handle.key_in(self.handle.last_aggregator(), key)
     }
 }
 

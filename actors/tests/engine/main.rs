@@ -12,6 +12,7 @@ mod failing_store;
 mod folds;
 mod handlers;
 mod joins;
+mod keys;
 mod limits;
 mod listeners;
 mod model;
