@@ -28,6 +28,11 @@ pub(super) fn write_member(
     Ok(())
 }
 
+/// Whether the key of the one member in `frames` can be read back.
+pub(super) fn is_readable<K: Key>(frames: &[u8]) -> bool {
+    codec::find_frame(frames, KEY).is_ok_and(|key| codec::decode::<K>(key).is_ok())
+}
+
 pub(super) fn forgetting(place: usize) -> Vec<u8> {
     let mut frame = Vec::new();
     codec::own_frame(FORGOTTEN, &(place as u64), &mut frame);

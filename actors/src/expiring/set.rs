@@ -3,6 +3,10 @@
 //! The keys are kept in pages of neighbours with the same lifetime, and a page is deleted whole when
 //! its last member has expired. So remembering costs one short append, and forgetting nearly nothing.
 //! A page that sleeps leaves only its keys' fingerprints in memory.
+//!
+//! A rare key that its type cannot read back is forgotten. To tell that from a changed type, a
+//! page's keys are read back as they are stored until one can be, and those before it are stored as
+//! forgotten. So while the type is unchanged, every page that remembers a key has a readable one.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -10,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::page::{self, Member, PAGE};
-use super::store::PageStore;
+use super::store::{PageStore, decode};
 use crate::budget::Usage;
 use crate::fingerprint::{Fingerprint, Index};
 use crate::store::Record;
@@ -36,6 +40,7 @@ struct Page<K> {
     indexed: Time,
     /// Of its latest member.
     generation: u64,
+    has_readable_key: bool,
 }
 
 impl<K> Page<K> {
@@ -47,6 +52,7 @@ impl<K> Page<K> {
             until,
             indexed: until,
             generation: 0,
+            has_readable_key: false,
         }
     }
 }
@@ -94,13 +100,19 @@ impl<K: Key> ExpiringSet<K> {
             ..ExpiringSet::in_memory()
         };
         let mut sets: Vec<_> = (0..shards).map(new).collect();
+        let (mut reads_any, mut unreadable) = (false, None);
         store.persistence.scan(store.space, 0, |id, entry| {
             let (id, mut latest) = (id as u64, Time::from_millis(i64::MIN));
             for (place, stored) in page::read(entry)?.iter().enumerate() {
-                let (member, shard) = store.decode::<K>(stored, shards)?;
-                latest = latest.max(member.until);
-                if !stored.forgotten {
-                    sets[shard].index.insert(member.print, number(id, place));
+                latest = latest.max(stored.terms()?.0);
+                let decoded = decode::<K>(stored, shards)?;
+                reads_any |= decoded.is_ok();
+                match decoded {
+                    _ if stored.forgotten => {}
+                    Ok((member, shard)) => {
+                        sets[shard].index.insert(member.print, number(id, place))
+                    }
+                    Err(cause) => unreadable = Some(cause),
                 }
             }
             // Every shard drops it in the same epoch, so none looks for a page that is gone.
@@ -111,6 +123,12 @@ impl<K: Key> ExpiringSet<K> {
             next_page.store(id + 1, Ordering::Relaxed);
             Ok(true)
         })?;
+        if let Some(cause) = unreadable {
+            if !reads_any {
+                return Err(Error::undecodable(&store.owner, "remembered ids", cause));
+            }
+            tracing::warn!(step = store.owner, %cause, "ids that cannot be read are forgotten");
+        }
         Ok(sets)
     }
 
@@ -149,7 +167,7 @@ impl<K: Key> ExpiringSet<K> {
             };
             let flag = match (page.members.get(place), &self.store) {
                 (Some(member), _) => flag_of(member),
-                (None, Some(store)) => flag_of(&store.read_member(id, place)?),
+                (None, Some(store)) => store.read_member(id, place)?.as_ref().and_then(flag_of),
                 (None, None) => None,
             };
             if let Some(flag) = flag {
@@ -178,6 +196,12 @@ impl<K: Key> ExpiringSet<K> {
         if let Some(store) = &self.store {
             let before = self.unsaved.len();
             page::write_member((key, until, flag), store.codec, &mut self.unsaved)?;
+            if !page.has_readable_key {
+                page.has_readable_key = page::is_readable::<K>(&self.unsaved[before..]);
+                if !page.has_readable_key {
+                    self.unsaved.extend(page::forgetting(page.members.len()));
+                }
+            }
             // The encoded size stands in for whatever the key has on the heap.
             let bytes = size_of::<Member<K>>() + self.unsaved.len() - before;
             (page.bytes, self.awake_bytes) = (page.bytes + bytes, self.awake_bytes + bytes);

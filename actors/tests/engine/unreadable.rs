@@ -198,3 +198,34 @@ async fn at_the_front_of_a_queue_it_costs_only_its_event() {
     only_letter(&rig, &queue.await.unwrap()).await;
     assert_eq!(seen.take().len(), 49);
 }
+
+#[tokio::test]
+async fn a_remembered_key_costs_only_itself_even_if_it_is_the_only_one() {
+    for is_alone in [false, true] {
+        let mut rig = sleepy();
+        let singles = || {
+            let by_note = Aggregator::groups("singles", Note::clone).max_size(1);
+            by_note.eviction(secs(60))
+        };
+        let (handle, _) = rig.watch(singles()).await;
+        send(&handle, (0..RARE).map(note)).await;
+        rig.pass(if is_alone { 60 } else { 0 }).await;
+        send(&handle, [note(RARE)]).await;
+        rig.settle().await;
+
+        rig.crash(handle);
+        let (handle, _) = rig.watch(singles()).await;
+        assert_eq!(handle.send(note(0)).await.is_ok(), is_alone);
+        rig.settle().await;
+
+        rig.crash(handle);
+        let changed = Aggregator::groups("singles", |number: &u32| *number).max_size(1);
+        let refused = changed.start(&rig.engine).await;
+        assert!(matches!(refused, Err(Error::Mismatch { .. })));
+
+        rig.crash(());
+        let (handle, _) = rig.watch(singles()).await;
+        rig.pass(60).await;
+        send(&handle, [note(0)]).await;
+    }
+}
