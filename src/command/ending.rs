@@ -11,6 +11,8 @@ use super::{Failure, Terminal};
 
 /// The system's clock can be set while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// For a deadline that has passed, and waits for a call or a queue.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
 
 pub struct Ending<'a> {
     pub arguments: &'a Run,
@@ -82,7 +84,8 @@ impl Ending<'_> {
     async fn run_timers_out(&self) -> Result<(), Failure> {
         while let Some(deadline) = self.running.next_deadline().await? {
             (self.terminal).show_status(format!("waiting for a timer at {deadline}"));
-            tokio::time::sleep(deadline.since(self.engine.now()).min(LONGEST_SLEEP)).await;
+            let left = deadline.since(self.engine.now());
+            tokio::time::sleep(left.clamp(SHORTEST_SLEEP, LONGEST_SLEEP)).await;
         }
         Ok(())
     }

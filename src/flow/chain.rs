@@ -63,7 +63,13 @@ pub(super) fn build(
         let number = node.number;
         chain = chain.branch(
             move |transit| transit.message_for(number),
-            |messages| step(messages, node, is_replayed, reports, &mut tally),
+            |mut messages| {
+                let unrelated = unrelated_queues(node, nodes);
+                if !unrelated.is_empty() {
+                    messages = messages.not_fed_by(unrelated);
+                }
+                step(messages, node, is_replayed, reports, &mut tally)
+            },
         );
     }
     let records = chain.flat_map(|transit| match transit {
@@ -72,6 +78,21 @@ pub(super) fn build(
         Transit::Step(..) => None,
     });
     (records, tally)
+}
+
+/// The steps that queue, and from which no route leads to `node`.
+fn unrelated_queues<'a>(node: &Node, nodes: &'a [Node]) -> Vec<&'a str> {
+    let (mut feeding, mut unrelated) = (vec![Target::Step(node.number)], Vec::new());
+    let earlier = nodes.iter().rev().skip_while(|it| it.number != node.number);
+    for other in earlier.skip(1) {
+        let mut targets = other.routes.iter().flat_map(|(_, targets)| targets);
+        if targets.any(|target| feeding.contains(target)) {
+            feeding.push(Target::Step(other.number));
+        } else if matches!(other.kind, "call" | "coalesce") {
+            unrelated.push(&*other.name);
+        }
+    }
+    unrelated
 }
 
 /// Addresses what has been read to the first step, or else to the output.

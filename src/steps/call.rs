@@ -193,11 +193,13 @@ impl Step for Arc<Calling> {
         let (chooser, caller, name) =
             (self.clone(), self.clone(), Arc::<str>::from(placement.name));
         let order = self.sending.clone();
+        let timeouts = self.endpoints.values().map(|it| it.settings.timeout);
         let call = Call::new(placement.name, move |request| {
             let (caller, name) = (caller.clone(), name.clone());
             async move { caller.call(name, request).await }
         })
         .retry(self.sending.retry(DEFAULT_ATTEMPTS))
+        .slow_after(timeouts.max().unwrap_or_default())
         .ordered_by(move |Request { message, .. }: &Request| {
             // The parts of one whole are rejoined by their index, and are split to be called at once.
             let part = message.sequence.as_ref().and_then(|it| it.index);

@@ -208,7 +208,7 @@ impl<P: Policy> GroupStage<P> {
             items,
             time: BatchTime {
                 now: epoch.now,
-                hold: epoch.hold,
+                hold: epoch.deadline_limit(),
                 reached: std::mem::replace(&mut self.reached, epoch.now),
                 own: self.own_time,
             },
@@ -243,13 +243,11 @@ impl<P: Policy> GroupStage<P> {
             let home = (&epoch.context.persistence, &epoch.context.dead_letters);
             group.set_aside(&self.config, home, epoch.now, &mut epoch.writes.record)?;
         }
-        if self.own_time.is_none() {
+        match done.status.stats.open_groups {
+            _ if self.own_time.is_some() => {}
             // The deadline of a group that rests releases nothing.
-            let upcoming = match done.status.stats.open_groups {
-                0 => &mut epoch.upcoming.expiry,
-                _ => &mut epoch.upcoming.deadline,
-            };
-            *upcoming = done.status.next_deadline.min(*upcoming);
+            0 => epoch.upcoming.expiry = epoch.upcoming.expiry.min(done.status.next_deadline),
+            _ => epoch.note_deadline(done.status.next_deadline),
         }
         epoch.upcoming.expiry = epoch.upcoming.expiry.min(done.status.next_expiry);
         self.note(done.status, &epoch.context);

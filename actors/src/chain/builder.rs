@@ -9,6 +9,7 @@ use super::deferred::Deferred;
 use super::driver::Plan;
 use super::handle::{Handle, LastSteps};
 use super::progress::SourceProgress;
+use super::queued::Unrelated;
 use super::settings::Settings;
 use super::stage::{Refuser, Stage};
 use super::topic::Topic;
@@ -288,6 +289,12 @@ impl<In: 'static, Out: 'static> Chain<In, Out> {
         refusal_of: impl Fn(&Out) -> Option<Refusal> + Send + 'static,
     ) -> Self {
         self.then(ReportRefusals(Box::new(refusal_of)))
+    }
+
+    /// Says that no item reaches the rest of this chain, or of this [`branch`](Self::branch), by way
+    /// of these earlier calls and queues. Its deadlines then do not wait for their backlogs.
+    pub fn not_fed_by(self, steps: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.then(Unrelated(steps.into_iter().map(Into::into).collect()))
     }
 
     pub(crate) fn then<Next: 'static>(

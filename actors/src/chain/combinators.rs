@@ -179,7 +179,9 @@ impl<T: Data, Side: 'static> Stage<T, T> for Branch<T, Side> {
                 }
             }
             let upstream = epoch.pass.deferring;
+            let unrelated = epoch.step_holds.unrelated.clone();
             let results = self.side.run(selected, epoch).await?;
+            epoch.step_holds.unrelated = unrelated;
             if self.bypassing.is_empty() {
                 return Ok(results);
             }

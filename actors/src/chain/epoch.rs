@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::admin::Admin;
 use super::context::ChainContext;
+use super::queued::StepHolds;
 use super::receipt::Refusals;
 use crate::listener::RouteReply;
 use crate::persistence::Lane;
@@ -31,6 +32,10 @@ pub(crate) enum Flush {
 pub(crate) struct Upcoming {
     /// The earliest deadline that will release something.
     pub deadline: Time,
+    /// The same among those that wait for an earlier step's queue, which `deadline` leaves out.
+    pub held: Time,
+    /// The earliest time that any such queue holds deadlines at.
+    pub hold: Time,
     /// The earliest time at which something can be forgotten.
     pub expiry: Time,
     /// For a stage that has no actor, and so no timer.
@@ -40,6 +45,8 @@ pub(crate) struct Upcoming {
 impl Upcoming {
     pub const NOTHING: Self = Self {
         deadline: Time::NEVER,
+        held: Time::NEVER,
+        hold: Time::NEVER,
         expiry: Time::NEVER,
         tick: Time::NEVER,
     };
@@ -106,6 +113,7 @@ pub(crate) struct Epoch {
     /// Every deadline up to this time fires, unless it is after `hold`.
     pub now: Time,
     pub hold: Time,
+    pub step_holds: StepHolds,
     /// The time that a replay's clock is asked to move to.
     pub until: Option<Time>,
     /// An earlier step has items whose results are yet to come, so silence here means nothing.
@@ -133,6 +141,7 @@ impl Epoch {
             lane,
             now,
             hold,
+            step_holds: StepHolds::default(),
             until: None,
             has_backlog: false,
             flush: Flush::Nothing,
@@ -149,6 +158,21 @@ impl Epoch {
             refusals: Refusals::default(),
             watchers: Vec::new(),
             admin: Admin::default(),
+        }
+    }
+
+    /// The latest deadline that may fire in the step that the pass has reached.
+    pub fn deadline_limit(&self) -> Time {
+        self.hold.min(self.step_holds.during())
+    }
+
+    /// Notes the next deadline of that step.
+    pub fn note_deadline(&mut self, deadline: Time) {
+        let (upcoming, hold) = (&mut self.upcoming, self.step_holds.after());
+        upcoming.hold = upcoming.hold.min(hold);
+        match deadline <= hold {
+            true => upcoming.deadline = upcoming.deadline.min(deadline),
+            false => upcoming.held = upcoming.held.min(deadline),
         }
     }
 

@@ -74,6 +74,8 @@ pub(crate) struct Outbox<T: Data> {
     pub gauge: Arc<Gauge>,
     space: Option<Space>,
     filling: Filling<T>,
+    /// How many results it has put into epochs.
+    pub sealed: u64,
     /// Its results, as they are stored.
     pub(super) frames: Vec<u8>,
     /// Closed segments that are to be written ahead, and their bytes.
@@ -146,6 +148,7 @@ impl<T: Data> Outbox<T> {
             gauge,
             space,
             filling: Filling::new(next),
+            sealed: 0,
             frames: Vec::new(),
             overflow: Vec::new(),
             overflow_bytes: 0,
@@ -163,6 +166,11 @@ impl<T: Data> Outbox<T> {
             Some(space) => discard_uncommitted(persistence, space).await,
             None => Ok(()),
         }
+    }
+
+    /// The segment that the next result goes into.
+    pub fn next_segment(&self) -> u64 {
+        self.filling.committed.segment
     }
 
     pub fn name(&self) -> &str {
@@ -247,6 +255,7 @@ impl<T: Data> Outbox<T> {
             }
             None => {}
         }
+        self.sealed += filled.results as u64;
         self.gauge.raise(filled.results, filled.resident_bytes);
         let mut reserved = Reserved {
             gauge: self.gauge.clone(),

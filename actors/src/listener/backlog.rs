@@ -3,11 +3,14 @@
 //!
 //! Results leave in the order of their segments, whether those were kept in memory or are read back.
 
+mod probe;
+
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::probe::Probe;
 use super::delivery::RouteReply;
 use super::segment::{self, Place, Undelivered};
 use crate::persistence::Space;
@@ -39,6 +42,7 @@ pub(crate) struct Backlog<T> {
     /// For each key that has a result on its way, the later ones; and their weight.
     behind_key: HashMap<u64, VecDeque<Undelivered<T>>>,
     behind_bytes: usize,
+    probe: Probe,
     space: Option<Space>,
     /// Segments below this are from an earlier run.
     pub(super) first_new: u64,
@@ -60,6 +64,7 @@ impl<T> Backlog<T> {
             waiting: VecDeque::from_iter((!stored.is_empty()).then_some(Waiting::Stored(stored))),
             behind_key: HashMap::new(),
             behind_bytes: 0,
+            probe: Probe::None,
             space,
             left: BTreeMap::new(),
             done: Vec::new(),
@@ -152,6 +157,7 @@ impl<T> Backlog<T> {
     /// The result is acknowledged, or has become a dead letter.
     #[inline]
     pub(super) fn finish(&mut self, result: &Undelivered<T>) {
+        self.probe.note_finished(result.place);
         if let Some(key) = result.turn {
             match self.behind_key.get_mut(&key).and_then(VecDeque::pop_front) {
                 Some(next) => {

@@ -83,6 +83,7 @@ impl<T> Deliverer<T> {
             Terms::Retry {
                 counts,
                 least_pause,
+                ..
             } if !counts || attempt < retry.attempts => {
                 tracing::warn!(parent: &self.span, attempt, %cause, "delivery failed");
                 self.gauge.note_failure(cause.message());

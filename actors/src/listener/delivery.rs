@@ -94,6 +94,8 @@ pub(crate) enum Terms {
         /// Whether it uses up one of the attempts.
         counts: bool,
         least_pause: Duration,
+        /// See [`Nack::probing`].
+        probes: bool,
     },
     Reject,
     /// These become dead letters in place of the result.
@@ -104,6 +106,7 @@ impl Terms {
     pub const RETRY: Self = Self::Retry {
         counts: true,
         least_pause: Duration::ZERO,
+        probes: false,
     };
 }
 
@@ -139,6 +142,7 @@ impl Nack {
             terms: Terms::Retry {
                 counts,
                 least_pause,
+                probes: false,
             },
         }
     }
@@ -148,6 +152,19 @@ impl Nack {
     pub fn after(mut self, pause: Duration) -> Self {
         if let Terms::Retry { least_pause, .. } = &mut self.terms {
             *least_pause = pause;
+        }
+        self
+    }
+
+    /// Has one of the results that wait behind this one attempted now, out of turn. If that is
+    /// acknowledged, the far side works and this result is at fault; if not, it keeps its place.
+    /// Each probe takes another result.
+    ///
+    /// It has no effect on a queue's listener.
+    #[must_use]
+    pub fn probing(mut self) -> Self {
+        if let Terms::Retry { probes, .. } = &mut self.terms {
+            *probes = true;
         }
         self
     }

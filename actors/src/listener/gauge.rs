@@ -29,6 +29,8 @@ pub(crate) struct Gauge {
     subscribed: AtomicBool,
     /// Its answers go on down the chain, so the later steps wait for them before they flush.
     call: AtomicBool,
+    /// The segment of each item of a call that has become a dead letter, until the chain has looked.
+    unanswered: Mutex<Vec<u64>>,
     /// Whether there is a `failure`, which a success can tell without the lock.
     failing: AtomicBool,
     failure: Mutex<Option<String>>,
@@ -50,6 +52,7 @@ impl Gauge {
             awaited: false.into(),
             subscribed: false.into(),
             call: false.into(),
+            unanswered: Mutex::default(),
             failing: false.into(),
             failure: Mutex::default(),
             wakeup: wakeup.clone(),
@@ -71,6 +74,18 @@ impl Gauge {
 
     pub fn is_call(&self) -> bool {
         self.call.load(SeqCst)
+    }
+
+    /// A call's item that gets no answer must stop holding the later steps' deadlines.
+    pub fn note_dead_letter(&self, segment: u64) {
+        if self.is_call() {
+            lock(&self.unanswered).push(segment);
+            self.wakeup.ask_for_tick();
+        }
+    }
+
+    pub fn take_unanswered(&self) -> Vec<u64> {
+        std::mem::take(&mut lock(&self.unanswered))
     }
 
     pub fn set_away(&self, away: bool) {

@@ -23,7 +23,7 @@ pub(crate) const FAILED: u8 = 3;
 /// `(index, crashes)`. The last one counts.
 pub(crate) const CRASHES: u8 = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Place {
     pub segment: u64,
     pub index: u32,

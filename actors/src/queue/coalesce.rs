@@ -1,10 +1,11 @@
 //! A queue in the middle of a chain, whose reader passes merged events to the next step.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::core::QueueCore;
 use super::event::{Mergeable, Merged};
-use crate::chain::{ChainContext, Epoch, Flush, PASS_BYTES, Stage, Work};
+use crate::chain::{ChainContext, Epoch, Flush, PASS_BYTES, Queued, Stage, Work};
 use crate::listener::{Gauge, ListenerControl};
 use crate::persistence::{Role, Space};
 use crate::stamp::{PartNumbers, Stamp, Stamped};
@@ -20,6 +21,11 @@ pub(super) struct Coalesce<E> {
     pace: Option<Duration>,
     last_read: Option<Time>,
     space: Option<Space>,
+    name: Arc<str>,
+    /// By the events' numbers. Its patience is in reads: as many as the queue is deep, which is
+    /// enough unless events of a higher priority keep overtaking.
+    queued: Queued<u64>,
+    reads: u64,
 }
 
 /// The reads of one epoch.
@@ -28,6 +34,8 @@ struct Reads<E> {
     most: usize,
     /// The memory that they take, at a guess.
     bytes: usize,
+    /// The numbers of their events.
+    members: Vec<u64>,
 }
 
 impl<E> Reads<E> {
@@ -39,6 +47,9 @@ impl<E> Reads<E> {
 impl<E: Mergeable> Coalesce<E> {
     pub fn new(core: QueueCore<E>, pace: Option<Duration>) -> Self {
         Self {
+            name: core.refuser.step.as_str().into(),
+            queued: Queued::default(),
+            reads: 0,
             core,
             pace,
             last_read: None,
@@ -48,6 +59,8 @@ impl<E: Mergeable> Coalesce<E> {
 
     async fn start(&mut self, context: &ChainContext) -> Result<(), Error> {
         self.core.load(context).await?;
+        let depth = self.core.store.depth();
+        self.queued = Queued::recovered(depth, self.reads + depth);
         self.space = if self.core.in_memory {
             None
         } else {
@@ -87,6 +100,7 @@ impl<E: Mergeable> Coalesce<E> {
             .iter()
             .map(|member| EVENT_OVERHEAD + member.body.len()))
         .sum::<usize>();
+        reads.members.extend(members.iter().map(|it| it.number()));
         reads.results.push((stamp, merged));
         self.last_read = Some(stamp.time);
         Ok(true)
@@ -130,7 +144,10 @@ impl<E: Mergeable> Coalesce<E> {
             results: Vec::new(),
             most,
             bytes: 0,
+            members: Vec::new(),
         };
+        let first = self.core.store.next_number();
+        let due = self.queued.due_before(&events, epoch);
         let earlier_read = self.last_read;
         for (stamp, event) in events {
             self.read_due(stamp.time, &mut reads, epoch)?;
@@ -165,9 +182,30 @@ impl<E: Mergeable> Coalesce<E> {
         if self.core.store.depth() > 0 {
             self.await_next_read(epoch);
         }
+        self.hold_deadlines(first, due, &reads, epoch);
         self.core.finish(epoch);
         PartNumbers::default().number(&mut reads.results);
         Ok(reads.results)
+    }
+
+    /// `first` is the number of the pass's first event, and deadlines up to `due` came before it.
+    fn hold_deadlines(&mut self, first: u64, due: Time, reads: &Reads<E>, epoch: &mut Epoch) {
+        let (queued, store) = (&mut self.queued, &self.core.store);
+        self.reads += reads.results.len() as u64;
+        let (held_at, lapses_at) = (queued.hold(), self.reads + store.depth());
+        if store.depth() == 0 {
+            queued.clear();
+        } else {
+            queued.add(first, store.next_number() - first, due, lapses_at);
+            (reads.members.iter()).for_each(|number| queued.remove(*number, lapses_at));
+            queued.trim(self.reads);
+        }
+        if epoch.context.timers.is_some() {
+            epoch.step_holds.note(&self.name, held_at, queued.hold());
+            if queued.hold() > held_at {
+                epoch.context.runtime.note_activity();
+            }
+        }
     }
 
     fn await_next_read(&mut self, epoch: &mut Epoch) {

@@ -1,6 +1,10 @@
 //! What fires a deadline, and what holds one back.
 
+use std::sync::Arc;
+
 use gatherer_actors::*;
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::support::*;
 
@@ -83,4 +87,113 @@ async fn the_opening_items_idle_time_stands_through_a_restart() {
     assert!(rig.bodies(&seen).await.is_empty());
     rig.pass(1).await;
     assert_eq!(rig.bodies(&seen).await, [[30, 1, 0]]);
+}
+
+/// A call that answers one line for each permit. It rejects line 9, and never answers line 8.
+fn gated_call(permits: &Arc<Semaphore>) -> Call<Line, Line> {
+    let permits = permits.clone();
+    let call = Call::new("call", move |line: Delivery<Line>| {
+        let permits = permits.clone();
+        async move {
+            permits.acquire().await.unwrap().forget();
+            match line.number {
+                8 => std::future::pending().await,
+                9 => Err(Nack::reject("no")),
+                _ => Ok(*line),
+            }
+        }
+    });
+    call.retry(Retry::attempts(2).backoff(secs(10), secs(10)))
+        .slow_after(secs(100))
+}
+
+type Endings = UnboundedReceiver<(u32, bool)>;
+
+/// Ends the chain with the orders, and gives each one's key and whether it is partial.
+async fn ending_in_orders<In: Data>(
+    rig: &Rig,
+    chain: Chain<In, Line>,
+) -> (Handle<In, Order>, Endings) {
+    let (released, endings) = unbounded_channel();
+    let watch = move |it: Delivery<Order>| std::future::ready(released.send((it.key, it.partial)));
+    let orders = orders().listener(Listener::from_fn("watch", watch).include_timed_out());
+    let handle = chain.aggregate(orders).start(&rig.engine).await.unwrap();
+    (handle, endings)
+}
+
+/// Moves the clock, and says how many groups are still open after the next epochs.
+async fn open_after<In: Data>(seconds: u64, rig: &Rig, handle: &Handle<In, Order>) -> usize {
+    rig.clock.advance(secs(seconds));
+    handle.stats().await.unwrap();
+    let steps = handle.stats().await.unwrap().steps;
+    steps.iter().map(|step| step.open_groups).sum()
+}
+
+#[tokio::test]
+async fn a_deadline_waits_for_what_was_queued_at_a_call_after_a_restart_too() {
+    for (restarts, budget) in [(false, usize::MAX), (true, usize::MAX), (true, 0)] {
+        let mut rig = Rig::memory_store().with_budget(budget);
+        let permits = Arc::new(Semaphore::new(2));
+        let chain = || Chain::new("c").call(gated_call(&permits));
+        let (mut handle, mut endings) = ending_in_orders(&rig, chain()).await;
+        send(&handle, [line(1, 2, 0), line(2, 2, 0)]).await;
+        rig.pass(10).await;
+        send(&handle, [line(3, 2, 9), line(1, 2, 1)]).await;
+        if restarts {
+            rig.crash(handle);
+            rig.clock.advance(secs(1000));
+            (handle, endings) = ending_in_orders(&rig, chain()).await;
+        }
+        assert_eq!(open_after(100, &rig, &handle).await, 2);
+        assert_eq!(handle.next_deadline().await.unwrap(), Some(at(30)));
+
+        // What came after the deadline does not hold it, and nor does a dead letter.
+        send(&handle, [line(4, 2, 8)]).await;
+        permits.add_permits(2);
+        assert_eq!(endings.recv().await, Some((1, false)));
+        assert_eq!(endings.recv().await, Some((2, true)));
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_hangs_holds_a_deadline_only_for_its_attempts_and_pauses() {
+    let rig = Rig::in_memory();
+    let call = gated_call(&Arc::new(Semaphore::new(9))).backlog(2);
+    let (handle, mut endings) = ending_in_orders(&rig, Chain::new("c").call(call)).await;
+    send(&handle, [line(1, 2, 0)]).await;
+    rig.settle().await;
+    send(&handle, [line(2, 2, 8)]).await;
+    send(&handle, [line(3, 2, 0)]).await;
+    assert_eq!(open_after(209, &rig, &handle).await, 1);
+    rig.clock.advance(secs(1));
+    assert_eq!(endings.recv().await, Some((1, true)));
+}
+
+#[tokio::test]
+async fn a_call_that_does_not_feed_a_step_holds_none_of_its_deadlines() {
+    let rig = Rig::in_memory();
+    let call = gated_call(&Arc::new(Semaphore::new(0)));
+    let aside = |line: &Line| (line.order == 2).then_some(*line);
+    let chain = Chain::new("c").branch(aside, |lines| lines.call(call));
+    let (handle, _endings) = ending_in_orders(&rig, chain.not_fed_by(["call"])).await;
+    send(&handle, [line(1, 2, 0), line(2, 2, 0)]).await;
+    assert_eq!(open_after(30, &rig, &handle).await, 0);
+}
+
+#[tokio::test]
+async fn a_deadline_waits_for_what_was_queued_at_a_coalescing_step() {
+    let rig = Rig::in_memory();
+    let queue = Queue::<Event<u32, Line>>::new("paced").pace(secs(20));
+    let chain = Chain::new("c").coalesce(queue);
+    let chain = chain.flat_map(|merged| merged.body.values.clone());
+    let (handle, mut endings) = ending_in_orders(&rig, chain).await;
+    let lines = [line(1, 2, 0), line(2, 2, 0), line(3, 1, 0), line(1, 2, 1)];
+    let event = |(key, line)| Event::new("line", key, [line]);
+    send(&handle, (0..).zip(lines).map(event)).await;
+    for _ in 0..3 {
+        rig.pass(20).await;
+    }
+    for ending in [(3, false), (1, false), (2, true)] {
+        assert_eq!(endings.try_recv(), Ok(ending));
+    }
 }

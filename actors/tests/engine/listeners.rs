@@ -242,3 +242,28 @@ async fn a_route_that_had_not_finished_runs_after_a_restart() {
         assert_eq!(rig.bodies(&seen).await, [[1]]);
     }
 }
+
+#[tokio::test]
+async fn a_probe_that_fails_keeps_its_place_and_one_that_is_taken_is_done() {
+    // Those behind the first wait for their key, or else for room.
+    for (rig, concurrency) in Rig::both().zip([4, 1]) {
+        let attempts = Seen::default();
+        let noted = attempts.clone();
+        let listener = Listener::from_fn("far", move |number: Delivery<u32>| {
+            noted.push(*number);
+            std::future::ready(match (*number, number.attempt()) {
+                (0, 1..=2) => Err(Nack::retry("no").probing()),
+                (0, _) => Err(Nack::reject("no")),
+                (1, 1) => Err(Nack::retry("no")),
+                _ => Ok(()),
+            })
+        });
+        let listener = listener.concurrency(concurrency).ordered_by(|_| Some(0));
+        let chain = Chain::new("c").listener(listener).start(&rig.engine);
+        let handle = chain.await.unwrap();
+        send(&handle, 0..5).await;
+        rig.pass(60).await;
+        rig.pass(60).await;
+        assert_eq!(rig.take(&attempts).await, [0, 1, 0, 2, 0, 1, 3, 4]);
+    }
+}

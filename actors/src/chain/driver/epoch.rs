@@ -342,7 +342,8 @@ impl<In: Data> Driver<In> {
                 }
                 (None, None) => Ok(ControlResult {
                     admin: running.epoch.admin,
-                    next_deadline: Some(self.upcoming.deadline).filter(|time| *time != Time::NEVER),
+                    next_deadline: Some(self.upcoming.deadline.min(self.upcoming.held))
+                        .filter(|time| *time != Time::NEVER),
                     unfinished: running.epoch.unfinished,
                     listeners: self.context.listeners.borrow().clone(),
                 }),
@@ -382,6 +383,7 @@ impl<T: Data> Running<T> {
         (self.reached, epoch.now) = (time, time);
         epoch.flush = if is_last { self.flush } else { Flush::Nothing };
         (epoch.pass.visited, epoch.upcoming) = (0, Upcoming::NOTHING);
+        (epoch.step_holds.crossed, epoch.step_holds.unrelated) = (0, None);
         items
     }
 

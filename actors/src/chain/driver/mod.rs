@@ -200,7 +200,10 @@ impl<In: Data> Driver<In> {
         let tick = Turn::Control(Control::Tick, None);
         // More passivated groups are overdue than one epoch should activate.
         let horizon = self.context.horizon.get();
-        if horizon != Time::NEVER && !self.clock.is_replay() && horizon < self.latest_due() {
+        if horizon != Time::NEVER
+            && !self.clock.is_replay()
+            && horizon < self.latest_due().min(self.upcoming.hold)
+        {
             return Some(tick);
         }
         let room = match self.context.persistence.store.fullness() {

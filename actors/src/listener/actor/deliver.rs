@@ -27,7 +27,7 @@ impl<T: Data> ListenerActor<T> {
         let Consumer::Handler(deliverer, _) = &self.consumer else {
             if let Some((mut result, _)) = prepared {
                 self.acquit(&mut result);
-                self.backlog.ready.push_front(result);
+                self.backlog.put_back(result);
             }
             return;
         };
@@ -52,15 +52,22 @@ impl<T: Data> ListenerActor<T> {
             .iter()
             .filter_map(|result| result.not_before)
             .min()
-            .filter(|_| !self.isolation.holds_back())
+            .filter(|_| !self.isolation.holds_back() && !self.backlog.is_probing())
         {
             self.proceed_at(next, context);
         }
     }
 
     fn next_to_attempt(&mut self) -> Option<Undelivered<T>> {
+        if self.backlog.is_probing() {
+            return None;
+        }
+        (self.next_in_turn()).or_else(|| self.backlog.take_probe(&self.pausing))
+    }
+
+    fn next_in_turn(&mut self) -> Option<Undelivered<T>> {
         while let Consumer::Handler(deliverer, order_key) = &self.consumer {
-            if !self.pausing.is_empty() {
+            if !self.pausing.is_empty() && !self.backlog.wants_probe() {
                 let now = Some(deliverer.clock.now());
                 if let Some(place) = self.pausing.iter().position(|it| it.not_before <= now) {
                     return Some(self.pausing.remove(place));
@@ -144,6 +151,9 @@ impl<T: Data> ListenerActor<T> {
             }
             return self.finish(&result);
         }
+        if let Err(Failure::Nack(_, Terms::Retry { probes: true, .. })) = &answer {
+            self.backlog.want_probe(result.place);
+        }
         match deliverer.judge(answer, result.failures, result.outages) {
             Verdict::Acknowledged(returned) => {
                 self.tell_sender(result.place, Ok(returned));
@@ -154,7 +164,7 @@ impl<T: Data> ListenerActor<T> {
                     deliverer.gauge.note_end(died, &deliverer.span);
                     self.replace_consumer(Consumer::Away);
                 }
-                self.backlog.ready.push_front(result);
+                self.backlog.put_back(result);
             }
             Verdict::Retry { cause, counts, at } => {
                 self.tell_sender(result.place, Err(cause));
@@ -166,7 +176,7 @@ impl<T: Data> ListenerActor<T> {
                     self.backlog.note_failure(result.place, result.failures, at);
                 }
                 result.not_before = Some(at);
-                self.backlog.ready.push_front(result);
+                self.backlog.put_back(result);
             }
             Verdict::DeadLetter(cause) => {
                 self.give_up(&result, cause, result.failures.saturating_add(1))
@@ -189,6 +199,8 @@ impl<T: Data> ListenerActor<T> {
     ) {
         self.tell_sender(place, Err(cause.clone()));
         let subscription = &self.subscription;
+        subscription.gauge.note_dead_letter(place.segment);
+        subscription.runtime.note_activity();
         let (origin, now) = (
             subscription.origin.clone(),
             subscription.runtime.clock.now(),

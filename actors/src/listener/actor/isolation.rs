@@ -62,7 +62,7 @@ impl<T: Data> ListenerActor<T> {
             return true;
         }
         if care == Care::Isolate && self.under_way > 0 {
-            self.backlog.ready.push_front(result);
+            self.backlog.put_back(result);
             return false;
         }
         let turns = &self.subscription.runtime.turns;
