@@ -9,6 +9,9 @@ use super::parcel::partition_of;
 use super::{ClusterError, Parcel};
 use crate::{Chain, Data, Listener, Refusal, Retry};
 
+/// The listener that sends parcels to other partitions.
+pub(super) const HANDOVER: &str = "(handover)";
+
 /// Makes a parcel of what a producer published.
 pub(crate) type Admit = fn(&async_nats::jetstream::Message) -> Result<Parcel, Refusal>;
 
@@ -70,7 +73,7 @@ impl Partition {
         };
         chain.deliver_if(
             move |item| parcel(item).is_some_and(|parcel| parcel.partition != source),
-            Listener::sink("(handover)", sender).retry(Retry::forever()),
+            Listener::sink(HANDOVER, sender).retry(Retry::forever()),
         )
     }
 }

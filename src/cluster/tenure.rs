@@ -12,12 +12,13 @@ use super::intake::{Intake, trim_journal};
 use super::journal::{Journal, Log};
 use super::layout::Streams;
 use super::lease::Leases;
+use super::parcel::INPUT;
 use super::partition::{Partition, Program};
 use super::status::Condition;
 use super::stream::Failure;
 use super::worker::Shared;
 use super::{Cluster, ClusterError};
-use crate::{Data, Engine, StoreError};
+use crate::{Data, Engine, SourceProgress, StoreError};
 
 /// How long listeners get before a partition moves. What they leave, the next owner delivers.
 const GRACE: Duration = Duration::from_secs(2);
@@ -192,14 +193,18 @@ impl<Out: Data> Tenure<Out> {
         let partition =
             Partition::new(number, cluster.partitions, streams.clone(), journal.clone());
         let chain = (program.chain)(&partition).map_err(Ending::Fatal)?;
+        // It outlives the work, so that no deadline fires during the shutdown.
+        let progress = SourceProgress::new();
         let work = async {
-            let running = chain.start(engine).await?;
+            let running = chain.wait_for(&progress).start(engine).await?;
             tracing::info!(took = ?began.elapsed(), "now the owner");
             self.condition.send_replace(Condition::default());
             shared.set_running(number, Some(running.clone()));
             let intake = Intake {
                 partition: number,
                 inbox: streams.inbox(number),
+                producers: streams.inbox(INPUT),
+                progress: &progress,
                 admit: program.admit,
                 running: &running,
                 condition: &self.condition,

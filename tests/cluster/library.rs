@@ -137,6 +137,37 @@ fn a_second_key_moves_each_result_once_while_workers_come_and_go() {
 
 #[test]
 #[ignore = "needs nats-server 2.10"]
+fn halves_that_waited_through_a_takeover_come_before_the_overdue_timeouts() {
+    let (servers, timeout) = (Servers::start(), Duration::from_secs(4));
+    let (by_a, by_b) = (Released::default(), Released::default());
+    let start = |name, released| {
+        let stages = orders(cluster(servers.urls(), name), timeout, released);
+        servers.client.run(stages.start()).unwrap()
+    };
+    let a = start("a", &by_a);
+    wait_until("a runs all", || is_shared(&a.status(), &["a"]));
+    publish(&servers, 0..30, 0);
+    wait_until("all are in", || {
+        open_groups(&servers, &a) + by_a.sorted().len() == 30
+    });
+    servers.client.run(a.shutdown()).unwrap();
+    publish(&servers, 0..30, 1);
+    std::thread::sleep(timeout);
+
+    let _b = start("b", &by_b);
+    wait_until("all are released", || {
+        by_a.sorted().len() + by_b.sorted().len() >= 30
+    });
+    for release in by_b.sorted() {
+        assert!(
+            release.1 == [0, 1] || by_a.sorted().contains(&release),
+            "{release:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
 fn a_worker_that_is_cut_off_releases_nothing_though_its_timers_fire() {
     let servers = Servers::start();
     let (link, by_a, by_b) = (
