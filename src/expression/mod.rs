@@ -39,6 +39,8 @@ type Cause = String;
 #[derive(Clone)]
 pub struct Expression {
     source: Arc<str>,
+    /// What errors call it, if its source may hold a secret.
+    alias: Option<Arc<str>>,
     tree: Arc<Node>,
     reads: Arc<Reads>,
     years: Option<Arc<Years>>,
@@ -116,6 +118,7 @@ impl Expression {
         }
         Ok(Self {
             source: source.into(),
+            alias: None,
             tree: Arc::new(tree),
             reads: Arc::new(compiler.reads),
             years: None,
@@ -126,6 +129,7 @@ impl Expression {
     pub fn constant(value: Json) -> Self {
         Self {
             source: value.as_str().into(),
+            alias: None,
             tree: Arc::new(Node::Constant(Value::Json(value))),
             reads: Arc::default(),
             years: None,
@@ -135,6 +139,16 @@ impl Expression {
     /// The same expression, in which `parse_time` takes a missing year from `years`.
     pub fn with_years(self, years: Option<Arc<Years>>) -> Self {
         Self { years, ..self }
+    }
+
+    /// The same expression, which errors call `alias` and do not quote.
+    pub(crate) fn shown_as(self, alias: &str) -> Self {
+        let alias = Some(alias.into());
+        Self { alias, ..self }
+    }
+
+    fn shown(&self) -> &Arc<str> {
+        self.alias.as_ref().unwrap_or(&self.source)
     }
 
     /// The value, if it does not depend on the message.
@@ -196,7 +210,7 @@ impl Expression {
     /// An error about this expression's value.
     pub fn error(&self, cause: impl ToString) -> EvalError {
         EvalError {
-            expression: Arc::clone(&self.source),
+            expression: Arc::clone(self.shown()),
             cause: cause.to_string(),
         }
     }
@@ -211,12 +225,12 @@ impl Default for Expression {
 
 impl fmt::Display for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source)
+        f.write_str(self.shown())
     }
 }
 
 impl fmt::Debug for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Expression").field(&self.source).finish()
+        f.debug_tuple("Expression").field(self.shown()).finish()
     }
 }

@@ -2,6 +2,7 @@
 
 use super::routes::{INPUT, Node, Target};
 use super::{Flow, Output};
+use crate::steps::options::secrets::lacks_an_expression;
 use crate::steps::{Look, Outlet};
 
 /// The types of step that move a message only when one comes or a timer fires.
@@ -48,7 +49,8 @@ impl Flow {
                 route(&Outlet::DONE, &[Target::Step(0)]),
                 route(&Outlet::FAILURE, &[Target::Output(Output::DEFAULT.into())]),
             ],
-            is_inert: true,
+            // A stored copy that lacks an expression would give other results than the flow.
+            is_inert: !lacks_an_expression(&self.source.text),
             look: None,
         };
         let repeats = self

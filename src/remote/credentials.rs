@@ -1,16 +1,16 @@
 //! Keeps senders' credentials out of the messages, and so out of the state and the next service.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use regex::{Captures, Regex};
 
-use crate::message::Json;
+use crate::message::{Json, Kind};
 
 /// A name marks a secret if one of its words is one of these.
-const WORDS: [&str; 12] = [
+const WORDS: [&str; 11] = [
     "assertion",
-    "auth",
     "authentication",
     "bearer",
     "cookies",
@@ -23,7 +23,8 @@ const WORDS: [&str; 12] = [
     "verifier",
 ];
 /// So it does if a word ends in one of these, as `accesstoken` does.
-const ENDINGS: [&str; 13] = [
+const ENDINGS: [&str; 15] = [
+    "auth",
     "authorization",
     "cookie",
     "credential",
@@ -37,28 +38,50 @@ const ENDINGS: [&str; 13] = [
     "secret",
     "signature",
     "token",
+    "userpass",
+];
+/// These say how a secret is held, and may be joined on as in `tokenvalue`.
+const SUFFIXES: [&str; 9] = [
+    "code", "data", "digest", "hash", "header", "id", "string", "text", "value",
 ];
 /// A key is a secret only if it is of one of these kinds: most keys identify or route.
-const KINDS_OF_KEY: [&str; 16] = [
+const KINDS_OF_KEY: [&str; 27] = [
     "access",
+    "account",
     "admin",
     "api",
     "app",
     "application",
     "auth",
     "client",
+    "consumer",
+    "deploy",
+    "developer",
     "encryption",
     "functions",
+    "hmac",
+    "hook",
     "license",
     "master",
+    "pass",
     "private",
     "secret",
+    "security",
+    "service",
+    "session",
     "shared",
     "signing",
     "subscription",
+    "write",
 ];
 /// Proxies repeat a request's URL, with its parameters, in headers whose names end like this.
 const URL_ENDINGS: [&str; 4] = ["path", "referer", "uri", "url"];
+/// A URL anywhere in a text, or a path at its start.
+static URL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?:[a-zA-Z][a-zA-Z0-9+.-]*://|\A/)[^\s<>"]*"#).expect("the pattern is valid")
+});
+/// How many URLs deep a parameter is searched, as in a redirect that names another.
+const NESTED_URLS: u8 = 4;
 /// Senders choose the names, so only this many are logged.
 const MOST_LOGGED: usize = 32;
 
@@ -78,25 +101,77 @@ impl HeaderFilter {
         }
     }
 
+    /// For an object. RabbitMQ's headers may hold further tables and lists.
     pub fn apply(&self, headers: &Json) -> Json {
         let kept = headers.members().filter(|(name, _)| self.passes(name));
-        Json::object(kept.map(|(name, value)| {
-            let is_url = |ending: &&str| name.to_ascii_lowercase().ends_with(ending);
-            let text = value.text().filter(|it| it.contains('?'));
-            let url = text.filter(|_| URL_ENDINGS.iter().any(is_url) && !self.keeps(&name));
-            let cleaned = url.as_deref().and_then(|it| it.split_once('?'));
-            let cleaned = cleaned.map(|(path, query)| format!("{path}?{}", self.query(query)));
-            (name, cleaned.map_or(value.clone(), |it| Json::string(&it)))
+        Json::object(kept.map(|(name, value)| match self.keeps(&name) {
+            true => (name, value),
+            false => (name.clone(), self.value(&name, value)),
         }))
+    }
+
+    fn value(&self, name: &str, value: Json) -> Json {
+        match value.kind() {
+            Kind::Object => self.apply(&value),
+            Kind::Array => Json::array(value.elements().map(|it| self.value(name, it))),
+            _ => (value.text())
+                .and_then(|text| self.without_secrets(name, &text, NESTED_URLS))
+                .map_or(value, |text| Json::string(&text)),
+        }
+    }
+
+    /// The text with its URLs cleaned, if that changes it.
+    fn without_secrets(&self, name: &str, text: &str, depth: u8) -> Option<String> {
+        if depth == 0 || !text.contains(['?', '#', '@']) {
+            return None;
+        }
+        let name = name.to_ascii_lowercase();
+        let cleaned = match URL_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+            true => self.url(text, depth),
+            false => (URL.replace_all(text, |url: &Captures| self.url(&url[0], depth))).into(),
+        };
+        (cleaned != text).then_some(cleaned)
+    }
+
+    fn url(&self, url: &str, depth: u8) -> String {
+        // A fragment may be a path with parameters of its own, so each `?` and `#` starts a piece.
+        let mut pieces = url.split_inclusive(['?', '#']);
+        let mut cleaned = pieces.next().unwrap_or_default().to_owned();
+        if let Some(start) = cleaned.find("://").map(|place| place + 3)
+            && let Some(login) = (cleaned[start..].split('/').next()).and_then(|it| it.rfind('@'))
+        {
+            cleaned.replace_range(start..=start + login, "");
+        }
+        for piece in pieces {
+            let parameters = piece.trim_end_matches(['?', '#']);
+            cleaned += &self.parameters(parameters, depth);
+            cleaned += &piece[parameters.len()..];
+        }
+        cleaned
     }
 
     /// The other parameters, as they were written.
     pub fn query(&self, query: &str) -> String {
-        let passes = |parameter: &&str| {
-            let name = parameter.split('=').next().unwrap_or_default();
-            self.passes(&percent_decode_str(name).decode_utf8_lossy())
-        };
-        Vec::from_iter(query.split('&').filter(passes)).join("&")
+        self.parameters(query, NESTED_URLS)
+    }
+
+    fn parameters(&self, query: &str, depth: u8) -> String {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy();
+        let cleaned = query.split('&').filter_map(|parameter| {
+            let Some((written, value)) = parameter.split_once('=') else {
+                return Some(parameter.to_owned());
+            };
+            let name = Some(decode(written)).filter(|name| self.passes(name))?;
+            Some(
+                match self.without_secrets(&name, &decode(value), depth - 1) {
+                    Some(url) => {
+                        format!("{written}={}", utf8_percent_encode(&url, NON_ALPHANUMERIC))
+                    }
+                    None => parameter.to_owned(),
+                },
+            )
+        });
+        Vec::from_iter(cleaned).join("&")
     }
 
     fn keeps(&self, name: &str) -> bool {
@@ -118,16 +193,23 @@ impl HeaderFilter {
     }
 }
 
-fn marks_a_secret(name: &str) -> bool {
-    let mut previous = "";
-    words_of(name).split(' ').any(|word| {
-        let key_of = word.strip_suffix("key");
-        let kind = key_of.map(|it| if it.is_empty() { previous } else { it });
-        previous = word;
-        WORDS.contains(&word)
-            || ENDINGS.iter().any(|ending| word.ends_with(ending))
-            || kind.is_some_and(|it| KINDS_OF_KEY.iter().any(|kind| it.ends_with(kind)))
-    })
+pub(crate) fn marks_a_secret(name: &str) -> bool {
+    let (words, mut previous) = (words_of(name), "");
+    let is_secret = |whole| {
+        let mut stems = std::iter::successors(Some(whole), |word: &&str| {
+            SUFFIXES.iter().find_map(|it| word.strip_suffix(it))
+        });
+        let previous = std::mem::replace(&mut previous, whole);
+        stems.any(|word| {
+            let key_of = word.strip_suffix("key").or(word.strip_suffix("keys"));
+            let kind = key_of.map(|it| if it.is_empty() { previous } else { it });
+            WORDS.contains(&word)
+                || ENDINGS.iter().any(|ending| word.ends_with(ending))
+                || kind.is_some_and(|it| KINDS_OF_KEY.iter().any(|kind| it.ends_with(kind)))
+        })
+    };
+    // Before another word, as in `pass_rate`, it is seldom a password.
+    words.split_whitespace().next_back() == Some("pass") || words.split_whitespace().any(is_secret)
 }
 
 /// In lower case with spaces between, whether it was `Api-Key`, `api_key` or `apiKey`.
@@ -150,21 +232,67 @@ fn words_of(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::marks_a_secret;
+    use super::*;
 
     #[test]
     fn a_name_is_judged_by_its_words() {
         let secrets = "Authorization Proxy-Authorization Set-Cookie X-Auth-Token Api-Key apikey \
             X-API-KEY apiKey X-RapidAPI-Key xapikey X-Gitlab-Token access_token accessToken \
             client_secret X-Amz-Security-Token X-Hub-Signature-256 Ocp-Apim-Subscription-Key \
-            AWSAccessKeyId db.password password2 Cf-Access-Jwt-Assertion sig user[password]";
+            AWSAccessKeyId db.password password2 Cf-Access-Jwt-Assertion sig user[password] \
+            x-oauth x-basicauth x-authcode x-tokenvalue x-secretvalue x-apikeyvalue x-api-keys \
+            x-webhook-key x-pass pass user_pass session_key OTPCode x-passwordhash";
         for name in secrets.split(' ') {
             assert!(marks_a_secret(name), "{name}");
         }
         let others = "Idempotency-Key routing_key partitionKey key author authority X-Request-Id \
-            session_id design signal monkey max_tokens secretary Correlation-Id";
+            session_id design signal monkey max_tokens secretary Correlation-Id X-Routing-Key \
+            bypass pass_rate zipcode x-dedup-key x-cache-key keys valid tokenizer";
         for name in others.split(' ') {
             assert!(!marks_a_secret(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_url_loses_its_secrets_wherever_it_stands() {
+        for (name, value, expected) in [
+            (
+                "referer",
+                "https://u:S@x/a@b#access_token=S&a=1",
+                "https://x/a@b#a=1",
+            ),
+            (
+                "referer",
+                "https://x/#/in?token=S&a=1",
+                "https://x/#/in?a=1",
+            ),
+            ("x-original-url", "in?a=1&pass=S", "in?a=1"),
+            (
+                "callback",
+                "https://x/?access_token=S&a=%41",
+                "https://x/?a=%41",
+            ),
+            (
+                "link",
+                "<https://x/?sig=S>; rel=next",
+                "<https://x/?>; rel=next",
+            ),
+            ("next", "/?to=%2F%3Ftoken%3DS%26a", "/?to=%2F%3Fa"),
+            ("from", "a@b.example? token=7", "a@b.example? token=7"),
+            (
+                "referer",
+                "https://x/manual#token",
+                "https://x/manual#token",
+            ),
+        ] {
+            let headers = |value| Json::object([(name, Json::string(value))]);
+            assert_eq!(
+                HeaderFilter::default().apply(&headers(value)),
+                headers(expected)
+            );
+        }
+        let nested = Json::parse(r#"{"from":[{"password":"S","user":"u"}]}"#).unwrap();
+        let cleaned = HeaderFilter::default().apply(&nested);
+        assert_eq!(cleaned.as_str(), r#"{"from":[{"user":"u"}]}"#);
     }
 }

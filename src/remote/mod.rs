@@ -33,6 +33,7 @@ mod template;
 mod tls;
 
 pub(crate) use content::{bytes_as_json, declared_as_utf8, declared_encoding};
+pub(crate) use credentials::marks_a_secret;
 pub use error::ConnectorError;
 #[cfg(feature = "http")]
 pub(crate) use http::{Acceptor, Share};

@@ -4,7 +4,7 @@
 //! with a default, which never runs: a flow with an error is refused.
 
 mod remote;
-mod secrets;
+pub(crate) mod secrets;
 mod setting;
 mod source;
 mod table;

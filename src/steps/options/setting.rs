@@ -210,7 +210,10 @@ impl<'a> Setting<'a> {
         };
         let refuse =
             |error: CheckError| self.error(format!("`{}`: {error}", self.name()), error.help);
-        let expression = parse(source).map_or_else(refuse, Some)?;
+        let mut expression = parse(source).map_or_else(refuse, Some)?;
+        if self.reading.secrets.note_expression(self, source) {
+            expression = expression.shown_as(self.name());
+        }
         (self.reading.paths.borrow_mut()).extend_from_slice(expression.paths());
         Some(expression.with_years(self.reading.years.borrow().clone()))
     }
