@@ -41,8 +41,8 @@ impl FileEnds {
 /// long as we have stalled since it was last empty.
 pub struct PipeLag {
     lag: Duration,
-    /// When the last batch came. None while the pipe is empty.
-    last_batch: Option<Instant>,
+    /// When a batch last came, or the pipe was last found empty.
+    last_look: Instant,
     first_wait_ends: Instant,
 }
 
@@ -51,28 +51,43 @@ impl PipeLag {
         let now = Instant::now();
         Self {
             lag: Duration::ZERO,
-            last_batch: Some(now),
+            last_look: now,
             first_wait_ends: now + FIRST_WAIT,
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.last_batch.is_none()
+    /// Gives the time since the last look, and counts it if it was a stall.
+    fn look(&mut self) -> Duration {
+        let now = Instant::now();
+        let pause = now - std::mem::replace(&mut self.last_look, now);
+        if pause > STALL {
+            self.lag += pause;
+        }
+        pause
     }
 
-    pub fn note_empty(&mut self, progress: &SourceProgress) {
-        (self.lag, self.last_batch, self.first_wait_ends) = (Duration::ZERO, None, Instant::now());
-        progress.caught_up();
+    /// A silence shows only that the pipe was empty as it began. The process may have been stopped
+    /// since, and the reader not have run yet.
+    pub fn note_empty(&mut self, engine: &Engine, progress: &SourceProgress) {
+        let now = engine.now();
+        let pause = self.look();
+        if pause <= STALL {
+            self.lag = Duration::ZERO;
+        }
+        self.first_wait_ends = self.last_look;
+        progress.read_up_to(before(now, pause));
     }
 
     /// Comes before the batch is pushed.
     pub fn note_batch(&mut self, engine: &Engine, progress: &SourceProgress) {
-        let now = Instant::now();
-        let pause = self.last_batch.replace(now).map(|last| now - last);
-        self.lag += pause.filter(|pause| *pause > STALL).unwrap_or_default();
-        if now >= self.first_wait_ends {
-            let lag = self.lag.as_millis() as i64;
-            progress.read_up_to(Time::from_millis(engine.now().as_millis() - lag));
+        let now = engine.now();
+        self.look();
+        if self.last_look >= self.first_wait_ends {
+            progress.read_up_to(before(now, self.lag));
         }
     }
+}
+
+fn before(time: Time, span: Duration) -> Time {
+    Time::from_millis(time.as_millis() - span.as_millis() as i64)
 }

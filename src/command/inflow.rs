@@ -25,8 +25,8 @@ pub struct Inflow {
     pub sources: Vec<Source>,
     watched: Option<Pattern>,
     /// What the chain's deadlines wait for. It is kept to the end, so that none fires once the input
-    /// has stopped. An HTTP input has none.
-    pub progress: Option<SourceProgress>,
+    /// has stopped.
+    pub progress: SourceProgress,
     /// Whether a step must be told of its end.
     pub awaits_end: bool,
     pump: Option<Pump>,
@@ -51,8 +51,7 @@ impl Inflow {
             watched,
             awaits_end: false,
             pump: None,
-            progress: (receiver.as_mut())
-                .map_or_else(|| Some(SourceProgress::new()), Receiver::progress),
+            progress: (receiver.as_mut()).map_or_else(SourceProgress::new, Receiver::progress),
             receiver,
             received: Arc::default(),
         })
@@ -101,7 +100,7 @@ impl Inflow {
         let pump = self.pump.insert(Pump::new(
             reading,
             (engine, running),
-            self.progress.clone().unwrap_or_default(),
+            self.progress.clone(),
             terminal,
         ));
         pump.stores_times = self.input.infers_years();

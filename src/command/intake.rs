@@ -72,7 +72,6 @@ impl Pump {
         signals: &Signals,
     ) -> Result<(), Failure> {
         loop {
-            let may_fall_silent = self.pipe.as_ref().is_some_and(|pipe| !pipe.is_empty());
             tokio::select! {
                 biased;
                 () = signals.first(), if !self.reading.is_stopped() => self.reading.stop(),
@@ -81,7 +80,7 @@ impl Pump {
                     Some(event) => self.take(event).await,
                     None => break,
                 },
-                () = tokio::time::sleep(PIPE_SILENCE), if may_fall_silent => self.note_silence(),
+                () = tokio::time::sleep(PIPE_SILENCE), if self.pipe.is_some() => self.note_silence(),
             }
             if self.window >= WINDOW_BYTES {
                 self.await_answers().await;
@@ -137,9 +136,6 @@ impl Pump {
             }
             Event::ReadUpTo(time) => self.progress.read_up_to(time),
             Event::Opened { is_pipe } => {
-                if self.pipe.take().is_some_and(|earlier| earlier.is_empty()) {
-                    self.progress.read_up_to(self.engine.now());
-                }
                 self.pipe = is_pipe.then(PipeLag::new);
             }
         }
@@ -147,7 +143,7 @@ impl Pump {
 
     fn note_silence(&mut self) {
         if let Some(pipe) = self.pipe.as_mut().filter(|_| self.reading.is_waiting()) {
-            pipe.note_empty(&self.progress);
+            pipe.note_empty(&self.engine, &self.progress);
         }
     }
 

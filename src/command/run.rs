@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gatherer::connectors::Source;
 use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::{Chain, Engine, Handle, Stats, operator};
+use gatherer::{Engine, Handle, Stats, operator};
 
 use super::arguments::Run;
 use super::ending::Ending;
@@ -74,7 +74,7 @@ async fn start(
     for step in &arguments.abandon {
         chain = chain.abandon(step);
     }
-    let chain = inflow.progress.iter().fold(chain, Chain::wait_for);
+    let chain = chain.wait_for(&inflow.progress);
     let running = chain.start(&engine).await?;
     running.complete_groups_when_full(flow.destinations());
     operator::remember(&engine, CHAIN, flow).await?;

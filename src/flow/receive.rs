@@ -36,6 +36,14 @@ impl Input {
             Ok(payload) => payload,
             Err(cause) => return refuse(&incoming.payload, cause),
         };
+        // A document that is not JSON would otherwise be taken as a string.
+        if self.format() == Format::Document
+            && incoming.claims_to_be_json()
+            && let Err(cause) = serde_json::from_slice::<serde::de::IgnoredAny>(&payload)
+        {
+            let cause = format!("its content type is JSON, and it is not: {cause}");
+            return refuse(&payload, cause);
+        }
         let pieces = self.cut(&payload, incoming.is_request);
         if !incoming.can_be_cut_into(pieces.len()) {
             return refuse(&payload, Incoming::TOO_MANY_COPIES.into());

@@ -121,6 +121,11 @@ pub(super) fn to_utf8<'a>(
     Ok(text)
 }
 
+/// A header is UTF-8, or else Latin-1 as HTTP first had it. Either way no byte is lost.
+pub(super) fn header_text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| encoding_rs::mem::decode_latin1(bytes), Cow::Borrowed)
+}
+
 /// How a record holds bytes that are not text.
 pub(crate) fn bytes_as_json(bytes: &[u8]) -> Json {
     Json::object([("base64", Json::string(&BASE64_STANDARD.encode(bytes)))])

@@ -72,14 +72,25 @@ impl Incoming {
         content::to_utf8(&self.payload, self.charset.as_deref()).map_err(|it| it.to_string())
     }
 
+    /// A header's name as it came, and its text.
+    fn header(&self, wanted: &str) -> Option<(String, String)> {
+        let is_wanted = |name: &str| name.replace('_', "-").eq_ignore_ascii_case(wanted);
+        let (name, value) = self.headers.members().find(|(name, _)| is_wanted(name))?;
+        Some((name.into_owned(), value.text()?.into_owned()))
+    }
+
+    /// Whether its content type says that it is one JSON value.
+    pub(crate) fn claims_to_be_json(&self) -> bool {
+        self.header("content-type").is_some_and(|(_, kind)| {
+            let kind = kind.split(';').next().unwrap_or_default();
+            let kind = kind.trim().to_ascii_lowercase();
+            kind.ends_with("/json") || kind.ends_with("+json")
+        })
+    }
+
     /// Acts on the content type and encoding in the headers of a broker's message.
     pub(crate) fn unpack(&mut self, limit: usize) {
-        let header = |wanted: &str| {
-            let is_wanted = |name: &str| name.replace('_', "-").eq_ignore_ascii_case(wanted);
-            let (name, value) = self.headers.members().find(|(name, _)| is_wanted(name))?;
-            Some((name.into_owned(), value.text()?.into_owned()))
-        };
-        let (kind, encodings) = (header("content-type"), header("content-encoding"));
+        let (kind, encodings) = (self.header("content-type"), self.header("content-encoding"));
         self.charset = kind.and_then(|(_, kind)| Some(content::charset_of(&kind)?.into()));
         let Some((name, encodings)) = encodings else {
             return;

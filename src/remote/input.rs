@@ -136,12 +136,11 @@ impl Receiver {
         None
     }
 
-    /// How far its broker has been read; an HTTP input has none. Give it to
-    /// [`Chain::wait_for`](crate::Chain::wait_for), so that no deadline fires while a message that
-    /// came before it waits in the broker, and keep it until the engine has shut down.
-    pub fn progress(&mut self) -> Option<SourceProgress> {
-        let is_broker = self.local_address().is_none();
-        is_broker.then(|| self.progress.get_or_insert_default().clone())
+    /// How far its input has been read. Give it to [`Chain::wait_for`](crate::Chain::wait_for), and
+    /// keep it until the engine has shut down. Then no deadline fires while a message that came
+    /// before it waits in the broker, or while a sender that got 503 may still try again.
+    pub fn progress(&mut self) -> SourceProgress {
+        self.progress.get_or_insert_default().clone()
     }
 
     /// A link that outlasts [`run`](Self::run) taking the receiver.

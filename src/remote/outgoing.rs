@@ -82,7 +82,8 @@ impl Outgoing {
     /// Gives it its idempotency key, which is the same at every attempt.
     ///
     /// Copies of a message keep its id, and the far side drops whatever repeats a key. So the key
-    /// adds a hash of who sends it, and of all that is sent of the message.
+    /// adds a hash of who sends it, and of all that is sent of the message. Its headers and its
+    /// place count even if they are not sent, since they may be all that tells two copies apart.
     pub(super) fn sealed<'a>(
         self,
         sender: &str,
@@ -90,12 +91,16 @@ impl Outgoing {
     ) -> Self {
         let values = Json::array(templates.flat_map(|it| it.steady_values(&self.message)));
         let [step, outlet] = &self.route;
+        let index = self.message.sequence.as_ref().and_then(|it| it.index);
+        let index = index.map_or_else(String::new, |it| it.to_string());
         let address = [
             sender,
             step,
             outlet,
             &self.message.correlation_id,
             values.as_str(),
+            self.message.headers.as_str(),
+            &index,
         ];
         let hash = Incoming::fingerprint_of(&self.id, &address, &self.payload);
         let id = at_most(LONGEST_ID - 1 - HASH_DIGITS, &self.id);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gatherer_actors::{Data, Delivery, Listener, Nack, Retry};
 use tokio::sync::Semaphore;
 
-use super::patience::{Blame, Failed, Patience};
+use super::patience::{Failed, Next, Patience};
 use super::{ConnectorError, Outgoing, Template, order_key};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -201,14 +201,15 @@ impl Output {
             return Ok(());
         };
         self.warn(&cause);
-        let goes_on = match patience() {
+        let next = match patience() {
             Some(mut patience) => patience.failed(&key, ticket, blame),
-            None => !matches!(blame, Blame::Record | Blame::Refusal),
+            None if blame.is_deliberate() => Next::GiveUp,
+            None => Next::Retry,
         };
-        Err(if goes_on {
-            Nack::retry(cause)
-        } else {
-            Nack::reject(cause)
+        Err(match next {
+            Next::Retry => Nack::retry(cause),
+            Next::Probe => Nack::retry(cause).probing(),
+            Next::GiveUp => Nack::reject(cause),
         })
     }
 

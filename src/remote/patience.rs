@@ -2,13 +2,18 @@
 //!
 //! An outage or an expired token must not turn records into dead letters, and one record that can
 //! never be taken must not wait for ever. Most answers could mean either. So such a failure counts
-//! against a record only once the far side has taken one that was sent after it.
+//! against a record only while the far side takes those that are sent after it. If the record is in
+//! the way of all that could show that, one of them is sent out of turn, as a probe.
 
 use std::collections::HashMap;
 use std::fmt::Display;
 
 /// Attempts for a record that the far side refuses while it takes others.
 const REFUSALS: u32 = 3;
+/// Attempts for a record that is called invalid, if it is the only one that fails.
+const ALONE: u32 = 10;
+/// Errors are taken to be random if more than one in this many records has got over one.
+const FLAKY: u64 = 20;
 
 /// What an answer says about whose fault it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,10 +22,14 @@ pub(super) enum Blame {
     Record,
     /// An earlier attempt of ours may still be worked on.
     Repeat,
+    /// The far side calls the record invalid, which a bad release of its own does to all.
+    Invalid,
     /// A deliberate refusal, of this record or of all.
     Refusal,
     /// An error, on this record or on all.
     Fault,
+    /// A gateway could not get an answer, which is seldom the record's doing.
+    Gateway,
     /// Any record would have failed.
     FarSide,
 }
@@ -38,29 +47,54 @@ impl Blame {
             cause: cause.to_string(),
         }
     }
+
+    /// Whether the same answer is to be expected again.
+    pub fn is_deliberate(self) -> bool {
+        matches!(self, Self::Record | Self::Invalid | Self::Refusal)
+    }
+}
+
+/// What follows a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    Retry,
+    /// A retry, and first a probe.
+    Probe,
+    GiveUp,
 }
 
 /// The place of an attempt in the order of sending.
 pub(super) type Ticket = u64;
 
+/// How many records have been taken, and how many of those had failed before.
+#[derive(Clone, Copy, Debug, Default)]
+struct Successes {
+    all: u64,
+    after_failing: u64,
+}
+
 /// What one output has seen.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Patience {
     attempts: u32,
     issued: Ticket,
     latest_taken: Ticket,
-    /// By their idempotency keys. The listener's concurrency bounds them.
+    successes: Successes,
+    /// By their idempotency keys. The listener's concurrency and the probes bound them.
     failing: HashMap<String, Failing>,
+    /// Since the last success: the probes, and whether a record was given up for being alone.
+    probes: u32,
+    has_guessed: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Failing {
     first_sent: Ticket,
-    /// The last ticket that had been issued when it last failed.
+    /// The last ticket that had been issued when it last failed, and the successes by then.
     last_failed: Ticket,
+    successes: Successes,
     failures: u32,
-    /// Others were taken right after it began to fail, so it was no outage that it failed in.
-    is_suspect: bool,
+    since_probe: u32,
     counted: u32,
 }
 
@@ -69,9 +103,7 @@ impl Patience {
     pub fn new(attempts: u32) -> Self {
         Self {
             attempts,
-            issued: 0,
-            latest_taken: 0,
-            failing: HashMap::new(),
+            ..Self::default()
         }
     }
 
@@ -82,41 +114,57 @@ impl Patience {
 
     pub fn taken(&mut self, key: &str, ticket: Ticket) {
         self.latest_taken = self.latest_taken.max(ticket);
-        self.failing.remove(key);
+        self.successes.all += 1;
+        self.successes.after_failing += u64::from(self.failing.remove(key).is_some());
+        (self.probes, self.has_guessed) = (0, false);
     }
 
-    /// Whether the record is to be tried again.
-    pub fn failed(&mut self, key: &str, ticket: Ticket, blame: Blame) -> bool {
-        // As an outage begins, a request can be overtaken by a later one that just gets through.
-        // Then others fail too, which nothing has overtaken.
-        let is_overtaken = |first_sent| first_sent < self.latest_taken;
-        let all_overtaken = self.failing.values().all(|it| is_overtaken(it.first_sent));
-        let record = self.failing.entry(key.into()).or_insert(Failing {
+    pub fn failed(&mut self, key: &str, ticket: Ticket, blame: Blame) -> Next {
+        let (latest_taken, successes) = (self.latest_taken, self.successes);
+        let mut record = self.failing.remove(key).unwrap_or(Failing {
             first_sent: ticket,
             last_failed: self.issued,
-            failures: 0,
-            is_suspect: false,
-            counted: 0,
+            successes,
+            ..Failing::default()
         });
-        let others_get_through = record.last_failed < self.latest_taken;
-        record.is_suspect |= others_get_through && record.failures <= 2;
-        (record.last_failed, record.failures) = (self.issued, record.failures.saturating_add(1));
-        let is_singled_out = record.is_suspect
-            || others_get_through
-            || (all_overtaken && is_overtaken(record.first_sent));
+        // Once an outage has begun, some record fails that nothing has overtaken.
+        let is_overtaken = |it: &Failing| it.first_sent < latest_taken;
+        let all_overtaken = is_overtaken(&record) && self.failing.values().all(is_overtaken);
+        let others_get_through = record.last_failed < latest_taken;
+        let is_singled_out = others_get_through || all_overtaken;
+        let recovered = successes.after_failing - record.successes.after_failing;
+        let is_flaky = recovered * FLAKY > successes.all - record.successes.all;
         let (counts, limit) = match blame {
             Blame::Record => (true, 1),
             Blame::Repeat => (true, self.attempts),
-            Blame::Refusal => (is_singled_out, REFUSALS),
-            Blame::Fault => (is_singled_out, self.attempts),
+            Blame::Invalid | Blame::Refusal => (is_singled_out, REFUSALS),
+            Blame::Fault => (is_singled_out && !is_flaky, self.attempts),
+            Blame::Gateway => (others_get_through && !is_flaky, self.attempts),
             Blame::FarSide => (false, u32::MAX),
         };
+        (record.last_failed, record.successes) = (self.issued, successes);
         record.counted = record.counted.saturating_add(counts.into());
-        let goes_on = record.counted < limit;
-        if !goes_on {
-            self.failing.remove(key);
+        record.failures = record.failures.saturating_add(1);
+        record.since_probe = record.since_probe.saturating_add(1);
+        if record.counted >= limit {
+            return Next::GiveUp;
         }
-        goes_on
+        // A last record that is invalid has no later one to show it.
+        let is_alone = blame == Blame::Invalid && self.failing.is_empty() && !self.has_guessed;
+        if is_alone && record.failures >= ALONE {
+            self.has_guessed = true;
+            return Next::GiveUp;
+        }
+        // A probe that an outage's end lets through is out of order, so they get ever rarer.
+        let is_stuck = !counts && !others_get_through && record.failures >= limit;
+        let wants_probe = is_stuck && record.since_probe > self.probes;
+        self.failing.insert(key.into(), record);
+        if !wants_probe {
+            return Next::Retry;
+        }
+        (self.failing.values_mut()).for_each(|it| it.since_probe = 0);
+        self.probes += 1;
+        Next::Probe
     }
 }
 
@@ -124,12 +172,19 @@ impl Patience {
 mod tests {
     use super::*;
 
+    fn fail(patience: &mut Patience, key: &str, blame: Blame) -> Next {
+        let ticket = patience.issue();
+        patience.failed(key, ticket, blame)
+    }
+
+    fn take(patience: &mut Patience, key: &str) {
+        let ticket = patience.issue();
+        patience.taken(key, ticket);
+    }
+
     /// How many more attempts the record gets, up to 100.
     fn attempts_left(patience: &mut Patience, key: &str, blame: Blame) -> usize {
-        let fails_again = |_: &usize| {
-            let ticket = patience.issue();
-            patience.failed(key, ticket, blame)
-        };
+        let fails_again = |_: &usize| fail(patience, key, blame) != Next::GiveUp;
         (0..100).take_while(fails_again).count()
     }
 
@@ -138,14 +193,13 @@ mod tests {
         for (blame, left) in [
             (Blame::Fault, 9),
             (Blame::Refusal, 2),
+            (Blame::Gateway, 100),
             (Blame::FarSide, 100),
         ] {
             let mut patience = Patience::new(10);
-            let earlier = patience.issue();
-            patience.taken("earlier", earlier);
+            take(&mut patience, "earlier");
             assert_eq!(attempts_left(&mut patience, "bad", blame), 100);
-            let later = patience.issue();
-            patience.taken("later", later);
+            take(&mut patience, "later");
             assert_eq!(attempts_left(&mut patience, "bad", blame), left);
         }
     }
@@ -154,10 +208,20 @@ mod tests {
     fn a_short_recovery_in_an_outage_condemns_nobody() {
         let mut patience = Patience::new(10);
         assert_eq!(attempts_left(&mut patience, "old", Blame::Fault), 100);
-        let lucky = patience.issue();
-        patience.taken("lucky", lucky);
+        take(&mut patience, "lucky");
         assert_eq!(attempts_left(&mut patience, "new", Blame::Fault), 100);
         assert_eq!(attempts_left(&mut patience, "old", Blame::Fault), 100);
+    }
+
+    #[test]
+    fn a_record_that_failed_among_successes_before_an_outage_waits_with_the_others() {
+        for blame in [Blame::Fault, Blame::Gateway, Blame::Invalid] {
+            let mut patience = Patience::new(10);
+            fail(&mut patience, "unlucky", blame);
+            take(&mut patience, "lucky");
+            fail(&mut patience, "next", blame);
+            assert_eq!(attempts_left(&mut patience, "unlucky", blame), 100);
+        }
     }
 
     #[test]
@@ -165,8 +229,37 @@ mod tests {
         let mut patience = Patience::new(10);
         let [slow, quick, next] = [(); 3].map(|()| patience.issue());
         patience.taken("quick", quick);
-        assert!(patience.failed("slow", slow, Blame::Refusal));
-        assert!(patience.failed("next", next, Blame::Refusal));
+        patience.failed("slow", slow, Blame::Refusal);
+        patience.failed("next", next, Blame::Refusal);
         assert_eq!(attempts_left(&mut patience, "slow", Blame::Refusal), 100);
+    }
+
+    #[test]
+    fn errors_that_others_get_over_count_against_nobody() {
+        let mut patience = Patience::new(10);
+        for _ in 0..100 {
+            assert_eq!(fail(&mut patience, "unlucky", Blame::Fault), Next::Retry);
+            fail(&mut patience, "other", Blame::Fault);
+            take(&mut patience, "other");
+        }
+    }
+
+    #[test]
+    fn an_invalid_record_that_is_alone_is_given_up_and_the_next_one_is_not() {
+        let mut patience = Patience::new(10);
+        assert_eq!(attempts_left(&mut patience, "first", Blame::Invalid), 9);
+        assert_eq!(attempts_left(&mut patience, "second", Blame::Invalid), 100);
+    }
+
+    #[test]
+    fn probes_get_rarer_and_none_is_sent_to_a_far_side_that_is_away() {
+        let probes = |attempts, blame| {
+            let mut patience = Patience::new(attempts);
+            Vec::from_iter((1..=20).filter(|_| fail(&mut patience, "head", blame) != Next::Retry))
+        };
+        assert_eq!(probes(10, Blame::Fault), [10, 12, 15, 19]);
+        assert_eq!(probes(10, Blame::Refusal), [3, 5, 8, 12, 17]);
+        assert!(probes(10, Blame::FarSide).is_empty());
+        assert!(probes(u32::MAX, Blame::Fault).is_empty());
     }
 }

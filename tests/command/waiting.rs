@@ -1,8 +1,9 @@
 //! Timeouts and the input that waits for the command.
 
 use std::io::Write;
+use std::process::Command;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::support::{Finished, Folder};
 
@@ -56,4 +57,31 @@ fn a_reader_that_pauses_makes_no_pair_partial() {
         });
         assert_eq!(outlets(&finished, "done"), 2000, "{arguments}");
     }
+}
+
+#[test]
+fn halves_that_came_while_the_command_was_stopped_come_before_the_timeouts() {
+    let folder = Folder::with(PAIRS_IN_TIME);
+    // Pairs are partial by right if this test is itself too slow to send their halves.
+    let attempt = || {
+        let mut child = folder.command("run flow.toml").spawn().unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        let signal = |name| {
+            let kill = format!("kill -s {name} {}", child.id());
+            let sent = Command::new("sh").args(["-c", &kill]).status();
+            assert!(sent.unwrap().success());
+        };
+        let began = Instant::now();
+        stdin.write_all(halves(0..20).as_bytes()).unwrap();
+        sleep(Duration::from_millis(300));
+        signal("STOP");
+        stdin.write_all(halves(0..20).as_bytes()).unwrap();
+        let is_in_time = began.elapsed() < Duration::from_millis(900);
+        sleep(Duration::from_millis(1500));
+        signal("CONT");
+        drop(stdin);
+        let finished = Finished::from(child.wait_with_output().unwrap());
+        is_in_time.then(|| outlets(&finished, "done"))
+    };
+    assert_eq!(std::iter::repeat_with(attempt).flatten().next(), Some(20));
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::command::{Folder, numbers};
 use crate::support::http::{Endpoint, Gate, gzip};
-use crate::support::running::{Running, records, run_over};
+use crate::support::running::{PASS, Running, records, run_over};
 
 const CALL: &str = "[[step]]\nname = 'ask'\ntype = 'call'\nbackoff = '1ms'\n";
 
@@ -204,4 +204,53 @@ fn the_calls_of_a_key_keep_their_order() {
     });
     let ended = run_over(&flow(&far, "[input]\ncorrelation_id = 1"), &numbers(20));
     assert_eq!(ended.bodies(), numbers(20).trim().replace('\n', " "));
+}
+
+#[test]
+fn halves_that_wait_at_a_call_come_before_the_timeouts() {
+    let calls = AtomicUsize::new(0);
+    let far = Endpoint::start(move |request| {
+        if calls.fetch_add(1, Ordering::Relaxed) == 10 {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
+        (200, request.body.clone())
+    });
+    let pairs = "[[step]]\nname = 'pairs'\ntype = 'group'\ngroup_by = 'body'\nsize = 2\n";
+    let folder = flow(&far, &format!("concurrency = 1\n{pairs}timeout = '50ms'"));
+    let ended = run_over(&folder, &numbers(10).repeat(2));
+    assert_eq!(
+        ended.expect(0, "").at("/outlet"),
+        [r#""done""#; 10].join(" ")
+    );
+}
+
+#[test]
+fn a_call_on_another_route_holds_no_timeout() {
+    let far = Gate::default().endpoint();
+    let folder = Folder::with(&format!(
+        "{PASS}route = {{ done = ['ask', 'pairs'] }}\n\
+         {CALL}http = '{}'\ntimeout = '1h'\nroute = {{ done = 'output' }}\n\
+         [[step]]\nname = 'pairs'\ntype = 'group'\nsize = 2\ntimeout = '10ms'",
+        far.url
+    ));
+    folder.write("in", "1\n");
+    Running::start(&folder, "in --follow").writes(1);
+}
+
+#[test]
+fn copies_that_differ_only_in_their_headers_have_different_keys() {
+    let far = Endpoint::start(|_| (204, String::new()));
+    let copy = |name: &str| {
+        let change = format!("headers = {{ to = \"'{name}'\" }}\nroute = {{ done = 'ask' }}");
+        format!("[[step]]\nname = '{name}'\ntype = 'set'\n{change}\n")
+    };
+    let (a, b, url) = (copy("a"), copy("b"), &far.url);
+    let fork = format!("{PASS}route = {{ done = ['a', 'b'] }}\n");
+    run_over(
+        &Folder::with(&format!("{fork}{a}{b}{CALL}http = '{url}'")),
+        "1",
+    )
+    .expect(0, "");
+    let [first, second] = [0, 1].map(|it| far.requests()[it].headers["idempotency-key"].clone());
+    assert_ne!(first, second);
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -491,4 +492,93 @@ fn the_answer_counts_the_messages_that_a_step_refused() {
             });
         }
     });
+}
+
+#[test]
+fn a_half_that_got_503_comes_before_its_timeout() {
+    // The pair is partial by right if this test is itself too slow to send its half.
+    let attempt = || {
+        let gate = Gate::default();
+        let far = gate.endpoint();
+        let steps = format!(
+            "[[step]]\nname = 'pairs'\ntype = 'group'\ngroup_by = 'body'\nsize = 2\n\
+             timeout = '2s'\nroute = {{ done = 'far' }}\n\
+             [output.far]\nhttp = '{}'\nbacklog = 1\ntimeout = '1h'",
+            far.url
+        );
+        let folder = flow("", &steps);
+        let mut run = Running::start(&folder, "");
+        let (address, began) = (run.address(), Instant::now());
+        post(&address, &[], "1\n2\n2").json();
+        far.gets(1);
+        assert_eq!(post(&address, &[], "1").status(), 503);
+        let is_in_time = began.elapsed() < Duration::from_millis(1900);
+        thread::sleep(Duration::from_millis(2500));
+        gate.open();
+        wait_until("it is taken", || post(&address, &[], "1").status() == 200);
+        let partial = run.stop().stdout;
+        is_in_time.then(|| (partial, far.requests().len()))
+    };
+    let outcome = std::iter::repeat_with(attempt).flatten().next();
+    assert_eq!(outcome, Some((String::new(), 2)));
+}
+
+#[test]
+fn text_that_is_not_utf8_is_never_taken_for_other_text() {
+    let folder = flow("", PASS);
+    let mut run = Running::start(&folder, "");
+    let address = run.address();
+    let refused = request(&address, "POST /?k=caf%E9", &[], "1").unwrap();
+    assert_eq!(refused.status(), 400);
+    assert!(refused.body.contains("`k`"), "{}", refused.body);
+
+    let mut stream = TcpStream::connect(&address).unwrap();
+    let head = b"POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 1\r\nk: caf\xe9\r\n\r\n2";
+    stream.write_all(head).unwrap();
+    Exchange::read(stream).unwrap().json();
+    assert_eq!(run.stop().at("/headers/k"), r#""café""#);
+}
+
+#[test]
+fn a_document_that_is_sent_as_json_must_be_json() {
+    let folder = flow("format = 'document'", PASS);
+    let mut run = Running::start(&folder, "");
+    let address = run.address();
+    for (kind, status) in [
+        ("application/json; charset=utf-8", 400),
+        ("application/ld+json", 400),
+        ("text/plain", 200),
+    ] {
+        let header = format!("Content-Type: {kind}");
+        assert_eq!(post(&address, &[&header], "{\n\"a\": [1,").status(), status);
+    }
+    assert_eq!(records(&run.stop().stdout).len(), 1);
+}
+
+#[test]
+fn a_secret_in_an_expression_reaches_neither_the_state_nor_a_record() {
+    let steps = format!(
+        "[[step]]\nname = 'pairs'\ntype = 'group'\ngroup_by = '1'\nsize = 2\ntimeout = '1h'\n\
+         route = {{ done = 'check' }}\n[[step]]\nname = 'check'\ntype = 'filter'\n\
+         when = \"headers['x-gitlab-token'] != '{SECRET}' and body[0] * 2 > 0\""
+    );
+    let folder = flow("", &steps);
+    let mut run = Running::start(&folder, "");
+    post(&run.address(), &[], "{}\n{}").json();
+    run.writes(1);
+    assert_eq!(run.stop().at("/error/code"), r#""EXPRESSION""#);
+    assert!(!state_holds(&folder, SECRET) && !folder.read("out").contains(SECRET));
+
+    // The stored flow cannot say what becomes of a release, so that waits for the next run.
+    folder.write(
+        "flow.toml",
+        folder.read("flow.toml").replace("'1'", "'body'"),
+    );
+    let mut run = Running::start(&folder, "");
+    post(&run.address(), &[], "7").json();
+    run.stop();
+    folder.call("release state 7", "").expect(0, "");
+    let mut run = Running::start(&folder, "");
+    run.writes(2);
+    assert!(run.stop().bodies().ends_with("[7]"));
 }

@@ -215,14 +215,15 @@ fn a_conflict_is_final_unless_it_may_be_with_our_own_attempt() {
 
 #[test]
 fn an_endpoint_that_refuses_everything_is_waited_out() {
-    for refusal in [401, 403, 404, 500, 502, 503] {
+    for refusal in [400, 401, 403, 404, 422, 500, 502, 503] {
         let (is_back, taken) = (Arc::new(AtomicBool::new(false)), AtomicU16::new(0));
         let works = is_back.clone();
         let far = Endpoint::start(move |_| {
             let works = works.load(Ordering::Relaxed) || taken.fetch_add(1, Ordering::Relaxed) < 1;
             (if works { 204 } else { refusal }, String::new())
         });
-        let folder = flow(&far.url, "max_backoff = '5ms'");
+        let settings = "path = '{{ id }}'\nmax_backoff = '5ms'";
+        let folder = flow(&far.url, settings);
         folder.write("in", "0\n");
         let run = Running::start(&folder, "in --follow");
         far.gets(1);
@@ -241,7 +242,7 @@ fn an_endpoint_that_refuses_everything_is_waited_out() {
 
 #[test]
 fn records_that_fail_while_others_are_taken_become_dead_letters() {
-    for (refusal, most) in [(500, 10), (403, 3)] {
+    for (refusal, most) in [(500, 10), (403, 3), (400, 3)] {
         let far = Endpoint::start(move |request| {
             let number: usize = request.body.parse().unwrap();
             (if number < 20 { refusal } else { 204 }, String::new())
@@ -338,4 +339,38 @@ fn an_output_that_waits_shows_as_failing() {
         let status = request(&console, "GET /api/status", &[], "").unwrap();
         status.body.contains("the token has expired")
     });
+}
+
+#[test]
+fn a_record_that_always_fails_makes_way_for_those_behind_it_which_keep_their_order() {
+    for (refusal, setting) in [
+        (500, "order_key = '1'"),
+        (502, "order_key = '1'"),
+        (400, "order_key = '1'"),
+        (500, "concurrency = 1"),
+    ] {
+        let far = Endpoint::start(move |request| {
+            let is_bad = matches!(&*request.body, "3" | "4");
+            (if is_bad { refusal } else { 204 }, String::new())
+        });
+        let settings = format!("format = 'body'\nmax_backoff = '2ms'\n{setting}");
+        let input = String::from_iter((0..60).map(|number| format!("{number}\n")));
+        run_over(&flow(&far.url, &settings), &input).expect(1, "2 dead letters");
+        let sent = far
+            .requests()
+            .into_iter()
+            .map(|it| it.body.parse().unwrap());
+        let taken: Vec<u32> = sent.filter(|number| !matches!(number, 3 | 4)).collect();
+        assert_eq!(taken, Vec::from_iter((0..3).chain(5..60)), "{refusal}");
+    }
+}
+
+#[test]
+fn more_invalid_records_in_a_row_than_are_tried_at_once_do_not_block_the_rest() {
+    let far = Endpoint::start(|request| {
+        let number: usize = request.body.parse().unwrap();
+        (if number < 300 { 422 } else { 204 }, String::new())
+    });
+    let folder = flow(&far.url, "format = 'body'\nmax_backoff = '50ms'");
+    run_over(&folder, &numbers(400)).expect(1, "300 dead letters");
 }

@@ -144,7 +144,7 @@ fn malformed_headers_are_mended_and_hold_up_nothing() {
     let ended = run.stop();
     assert_eq!(ended.bodies(), "0 1 2 3 4");
     assert_eq!(ended.at("/headers/Customer_Name"), r#""Jo""#);
-    assert_eq!(ended.at("/headers/A"), "\"b\" \"\u{fffd}\" \"c\"");
+    assert_eq!(ended.at("/headers/A"), "\"b\" \"ÿ\" \"c\"");
 }
 
 /// Makes the consumer `gatherer` of a new stream. False if the server is too old for `settings`.

@@ -1,6 +1,7 @@
 //! HTTP, as a server and as a client.
 
 mod acceptor;
+mod awaited;
 mod client;
 mod reply;
 mod server;

@@ -36,7 +36,7 @@ impl ReplyError {
     pub(super) fn new(blame: Blame, cause: impl ToString) -> Self {
         Self {
             cause: cause.to_string(),
-            is_transient: !matches!(blame, Blame::Record | Blame::Refusal),
+            is_transient: !blame.is_deliberate(),
             retry_after: None,
             unreadable: None,
             blame,
@@ -133,10 +133,12 @@ impl Reply {
             // Some services give their rate limit as a 403.
             403 if self.retry_after().is_some() => Blame::FarSide,
             409 if is_repeat => Blame::Repeat,
-            404 | 410 if has_own_url => Blame::Record,
+            409 => Blame::Record,
+            404 | 410 if has_own_url => Blame::Invalid,
             300..=399 | 402..=405 | 410 => Blame::Refusal,
+            502 | 504 => Blame::Gateway,
             500.. => Blame::Fault,
-            _ => Blame::Record,
+            _ => Blame::Invalid,
         }
     }
 }

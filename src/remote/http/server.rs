@@ -1,9 +1,11 @@
 //! Takes POST requests, and answers each after its commit.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::net::{SocketAddr, TcpListener};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
@@ -15,9 +17,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use futures_util::StreamExt;
 use gatherer_actors::{Data, Digest};
+use percent_encoding::percent_decode_str;
 use rustls::ServerConfig;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::awaited::{AwaitedSenders, LOOK_EVERY, Traffic};
 use super::{Acceptor, CORRELATION_ID, ID, KEY, Share};
 use crate::message::Json;
 use crate::remote::content::{self, Compression, ContentError};
@@ -72,6 +76,9 @@ struct Rules {
     token_hash: Option<Secret>,
     max_size: usize,
     room: Semaphore,
+    /// Whether a request has got 503, or has been taken, since that was last looked at.
+    has_refused: AtomicBool,
+    has_taken: AtomicBool,
 }
 
 impl HttpInput {
@@ -100,6 +107,8 @@ impl HttpInput {
             token_hash: token.map(|token| Digest::Sha256.hex(token).into()),
             max_size,
             room: Semaphore::new(room.min(Semaphore::MAX_PERMITS)),
+            has_refused: false.into(),
+            has_taken: false.into(),
         };
         Ok(Server {
             listener,
@@ -131,10 +140,35 @@ impl Server {
             share: Share::Half,
         };
         let state = Arc::new((self.rules, taker));
-        let routes = Router::new().route("/", post(answer)).with_state(state);
+        let routes = Router::new()
+            .route("/", post(answer))
+            .with_state(state.clone());
         readiness.set(true);
-        acceptor.serve(routes, stop).await;
-        Ok(())
+        tokio::select! {
+            () = acceptor.serve(routes, stop) => Ok(()),
+            never = report_progress(&state.0, &state.1) => match never {},
+        }
+    }
+}
+
+async fn report_progress<In: Data, Out: Data>(rules: &Rules, taker: &Taker<In, Out>) -> Infallible {
+    let Some(progress) = &taker.progress else {
+        return std::future::pending().await;
+    };
+    let chain = &taker.chain;
+    let next_deadline = chain.next_deadline().await.ok().flatten();
+    let has_overdue = next_deadline.is_some_and(|it| it <= chain.now());
+    let mut senders = AwaitedSenders::new(chain.now(), has_overdue);
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        // It is the deadlines that make room in a full store, so they must not wait for that.
+        let may_wait = !chain.is_store_full();
+        let traffic = Traffic {
+            has_refused: rules.has_refused.swap(false, Relaxed) && may_wait,
+            has_taken: rules.has_taken.swap(false, Relaxed),
+            is_backed_up: chain.is_full() && may_wait,
+        };
+        progress.read_up_to(senders.look(chain.now(), traffic));
     }
 }
 
@@ -181,6 +215,20 @@ async fn answer<In: Data, Out: Data>(
     request: Request,
 ) -> Result<Response, Denial> {
     let (rules, taker) = &*state;
+    let answer = take(rules, taker, request).await;
+    match answer {
+        Ok(_) => rules.has_taken.store(true, Relaxed),
+        Err(Denial(StatusCode::SERVICE_UNAVAILABLE, _)) => rules.has_refused.store(true, Relaxed),
+        Err(_) => {}
+    }
+    answer
+}
+
+async fn take<In: Data, Out: Data>(
+    rules: &Rules,
+    taker: &Taker<In, Out>,
+    request: Request,
+) -> Result<Response, Denial> {
     let (head, body) = request.into_parts();
     // A full store still takes what completes a group, which only the body can tell.
     let is_backed_up = taker.chain.is_full() && !taker.chain.is_store_full();
@@ -285,13 +333,20 @@ impl Rules {
 }
 
 fn incoming(head: &Parts, payload: Vec<u8>, filter: &HeaderFilter) -> Result<Incoming, Denial> {
+    // Read with replacement characters, different keys would become one.
+    let mut parameters = head.uri.query().unwrap_or_default().split('&');
+    if let Some(parameter) = parameters.find(|it| percent_decode_str(it).decode_utf8().is_err()) {
+        let name = parameter.split('=').next().unwrap_or_default();
+        let cause = format!("the parameter `{name:.60}` is not percent-encoded UTF-8");
+        return Err(Denial(StatusCode::BAD_REQUEST, cause));
+    }
     let Query(mut named) = Query::<BTreeMap<String, String>>::try_from_uri(&head.uri)
         .map_err(|cause| Denial(StatusCode::BAD_REQUEST, cause.to_string()))?;
     // A proxy vouches for the headers that it sets, so a parameter never replaces one.
     for name in (head.headers.keys()).filter(|name| !LEFT_OUT.contains(&name.as_str())) {
         let values = head.headers.get_all(name).iter();
         let values: Vec<_> = values
-            .map(|it| String::from_utf8_lossy(it.as_bytes()))
+            .map(|it| content::header_text(it.as_bytes()))
             .collect();
         named.insert(name.to_string(), values.join(", "));
     }

@@ -85,7 +85,8 @@ impl Stored {
 
 /// What can be made of a block of headers, and whether the client would refuse it.
 fn mend(block: &[u8]) -> (HeaderMap, bool) {
-    let text = String::from_utf8_lossy(block);
+    let lines = block.split_inclusive(|byte| *byte == b'\n');
+    let text = String::from_iter(lines.map(crate::remote::content::header_text));
     let (mut headers, mut lines) = (HeaderMap::new(), text.lines().peekable());
     let is_version = |line: &str| {
         let rest = line.strip_prefix("NATS/1.0").map(str::trim);
