@@ -21,9 +21,15 @@ fn outlets(finished: &Finished, outlet: &str) -> usize {
 
 #[test]
 fn after_a_restart_the_halves_in_the_file_come_before_the_overdue_timeouts() {
-    let folder = Folder::with(PAIRS_IN_TIME);
-    folder.write("in.jsonl", halves(0..1000));
-    folder.run("in.jsonl --state state", "").expect(0, "");
+    // A first run that takes longer than the timeout releases the pairs by right.
+    let with_open_pairs = || {
+        let folder = Folder::with(PAIRS_IN_TIME);
+        folder.write("in.jsonl", halves(0..1000));
+        let first = folder.run("in.jsonl --state state", "");
+        first.expect(0, "").stdout.is_empty().then_some(folder)
+    };
+    let mut attempts = std::iter::repeat_with(with_open_pairs).take(20).flatten();
+    let folder = attempts.next().unwrap();
     folder.append("in.jsonl", &halves(1..1000));
     sleep(Duration::from_millis(1100));
     let finished = folder.run("in.jsonl --state state --at-end wait", "");
