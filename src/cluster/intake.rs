@@ -23,6 +23,8 @@ const SOURCE: &str = "inbox";
 const PAUSE: Duration = Duration::from_secs(1);
 /// How often a deadline that has passed is looked for, and the inboxes are asked how far they are.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// A deadline that releases nothing is not reported, so the inboxes are also asked this often.
+const ASK_EVERY: Duration = Duration::from_secs(5);
 /// Under steady traffic the hand-over is never idle, so a trim waits for it only this many rounds.
 const HANDOVER_ROUNDS: u32 = 5;
 
@@ -50,10 +52,12 @@ impl<Out: Data> Intake<'_, Out> {
 
     /// Once a deadline has passed, waits for what was in the inboxes and then lets it fire.
     async fn let_deadlines_fire(&self) -> Infallible {
+        let mut asked = self.running.now();
         loop {
             let now = self.running.now();
             let next = self.running.next_deadline().await.ok().flatten();
-            if next.is_some_and(|deadline| deadline <= now) {
+            if next.is_some_and(|deadline| deadline <= now) || now.since(asked) >= ASK_EVERY {
+                asked = now;
                 match self.await_waiting_input().await {
                     Ok(()) => self.progress.read_up_to(now),
                     Err(cause) => tracing::debug!(%cause, "cannot find the inbox's end"),
