@@ -172,6 +172,7 @@ async fn a_split_answers_to_a_merge_however_its_step_is_written() {
         "type = 'group'\ncontent = 'body'",
         "type = 'group'\ngroup_by = 'body.no'",
         "type = 'batch'\nsize = 2",
+        "type = 'window'\nlength = '1m'",
     ] {
         let flow = split("json = '$.l[?@>0]'\npreserve = true")
             + &format!("[[step]]\nname = 'join'\n{step}\nmerge.json = '$.l'");

@@ -4,7 +4,7 @@ use gatherer_actors::{Position, Refusal};
 use serde::{Deserialize, Serialize};
 
 use super::splice::Spliced;
-use super::{Contents, Item, Merge, Setting, by, fields, json, list, object, xml};
+use super::{Contents, Item, Merge, Path, Setting, by, fields, json, list, object, xml};
 use crate::message::{Json, JsonPath};
 use crate::steps::options::Table;
 use crate::xml::XPath;
@@ -50,6 +50,12 @@ macro_rules! any {
             pub fn keeps_parts(&self) -> bool {
                 match self {
                     $(Self::$Kind(_) => <$Type>::KEEPS_PARTS,)*
+                }
+            }
+
+            pub fn path(&self) -> Option<Path> {
+                match self {
+                    $(Self::$Kind(merge) => Merge::path(merge),)*
                 }
             }
 

@@ -12,7 +12,9 @@ use self::options::Settings;
 use self::release::Folding;
 use super::options::Table;
 use super::refusal::{keyless, no_outlet};
-use super::{Arrival, Arrivals, Departures, Home, Leaving, Look, Outlet, Placement, Step, With};
+use super::{
+    Arrival, Arrivals, Departures, Home, Leaving, Look, Outlet, Passage, Placement, Step, With,
+};
 
 const UPDATE: Outlet = Outlet::on("update");
 
@@ -56,6 +58,12 @@ impl Step for Windows {
     fn await_end(&mut self) -> bool {
         self.awaits_end = self.settings.wait.is_none();
         self.awaits_end
+    }
+
+    fn passage(&self) -> Passage {
+        let settings = &self.settings;
+        let path = settings.merge.path().filter(|_| settings.content.is_none());
+        path.map_or(Passage::Gathers, Passage::Merges)
     }
 
     fn look(&self) -> Option<Look> {
