@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc as blocking};
 
 use gatherer::Time;
 use gatherer::connectors::{Batch, Reader, Unparsed};
+use tokio::runtime;
 use tokio::sync::{mpsc, oneshot};
 
 use super::bookmarks::{Bookmark, Change};
@@ -15,6 +16,8 @@ use super::bookmarks::{Bookmark, Change};
 const MOST_PARSERS: usize = 8;
 /// Fewer messages are parsed sooner than another thread would wake.
 const FEW: usize = 64;
+/// A larger batch waits until the queue is empty, so that long messages do not fill it.
+const LARGE_BYTES: usize = 512 << 10;
 /// As much as the main thread has, for expressions over nested values.
 pub const STACK_BYTES: usize = 8 << 20;
 
@@ -65,6 +68,7 @@ pub struct Courier {
     /// They take turns.
     parsers: Vec<blocking::Sender<Job>>,
     turn: usize,
+    runtime: runtime::Handle,
     /// Whether this thread is in a read, and not cutting what it has read.
     pub is_waiting: Arc<AtomicBool>,
     /// Of the inputs so far.
@@ -90,6 +94,7 @@ impl Courier {
             queue,
             parsers: (0..parsers).map(start).collect::<io::Result<_>>()?,
             turn: 0,
+            runtime: runtime::Handle::current(),
             is_waiting: Arc::default(),
             bytes_read: 0,
         })
@@ -126,6 +131,9 @@ impl Courier {
         while let Some(unparsed) = reader.unparsed() {
             bookmark.position = unparsed.position;
             bookmark.remember(unparsed.left_behind.unwrap_or_default());
+            if unparsed.bytes() > LARGE_BYTES {
+                let _ = (self.runtime).block_on(queue.reserve_many(queue.max_capacity()));
+            }
             let (parsed, queued) = oneshot::channel();
             self.parse(Job {
                 unparsed,

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use futures_util::TryFutureExt;
+use futures_util::future::OptionFuture;
 use gatherer::flow::Intake;
 use gatherer::{Engine, Feed, Report, SourceProgress};
 
@@ -12,13 +14,9 @@ use super::reading::Reading;
 use super::run::Running;
 use super::signals::Signals;
 use super::terminal::counted;
+use super::window::Window;
 use super::{Failure, Terminal};
 
-/// After this much input, its commits and its records are awaited. It stands in for the
-/// engine's own bounds, since a push that waits for those could be cancelled.
-const WINDOW_BYTES: usize = 32 << 20;
-/// What a message takes besides its text.
-const MESSAGE_BYTES: usize = 256;
 /// More than a window holds, so that a push never waits and is never cancelled.
 pub const IN_FLIGHT: usize = 1 << 24;
 /// The position that holds the time of the latest message. A file's position has another form.
@@ -32,7 +30,7 @@ pub struct Pump {
     progress: SourceProgress,
     /// While a pipe is being read.
     pipe: Option<PipeLag>,
-    window: usize,
+    window: Window,
     awaits_answers: bool,
     /// Whether to keep [`LAST_TIME`].
     pub stores_times: bool,
@@ -55,7 +53,7 @@ impl Pump {
             engine: engine.clone(),
             progress,
             pipe: None,
-            window: 0,
+            window: Window::default(),
             awaits_answers: false,
             stores_times: false,
             messages: 0,
@@ -71,21 +69,34 @@ impl Pump {
         outputs: &Outputs,
         signals: &Signals,
     ) -> Result<(), Failure> {
+        let mut catching_up = None;
         loop {
+            if let (None, Some(mark)) = (&catching_up, self.window.next_mark()) {
+                let caught_up = outputs.catch_up(running).map_ok(move |()| mark);
+                catching_up = Some(Box::pin(caught_up));
+            }
+            let has_unanswered = self.window.has_unanswered();
+            let answers = async |feed: &mut Feed<Intake>| match has_unanswered {
+                true => feed.wait_for_some().await,
+                // Only positions are left, which a report does not count.
+                false => feed.wait().await,
+            };
             tokio::select! {
                 biased;
                 () = signals.first(), if !self.reading.is_stopped() => self.reading.stop(),
-                report = self.feed.wait(), if self.awaits_answers => self.note(report),
-                event = self.reading.next() => match event {
+                report = answers(&mut self.feed), if self.awaits_answers => {
+                    self.note(report);
+                    self.awaits_answers = has_unanswered;
+                }
+                Some(mark) = OptionFuture::from(catching_up.as_mut()) => {
+                    self.window.clear(mark?);
+                    catching_up = None;
+                }
+                event = self.reading.next(), if !self.window.is_full() => match event {
                     Some(event) => self.take(event).await,
                     None => break,
                 },
                 () = tokio::time::sleep(PIPE_SILENCE), if self.pipe.is_some() => self.note_silence(),
-            }
-            if self.window >= WINDOW_BYTES {
-                self.await_answers().await;
-                outputs.catch_up(running).await?;
-                self.window = 0;
             }
         }
         self.await_answers().await;
@@ -149,7 +160,7 @@ impl Pump {
 
     async fn push(&mut self, arrival: Arrival) {
         let batch = arrival.batch;
-        self.window += batch.bytes + MESSAGE_BYTES * batch.messages.len().max(1);
+        self.window.push(batch.messages.len(), batch.bytes);
         self.messages += batch.messages.len() as u64;
         (self.terminal).show_progress(arrival.bytes_read, self.messages);
         self.awaits_answers = true;
@@ -169,6 +180,7 @@ impl Pump {
 
     fn note(&mut self, report: Report<Intake>) {
         self.awaits_answers = false;
+        (self.window).answer(report.accepted + report.refused.len() as u64);
         self.refused += report.refused.len() as u64;
         let first = report.refused.first().map(|refused| &refused.refusal);
         if let Some(cause) = first.or(self.feed.failure()) {

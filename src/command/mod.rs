@@ -28,6 +28,7 @@ mod terminal;
 mod testing;
 mod trial;
 mod watching;
+mod window;
 #[cfg(feature = "cluster")]
 mod worker;
 

@@ -80,6 +80,11 @@ impl Unparsed {
         self.pieces.len()
     }
 
+    /// The size of their text.
+    pub fn bytes(&self) -> usize {
+        self.pieces.text.len()
+    }
+
     /// Makes the messages. If the input [infers years](Input::infers_years), batches must be
     /// parsed in their order.
     pub fn parse(self) -> Batch {

@@ -31,7 +31,9 @@ impl Opened {
             Format::Document => Framing::Whole,
             Format::Array => Framing::Elements(ArrayScanner::default()),
         };
-        let text = Text::new(Unpacked::new(bytes), input.encoding());
+        // The declaration on one line does not speak for the others.
+        let default = (input.format() != Format::Document).then_some(encoding_rs::UTF_8);
+        let text = Text::new(Unpacked::new(bytes), input.encoding().or(default));
         Self {
             pieces: Pieces::new(text, framing, limit),
             file: None,
