@@ -87,7 +87,8 @@ pub(super) fn members_read(nodes: &[Node], keeps: &[bool], paths: &[StepPaths]) 
         let reads_input = gets_input[node.number] && !gets_others[node.number];
         readers.extend(reads_input.then_some(&*node.name));
         for (outlet, targets) in &node.routes {
-            let passes = reads_input && (keeps[node.number] || is_as_it_came(outlet));
+            let is_kept = keeps[node.number] && outlet.name != "gap";
+            let passes = reads_input && (is_kept || is_as_it_came(outlet));
             for target in targets {
                 match target {
                     Target::Step(next) if passes => gets_input[*next] = true,

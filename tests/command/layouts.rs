@@ -45,6 +45,16 @@ fn refused_messages_go_to_standard_error() {
 }
 
 #[test]
+fn a_gap_is_no_row() {
+    let folder = Folder::with(
+        "[[step]]\nname = 's'\ntype = 'resequence'\ngroup_by = 'body.k'\nindex = 'body.n'\ntimeout = '1h'",
+    );
+    let run = folder.run("--format csv", r#"{"k":"a","n":1}"#);
+    assert_eq!(run.expect(0, "").stdout, "k,n\na,1\n");
+    assert_eq!(diverted(&run.stderr, "/outlet"), r#""gap""#);
+}
+
+#[test]
 fn an_output_that_gets_only_refusals_keeps_them() {
     let folder = Folder::with(
         "[[step]]\nname = 's'\ntype = 'dedupe'\nid = 'body'\nroute.duplicate = 'again'\n\

@@ -61,12 +61,13 @@ impl Encoder {
         Ok(())
     }
 
-    /// Whether the record is a refusal, which this format could not tell from a result.
-    pub fn diverts(&self, record: &Record) -> bool {
+    /// Whether the record is a refusal or a resequencer's gap, which this format could not tell
+    /// from a result.
+    fn diverts(&self, record: &Record) -> bool {
+        let is_refusal = record.message.error.is_some() && *record.outlet != *"done";
+        let is_gap = *record.outlet == *"gap" && record.message.body.is_null();
         self.layout.format != OutputFormat::Record
-            && !self.layout.is_for_refusals
-            && record.message.error.is_some()
-            && *record.outlet != *"done"
+            && (is_gap || (is_refusal && !self.layout.is_for_refusals))
     }
 
     /// Appends whole lines to `out`, or else the record to `diverted`. False in the second case.
