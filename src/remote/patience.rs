@@ -10,7 +10,7 @@ use std::fmt::Display;
 
 /// Attempts for a record that the far side refuses while it takes others.
 const REFUSALS: u32 = 3;
-/// Attempts for a record that is called invalid, if it is the only one that fails.
+/// Attempts for a record that is called invalid, if no other has failed since the last success.
 const ALONE: u32 = 10;
 /// Errors are taken to be random if more than one in this many records has got over one.
 const FLAKY: u64 = 20;
@@ -129,7 +129,8 @@ impl Patience {
         });
         // Once an outage has begun, some record fails that nothing has overtaken.
         let is_overtaken = |it: &Failing| it.first_sent < latest_taken;
-        let all_overtaken = is_overtaken(&record) && self.failing.values().all(is_overtaken);
+        let others_overtaken = self.failing.values().all(is_overtaken);
+        let all_overtaken = is_overtaken(&record) && others_overtaken;
         let others_get_through = record.last_failed < latest_taken;
         let is_singled_out = others_get_through || all_overtaken;
         let recovered = successes.after_failing - record.successes.after_failing;
@@ -150,7 +151,7 @@ impl Patience {
             return Next::GiveUp;
         }
         // A last record that is invalid has no later one to show it.
-        let is_alone = blame == Blame::Invalid && self.failing.is_empty() && !self.has_guessed;
+        let is_alone = blame == Blame::Invalid && others_overtaken && !self.has_guessed;
         if is_alone && record.failures >= ALONE {
             self.has_guessed = true;
             return Next::GiveUp;
@@ -249,6 +250,17 @@ mod tests {
         let mut patience = Patience::new(10);
         assert_eq!(attempts_left(&mut patience, "first", Blame::Invalid), 9);
         assert_eq!(attempts_left(&mut patience, "second", Blame::Invalid), 100);
+    }
+
+    #[test]
+    fn an_invalid_last_record_does_not_keep_earlier_invalid_ones_waiting() {
+        let mut patience = Patience::new(10);
+        let [earlier, good, last] = [(); 3].map(|()| patience.issue());
+        patience.failed("last", last, Blame::Invalid);
+        patience.failed("earlier", earlier, Blame::Invalid);
+        patience.taken("good", good);
+        assert_eq!(attempts_left(&mut patience, "last", Blame::Invalid), 8);
+        assert_eq!(attempts_left(&mut patience, "earlier", Blame::Invalid), 2);
     }
 
     #[test]

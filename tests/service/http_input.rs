@@ -577,7 +577,7 @@ fn a_secret_in_an_expression_reaches_neither_the_state_nor_a_record() {
     let mut run = Running::start(&folder, "");
     post(&run.address(), &[], "7").json();
     run.stop();
-    folder.call("release state 7", "").expect(0, "");
+    assert!(folder.ask("release state 7").contains("queued"));
     let mut run = Running::start(&folder, "");
     run.writes(2);
     assert!(run.stop().bodies().ends_with("[7]"));
