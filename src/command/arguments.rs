@@ -64,8 +64,9 @@ pub enum Command {
     Eval(Eval),
     /// Translate a Mule or Synapse configuration, and print the flow
     Import {
-        /// The XML file
-        file: PathBuf,
+        /// XML files that refer to one another, and .properties files for Mule's ${...}
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
     },
     #[command(flatten)]
     Operate(Operation),

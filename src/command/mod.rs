@@ -112,7 +112,7 @@ pub fn main() -> ExitCode {
         Command::Test(arguments) => testing::test(&arguments, &terminal),
         Command::Try(arguments) => trial::try_flow(&arguments, &terminal),
         Command::Eval(arguments) => eval::eval(&arguments, &terminal),
-        Command::Import { file } => import::import(&file, &terminal),
+        Command::Import { files } => import::import(&files, &terminal),
         Command::Operate(operation) => operate::operate(&operation),
         Command::Backup { state, to, json } => operate::copies::back_up(&state, &to, json),
         Command::Compact { state, json } => operate::copies::compact(&state, json),

@@ -297,8 +297,11 @@ impl Compiler<'_> {
         if let Prepared::JsonPath(_, usage) | Prepared::XPath(_, usage) = &prepared {
             self.reads.paths.push(Arc::clone(usage));
         }
-        if matches!(builtin.name, "jsonpath" | "xpath") {
+        if matches!(builtin.name, "jsonpath" | "xpath" | "xml") {
             self.reads.names.push(Name::Body);
+        }
+        if builtin.name == "header" {
+            self.reads.names.push(Name::Headers);
         }
         Ok(Node::Call(Box::new(Invocation {
             builtin,

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::rc::Rc;
 
 use super::Note;
 use super::print::one_line;
@@ -14,24 +15,35 @@ const CLOSE: &str = "</end-of-file>";
 
 /// An element, or a run of text, which has no name.
 pub(super) struct Element {
-    name: String,
+    /// As written, with its prefix.
+    pub name: String,
     pub line: usize,
     pub children: Vec<Element>,
-    /// The namespaces in scope, where there is an XPath to need them.
-    pub scope: Scope,
-    text: String,
-    attributes: Vec<Attribute>,
-    read: Cell<bool>,
+    /// The namespaces in scope.
+    pub scope: Rc<Scope>,
+    pub text: String,
+    pub attributes: Vec<Attribute>,
+    state: Cell<State>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Unread,
+    /// Its attributes and children are still to be accounted for.
+    Read,
+    /// It has a note of its own, which covers all that is in it.
+    Explained,
 }
 
 pub(super) struct Attribute {
-    name: String,
+    pub name: String,
     pub value: String,
     pub line: usize,
     read: Cell<bool>,
 }
 
-pub(super) fn read(xml: &str) -> Result<Element, XmlError> {
+/// Its lines are numbered on from `lines_before`.
+pub(super) fn read(xml: &str, lines_before: usize) -> Result<Element, XmlError> {
     let xml = xml.strip_prefix('\u{feff}').unwrap_or(xml);
     if let Err(XmlError::Dtd) = Document::parse_as_written(xml) {
         return Err(XmlError::Dtd);
@@ -55,7 +67,9 @@ pub(super) fn read(xml: &str) -> Result<Element, XmlError> {
         error
     })?;
     let breaks: Vec<_> = source.match_indices('\n').map(|(at, _)| at).collect();
-    Ok(Element::new(&document, document.root_element(), &breaks))
+    let line_at = |offset| lines_before + 1 + breaks.partition_point(|&at| at < offset);
+    let root = document.root_element();
+    Ok(Element::new(&document, root, &line_at, &Rc::default()))
 }
 
 /// Mule's reference prints the listener as a start tag with no end.
@@ -69,11 +83,16 @@ fn close_listeners(xml: &str) -> String {
 }
 
 impl Element {
-    fn new(document: &Document, id: NodeId, breaks: &[usize]) -> Self {
+    fn new(
+        document: &Document,
+        id: NodeId,
+        line_at: &dyn Fn(usize) -> usize,
+        outer: &Rc<Scope>,
+    ) -> Self {
         let line = |id: NodeId| {
             let span = &document.nodes[id].span;
             let start = span.end - document.source[span.clone()].trim_ascii_start().len();
-            breaks.partition_point(|&at| at < start) + 1
+            line_at(start)
         };
         let attributes: Vec<_> = (document.attributes(id))
             .map(|id| Attribute {
@@ -87,25 +106,22 @@ impl Element {
             Kind::Text => !document.nodes[id].value.trim().is_empty(),
             kind => kind == Kind::Element,
         };
-        let has_xpath = attributes
-            .iter()
-            .any(|attribute| attribute.name == "expression");
+        let scope = match document.nodes[id].declarations.is_empty() {
+            true => Rc::clone(outer),
+            false => Rc::new(document.scope(id)),
+        };
         Self {
             name: document.nodes[id].name.to_string(),
             line: line(id),
             children: document
                 .children(id)
                 .filter(matters)
-                .map(|id| Self::new(document, id, breaks))
+                .map(|id| Self::new(document, id, line_at, &scope))
                 .collect(),
-            scope: if has_xpath {
-                document.scope(id)
-            } else {
-                Scope::new()
-            },
-            text: document.nodes[id].value.trim().to_owned(),
+            scope,
+            text: document.nodes[id].value.clone(),
             attributes,
-            read: Cell::new(false),
+            state: Cell::new(State::Unread),
         }
     }
 
@@ -115,25 +131,53 @@ impl Element {
     }
 
     pub fn mark_read(&self) {
-        self.read.set(true);
+        self.state.set(State::Read);
+    }
+
+    pub fn mark_explained(&self) {
+        self.state.set(State::Explained);
     }
 
     pub fn is_read(&self) -> bool {
-        self.read.get()
+        self.state.get() != State::Unread
+    }
+
+    /// Counts it and all its attributes as translated.
+    pub fn take_all(&self) {
+        self.mark_read();
+        self.attributes.iter().for_each(|it| it.read.set(true));
+    }
+
+    /// The first child of this kind, without counting it as translated.
+    pub fn child(&self, kind: &str) -> Option<&Self> {
+        self.children.iter().find(|child| child.kind() == kind)
+    }
+
+    /// Its text, and the values of its attributes.
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        let attributes = self.attributes.iter().map(|it| it.value.as_str());
+        attributes.chain([self.text.as_str()])
+    }
+
+    /// Whether any of its names or values has this text.
+    pub fn mentions(&self, text: &str) -> bool {
+        let names = self.attributes.iter().map(|it| it.name.as_str());
+        (names.chain([self.name.as_str()]).chain(self.values())).any(|it| it.contains(text))
     }
 
     /// An attribute's value, without counting it as translated.
     pub fn peek(&self, name: &str) -> Option<&str> {
-        self.find(name).map(|attribute| attribute.value.as_str())
+        self.attribute(name)
+            .map(|attribute| attribute.value.as_str())
     }
 
     /// An attribute, which the caller now answers for.
     pub fn take(&self, name: &str) -> Option<&Attribute> {
-        self.find(name)
+        self.attribute(name)
             .inspect(|attribute| attribute.read.set(true))
     }
 
-    fn find(&self, name: &str) -> Option<&Attribute> {
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes
             .iter()
             .find(|attribute| attribute.name == name)
@@ -157,7 +201,7 @@ impl Element {
             name: self.kind().to_owned(),
             value: self
                 .take_children("")
-                .map(|text| text.text.as_str())
+                .map(|text| text.text.trim())
                 .collect(),
             line: self.take_child("").map_or(self.line, |text| text.line),
             read: Cell::new(true),
@@ -186,11 +230,25 @@ impl Element {
             }
         }
         for child in &self.children {
-            if child.is_read() {
-                child.report_unread(notes);
-            } else {
-                notes.push(Note::new(child.line, format!("{child} is not translated")));
+            match child.state.get() {
+                State::Read => child.report_unread(notes),
+                State::Explained => {}
+                State::Unread => {
+                    notes.push(Note::new(child.line, format!("{child} is not translated")));
+                }
             }
+        }
+    }
+}
+
+impl Attribute {
+    /// The same attribute, with the value that its expression has.
+    pub fn with_value(&self, value: &str) -> Self {
+        Self {
+            name: self.name.clone(),
+            value: value.to_owned(),
+            line: self.line,
+            read: Cell::new(true),
         }
     }
 }
@@ -198,6 +256,7 @@ impl Element {
 impl Note {
     pub(super) fn new(line: usize, message: impl AsRef<str>) -> Self {
         Self {
+            file: None,
             line,
             message: one_line(message.as_ref()),
             blocking: false,
@@ -208,7 +267,7 @@ impl Note {
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.peek("name").or(self.peek("key")) {
-            _ if self.name.is_empty() => write!(f, "the text \"{}\"", self.text),
+            _ if self.name.is_empty() => write!(f, "the text \"{}\"", self.text.trim()),
             Some(name) => write!(f, "<{}> \"{name}\"", self.name),
             None => write!(f, "<{}>", self.name),
         }
@@ -217,6 +276,12 @@ impl fmt::Display for Element {
 
 impl fmt::Display for Attribute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}=\"{}\"", self.name, self.value.trim())
+        let value = self.value.trim();
+        let more = if value.chars().nth(200).is_some() {
+            "…"
+        } else {
+            ""
+        };
+        write!(f, "{}=\"{value:.200}{more}\"", self.name)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use toml::Value;
 
+use super::context::Context;
 use super::print::one_line;
 use super::values::jinja_string;
 
@@ -18,14 +19,17 @@ pub(super) struct Step {
     pub comments: Vec<String>,
     pub options: Vec<(&'static str, Value)>,
     pub routes: BTreeMap<&'static str, Vec<String>>,
+    /// Of the messages that it takes.
+    context: Context,
 }
 
 /// An outlet that is not yet connected to what follows it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct End {
     step: usize,
     outlet: &'static str,
     pub demand: Demand,
+    pub context: Context,
 }
 
 /// Who wants an end's messages if no step takes them.
@@ -37,20 +41,8 @@ pub(super) enum Demand {
     Route,
     /// A processor that is not translated worked on them.
     Processor,
-}
-
-impl End {
-    pub fn new(step: usize, outlet: &'static str, demand: Demand) -> Self {
-        Self {
-            step,
-            outlet,
-            demand,
-        }
-    }
-
-    pub fn done(step: usize) -> Self {
-        Self::new(step, "done", Demand::Nobody)
-    }
+    /// They have been sent, and go on only to what would do more than log them.
+    Sent,
 }
 
 #[derive(Default)]
@@ -58,8 +50,8 @@ pub(super) struct Graph {
     pub steps: Vec<Step>,
     pub namespaces: BTreeMap<String, String>,
     names: HashSet<String>,
-    /// The steps that no other step feeds.
-    entries: Vec<String>,
+    /// The step that stands for the start of each chain, and the line of that.
+    entries: Vec<(usize, usize)>,
 }
 
 impl Graph {
@@ -79,11 +71,11 @@ impl Graph {
             copy += 1;
             unique = format!("{name}-{copy}");
         }
-        if from.is_empty() {
-            self.entries.push(unique.clone());
-        }
         self.route(from, &unique);
+        let mut context = Context::merge(from.iter().map(|end| &end.context));
+        context.gap = None;
         self.steps.push(Step {
+            context,
             name: unique,
             kind,
             comments: Vec::new(),
@@ -91,6 +83,27 @@ impl Graph {
             routes: BTreeMap::new(),
         });
         self.steps.len() - 1
+    }
+
+    pub fn end(&self, step: usize, outlet: &'static str, demand: Demand) -> End {
+        End {
+            step,
+            outlet,
+            demand,
+            context: self.steps[step].context.clone(),
+        }
+    }
+
+    pub fn done(&self, step: usize) -> End {
+        self.end(step, "done", Demand::Nobody)
+    }
+
+    /// The start of a chain. Its step passes everything, and stays only if it has several targets.
+    pub fn entry(&mut self, line: usize) -> End {
+        let step = self.add("start", "filter", &[]);
+        self.set(step, "when", true);
+        self.entries.push((step, line));
+        self.done(step)
     }
 
     pub fn set(&mut self, step: usize, option: &'static str, value: impl Into<Value>) {
@@ -106,7 +119,10 @@ impl Graph {
     }
 
     pub fn comment(&mut self, step: usize, text: impl Into<String>) {
-        self.steps[step].comments.push(text.into());
+        let (comments, text) = (&mut self.steps[step].comments, text.into());
+        if !comments.contains(&text) {
+            comments.push(text);
+        }
     }
 
     pub fn route(&mut self, from: &[End], to: &str) {
@@ -120,29 +136,47 @@ impl Graph {
 
     /// Ends a chain: what is still wanted goes to the output.
     pub fn finish(&mut self, mut ends: Vec<End>) {
-        ends.retain(|end| end.demand != Demand::Nobody);
+        ends.retain(|end| !matches!(end.demand, Demand::Nobody | Demand::Sent));
         self.route(&ends, OUTPUT);
     }
 
-    /// A flow has one input. The first chain takes it, and a header chooses any other.
-    pub fn join_entries(&mut self) {
-        let entries = std::mem::take(&mut self.entries);
-        let Some((first, others)) = entries.split_first() else {
-            return;
+    /// A flow has one input. The first chain takes it, and a header chooses any other. Gives the line
+    /// and the header's value for each of those. No end may be used after this.
+    pub fn join_entries(&mut self) -> Vec<(usize, String)> {
+        let (mut chains, mut needless) = (Vec::new(), HashSet::new());
+        for (step, line) in std::mem::take(&mut self.entries) {
+            let Step { name, routes, .. } = &self.steps[step];
+            match routes.get("done").map_or(&[][..], Vec::as_slice) {
+                targets if targets.iter().all(|it| it == OUTPUT || it == DROP) => {}
+                [first] => chains.push((line, first.clone())),
+                _ => {
+                    chains.push((line, name.clone()));
+                    continue;
+                }
+            }
+            needless.insert(name.clone());
+        }
+        let Some(((_, first), others)) = chains.split_first() else {
+            self.steps.clear();
+            return Vec::new();
         };
         let mut rest = Vec::new();
-        for entry in others {
+        for (_, entry) in others {
             let filter = self.add(&format!("enter-{entry}"), "filter", &rest);
-            self.set(
-                filter,
-                "when",
-                format!("headers.entry == {}", jinja_string(entry)),
-            );
-            self.route(&[End::done(filter)], entry);
-            rest = vec![End::new(filter, "rejected", Demand::Route)];
+            let when = format!("headers.entry == {}", jinja_string(entry));
+            self.set(filter, "when", when);
+            self.route(&[self.done(filter)], entry);
+            rest = vec![self.end(filter, "rejected", Demand::Route)];
         }
         self.route(&rest, first);
+        self.steps.retain(|step| !needless.contains(&step.name));
         self.steps.rotate_right(others.len());
+        // The input goes to whichever step is written first.
+        if others.is_empty() {
+            let place = self.steps.iter().position(|step| step.name == *first);
+            self.steps[..=place.unwrap_or_default()].rotate_right(1);
+        }
+        others.to_vec()
     }
 
     /// The prefix under which the flow knows a namespace: `prefix`, unless that means another.

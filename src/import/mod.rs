@@ -10,13 +10,13 @@
 //! # Ok::<(), gatherer::import::ImportError>(())
 //! ```
 
-mod dataweave;
+mod context;
 mod element;
-mod endpoint;
+mod files;
 mod graph;
 mod mule;
+mod outline;
 mod print;
-mod store;
 mod synapse;
 #[cfg(test)]
 mod tests;
@@ -46,6 +46,8 @@ impl Import {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Note {
+    /// The file that it is in, if several XML files were given.
+    pub file: Option<String>,
     /// Its line in the configuration, from 1.
     pub line: usize,
     /// What it is, on one line.
@@ -56,6 +58,9 @@ pub struct Note {
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.file
+            .iter()
+            .try_for_each(|file| write!(f, "{file}, "))?;
         write!(f, "line {}: {}", self.line, self.message)
     }
 }
@@ -70,7 +75,7 @@ pub enum ImportError {
     /// No element becomes a step.
     #[error(
         "nothing to import: found no Mule aggregator or idempotent-message-validator, \
-         and no Synapse split, iterate or aggregate"
+         and no Synapse split, iterate, clone or aggregate"
     )]
     NoSteps,
     /// Following the scopes and references would take too long.
@@ -80,14 +85,26 @@ pub enum ImportError {
 
 /// Translates a whole Mule or Synapse file, or a fragment of one.
 pub fn translate(xml: &str) -> Result<Import, ImportError> {
-    let root = element::read(xml).map_err(|cause| ImportError::Xml(cause.to_string()))?;
-    let (graph, mut notes) = walk::Importer::run(&root)?;
+    translate_files(&[("", xml)])
+}
+
+/// Translates files that refer to one another, each given as its name and its text. One whose name
+/// ends in `.properties` has values for Mule's `${…}`.
+pub fn translate_files(files: &[(&str, &str)]) -> Result<Import, ImportError> {
+    let files = files::Files::read(files)?;
+    let (graph, mut notes) = walk::Importer::run(&files)?;
     if graph.steps.is_empty() {
         return Err(ImportError::NoSteps);
     }
-    root.report_unread(&mut notes);
+    for root in &files.roots {
+        root.report_unread(&mut notes);
+    }
     notes.sort();
     notes.dedup();
+    for note in &mut notes {
+        let (file, line) = files.locate(note.line);
+        (note.file, note.line) = (file.map(print::one_line), line);
+    }
     Ok(Import {
         flow: print::flow(&graph, &notes),
         notes,

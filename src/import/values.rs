@@ -1,15 +1,16 @@
 //! Attribute values as option values. One that cannot be translated never becomes a default.
 
-use std::convert::identity;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use toml::Value;
 
+use super::Note;
 use super::element::{Attribute, Element};
+use super::mule::dataweave;
 use super::walk::Importer;
-use super::{Note, dataweave};
-use crate::xml::{Namespaces, XPath};
+use crate::expression::Expression;
+use crate::xml::Namespaces;
 
 /// No expression, path, number or duration, so `check` refuses any option that holds it.
 pub(super) const UNTRANSLATED: &str = "<untranslated>";
@@ -27,10 +28,6 @@ const UNITS: [(&str, &str, i128); 7] = [
 const MILLISECOND: i128 = 1_000_000;
 
 static PROPERTY: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{([^}]*)\}"));
-
-/// A prefix in an XPath, or a string, in which nothing is one.
-static PREFIX: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#""[^"]*"|'[^']*'|([\p{L}_][\w.-]*)(:[\p{L}_*])"#));
 
 /// Numbers with a meaning of their own, such as -1, and the option's value for each, if any.
 pub(super) type Special = [(i64, Option<&'static str>)];
@@ -54,7 +51,35 @@ pub(super) fn jinja_string(text: &str) -> String {
     literal + "'"
 }
 
+/// The selector of a member, as both Jinja and JSONPath spell it.
+pub(super) fn member(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    match is_plain {
+        true => format!(".{name}"),
+        false => format!("[{}]", jinja_string(name)),
+    }
+}
+
 impl Importer<'_> {
+    /// The flow's prefixes so far.
+    pub fn namespaces(&self) -> Namespaces {
+        Namespaces::from_iter(&self.graph.namespaces)
+    }
+
+    /// Whether a translation is within the limits of an expression.
+    pub fn is_valid(&self, expression: &str) -> bool {
+        Expression::parse(expression, &self.namespaces()).is_ok()
+    }
+
+    /// The translation of an attribute, unless `check` would refuse it.
+    pub fn checked(&mut self, attribute: &Attribute, expression: String) -> Value {
+        match Expression::parse(&expression, &self.namespaces()) {
+            Ok(_) => expression.into(),
+            Err(cause) => self.block(attribute.line, format!("{attribute}: {cause}")),
+        }
+    }
+
     pub fn note(&mut self, line: usize, message: impl AsRef<str>) {
         self.notes.push(Note::new(line, message));
     }
@@ -70,10 +95,10 @@ impl Importer<'_> {
     }
 
     pub fn refuse(&mut self, attribute: &Attribute, why: &str) -> Value {
-        let why = if self.resolve(attribute).is_some() {
+        let why = if !self.outline.is_mule || self.resolve(attribute).is_some() {
             why
         } else {
-            "uses a property that this file does not set"
+            "uses a property that is not set; import its `.properties` file too"
         };
         self.block(attribute.line, format!("{attribute} {why}"))
     }
@@ -85,7 +110,8 @@ impl Importer<'_> {
     /// The value with the file's `${properties}` filled in; none if one is set elsewhere.
     pub fn resolve(&self, attribute: &Attribute) -> Option<String> {
         let text = PROPERTY.replace_all(&attribute.value, |found: &Captures| {
-            self.properties
+            self.outline
+                .properties
                 .get(&found[1])
                 .map_or(&found[0], |value| value)
                 .to_owned()
@@ -93,7 +119,7 @@ impl Importer<'_> {
         (!PROPERTY.is_match(&text)).then(|| text.into_owned())
     }
 
-    fn number(&self, attribute: &Attribute) -> Option<i64> {
+    pub fn number(&self, attribute: &Attribute) -> Option<i64> {
         dataweave::body(&self.resolve(attribute)?)?.parse().ok()
     }
 
@@ -113,16 +139,6 @@ impl Importer<'_> {
         })
     }
 
-    pub fn selector(&mut self, attribute: &Attribute, cast: Option<&str>) -> Value {
-        match self
-            .resolve(attribute)
-            .and_then(|text| dataweave::expression(&text, cast))
-        {
-            Some(expression) => expression.into(),
-            None => self.refuse(attribute, "is not a plain selector or hash of the message"),
-        }
-    }
-
     pub fn count(&mut self, attribute: &Attribute, special: &Special) -> Option<Value> {
         let number = self.number(attribute);
         match (
@@ -132,15 +148,6 @@ impl Importer<'_> {
             (_, Some((_, meaning))) => meaning.map(Value::from),
             (Some(count @ 1..), _) => Some(count.into()),
             _ => Some(self.refuse(attribute, "is not a positive whole number")),
-        }
-    }
-
-    /// A count, or a selector that gives one.
-    pub fn size(&mut self, attribute: &Attribute, special: &Special) -> Option<Value> {
-        if self.number(attribute).is_none() && attribute.value.contains("#[") {
-            Some(self.selector(attribute, Some("Number")))
-        } else {
-            self.count(attribute, special)
         }
     }
 
@@ -179,41 +186,5 @@ impl Importer<'_> {
         }
         let length = MILLISECOND.max(*length);
         format!("{}{suffix}", (nanoseconds + length - 1) / length).into()
-    }
-
-    /// The element's `expression`, to split or merge by.
-    pub fn node_path(&mut self, element: &Element) -> Value {
-        self.xpath(element, true).map_or_else(identity, Value::from)
-    }
-
-    /// The element's `expression`, as a flow's expression.
-    pub fn xpath_call(&mut self, element: &Element) -> Value {
-        self.xpath(element, false).map_or_else(identity, |path| {
-            format!("xpath({})", jinja_string(&path)).into()
-        })
-    }
-
-    /// The element's `expression`, under the flow's prefixes; else what to write in its place.
-    fn xpath(&mut self, element: &Element, needs_nodes: bool) -> Result<String, Value> {
-        let Some(attribute) = element.take("expression") else {
-            return Err(self.missing(element, "expression"));
-        };
-        match XPath::new(&attribute.value, &Namespaces::from_iter(&element.scope)) {
-            Err(error) => return Err(self.block(attribute.line, format!("{attribute}: {error}"))),
-            Ok(path) if needs_nodes && !path.selects_nodes() => {
-                return Err(self.refuse(attribute, "selects no nodes"));
-            }
-            Ok(_) => {}
-        }
-        let renamed = PREFIX.replace_all(attribute.value.trim(), |found: &Captures| {
-            match found
-                .get(1)
-                .and_then(|prefix| element.scope.get(prefix.as_str()))
-            {
-                Some(uri) => self.graph.prefix(&found[1], uri) + &found[2],
-                None => found[0].to_owned(),
-            }
-        });
-        Ok(renamed.into_owned())
     }
 }

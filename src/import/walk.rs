@@ -1,155 +1,98 @@
 //! Follows the configuration as a message would: along chains, into scopes, through references.
+//!
+//! A flow must never do something else than the configuration. So what cannot be translated either
+//! ends the flow, whose output then has the messages that reach it, or leaves `<untranslated>` in a
+//! step, which `check` refuses.
 
-use std::collections::{HashMap, HashSet};
+use toml::Value;
 
+use super::context::{Context, Gap};
 use super::element::{Attribute, Element};
-use super::graph::{DROP, Demand, End, Graph};
-use super::synapse::Parts;
+use super::files::Files;
+use super::graph::{Demand, End, Graph};
+use super::outline::{Effects, Outline, Role};
+use super::synapse::Mediation;
 use super::{ImportError, Note};
 
 const MAX_DEPTH: usize = 100;
-const MAX_VISITS: usize = 1_000_000;
+const MAX_VISITS: usize = 100_000;
 
-const STEPS: [&str; 7] = [
-    "size-based-aggregator",
-    "time-based-aggregator",
-    "group-based-aggregator",
-    "idempotent-message-validator",
-    "split",
-    "iterate",
-    "aggregate",
-];
-
-/// The named chains at the top of a file.
-const DEFINITIONS: [&str; 5] = ["flow", "sub-flow", "sequence", "proxy", "api"];
-
-/// The outlets that lead on from a point in a chain. There are none at its start.
+/// The outlets that lead on from a point in a chain. There are none where no message comes.
 pub(super) type Walked = Result<Vec<End>, ImportError>;
 
-#[derive(Default)]
 pub(super) struct Importer<'a> {
+    pub files: &'a Files,
+    pub outline: Outline<'a>,
     pub graph: Graph,
     pub notes: Vec<Note>,
-    pub properties: HashMap<&'a str, &'a str>,
-    pub stores: HashMap<&'a str, &'a Element>,
-    pub endpoints: HashMap<&'a str, &'a Element>,
-    /// Each listener, and its flow if it has one.
-    pub listeners: Vec<(&'a Element, Option<&'a Element>)>,
-    /// The splits that no aggregate has rejoined, innermost last.
-    pub splits: Vec<Parts>,
-    definitions: HashMap<&'a str, &'a Element>,
-    /// The definitions in which, or through whose references, there is a step.
-    fruitful: HashSet<&'a str>,
+    pub mediation: Mediation<'a>,
+    /// The definitions that are being followed.
+    entered: Vec<&'a str>,
     depth: usize,
     visits: usize,
 }
 
 impl<'a> Importer<'a> {
-    pub fn run(root: &'a Element) -> Result<(Graph, Vec<Note>), ImportError> {
-        let mut top = Vec::new();
-        for element in &root.children {
-            if matches!(element.kind(), "mule" | "definitions" | "synapse") {
-                element.mark_read();
-                top.extend(&element.children);
-            } else {
-                top.push(element);
-            }
-        }
-        let mut importer = Self::default();
-        let (mut chains, loose) = importer.survey(top);
-
-        let ends = importer.chain(loose, Vec::new())?;
-        importer.graph.finish(ends);
+    pub fn run(files: &'a Files) -> Result<(Graph, Vec<Note>), ImportError> {
+        let mut outline = Outline::of(&files.roots);
+        let given = files.properties.iter();
+        (outline.properties).extend(given.map(|(name, value)| (name.as_str(), value.as_str())));
+        let mut chains = std::mem::take(&mut outline.chains);
         // What is referred to, or waits for a release or for parts, is reached from the others.
-        let referred: HashSet<_> = root.subtree().flat_map(references).collect();
         chains.sort_by_cached_key(|chain| {
             let holds = |kind| chain.subtree().any(|element| element.kind() == kind);
-            let is_referred = chain
-                .peek("name")
-                .is_some_and(|name| referred.contains(name));
             (
-                is_referred,
+                (chain.peek("name")).is_some_and(|name| outline.referred.contains(name)),
                 holds("aggregator-listener"),
-                holds("aggregate") && !holds("iterate"),
+                holds("aggregate") && !holds("iterate") && !holds("clone"),
             )
         });
+        let loose = std::mem::take(&mut outline.loose);
+        let mut importer = Self {
+            files,
+            outline,
+            graph: Graph::default(),
+            notes: Vec::new(),
+            mediation: Mediation::default(),
+            entered: Vec::new(),
+            depth: 0,
+            visits: 0,
+        };
+        if let Some(first) = loose.iter().find(|it| importer.outline.holds_steps(it)) {
+            let entry = importer.enter(first);
+            let ends = importer.chain(loose, entry)?;
+            importer.finish(ends);
+        }
         for chain in chains {
-            if !chain.is_read() {
-                importer
-                    .splits
-                    .iter_mut()
-                    .for_each(|parts| parts.elsewhere = true);
-                let ends = importer.element(chain, Vec::new())?;
-                importer.graph.finish(ends);
+            let listens = chain.subtree().any(|it| it.kind() == "aggregator-listener");
+            if !chain.is_read() && (listens || importer.outline.holds_steps(chain)) {
+                let entry = importer.enter(chain);
+                let ends = importer.element(chain, entry)?;
+                importer.finish(ends);
             }
         }
-        for parts in importer.splits {
-            importer.graph.finish(parts.ends);
+        let waiting = importer.mediation.take_waiting();
+        importer.finish(waiting);
+        for (line, name) in importer.graph.join_entries() {
+            let entry = format!("it takes the messages whose header `entry` is \"{name}\"");
+            importer.note(
+                line,
+                format!("another chain starts here, and a flow has one input: {entry}"),
+            );
         }
-        importer.graph.join_entries();
         Ok((importer.graph, importer.notes))
     }
 
-    /// Indexes the global elements, and parts the rest into chains and a fragment's processors.
-    fn survey(&mut self, top: Vec<&'a Element>) -> (Vec<&'a Element>, Vec<&'a Element>) {
-        let (mut chains, mut loose) = (Vec::new(), Vec::new());
-        for element in top {
-            match (element.kind(), element.peek("name")) {
-                ("object-store", Some(name)) => {
-                    self.stores.entry(name).or_insert(element);
-                }
-                ("endpoint", Some(name)) => {
-                    self.endpoints.entry(name).or_insert(element);
-                }
-                ("global-property", Some(name)) => {
-                    element.mark_read();
-                    element.take("name");
-                    self.properties.extend(
-                        element
-                            .take("value")
-                            .map(|value| (name, value.value.as_str())),
-                    );
-                }
-                ("aggregator-listener", _) => {
-                    self.listeners.push((element, None));
-                    chains.push(element);
-                }
-                (kind, name) if DEFINITIONS.contains(&kind) && element.peek("key").is_none() => {
-                    if let Some(name) = name.filter(|_| !matches!(kind, "proxy" | "api")) {
-                        self.definitions.entry(name).or_insert(element);
-                    }
-                    let listener = element
-                        .children
-                        .iter()
-                        .find(|child| child.kind() == "aggregator-listener");
-                    self.listeners
-                        .extend(listener.map(|listener| (listener, Some(element))));
-                    chains.push(element);
-                }
-                _ => loose.push(element),
-            }
+    /// The messages for a chain that nothing leads to: earlier chains' parts if it rejoins them, or
+    /// else a share of the input.
+    pub fn enter(&mut self, element: &Element) -> Vec<End> {
+        let holds = |kinds: &[&str]| element.subtree().any(|it| kinds.contains(&it.kind()));
+        let rejoins = self.outline.effects(element).has(Effects::AGGREGATE)
+            && !holds(&["iterate", "clone", "corelateOn", "correlateOn"]);
+        match rejoins.then(|| self.mediation.take_waiting()) {
+            Some(parts) if !parts.is_empty() => parts,
+            _ => vec![self.graph.entry(element.line)],
         }
-
-        let mut callers = HashMap::<&str, Vec<&str>>::new();
-        let mut pending = Vec::new();
-        for (&name, definition) in &self.definitions {
-            pending.extend(self.holds_steps(definition).then_some(name));
-            for callee in definition.subtree().flat_map(references) {
-                callers.entry(callee).or_default().push(name);
-            }
-        }
-        while let Some(name) = pending.pop() {
-            self.fruitful.insert(name);
-            pending.extend(callers.remove(name).unwrap_or_default());
-        }
-        (chains, loose)
-    }
-
-    fn holds_steps(&self, element: &Element) -> bool {
-        (element.subtree()).any(|inner| {
-            STEPS.contains(&inner.kind())
-                || references(inner).any(|name| self.fruitful.contains(name))
-        })
     }
 
     pub fn chain(
@@ -163,170 +106,201 @@ impl<'a> Importer<'a> {
     }
 
     pub fn element(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        self.visits += 1;
+        self.visits += 1 + from.len();
         if self.depth == MAX_DEPTH || self.visits > MAX_VISITS {
-            return Err(ImportError::TooComplex(element.line));
+            return Err(ImportError::TooComplex(self.files.locate(element.line).1));
+        }
+        let effects = self.outline.effects(element);
+        let role = self.outline.role(element);
+        let (from, mut passing) = if effects.has(Effects::STEP) {
+            let is_fed = !from.is_empty() || element.kind() == "aggregate";
+            (if is_fed { from } else { self.enter(element) }, Vec::new())
+        } else {
+            // Past a gap the flow has ended, unless a step comes.
+            from.into_iter().partition(|end| end.context.gap.is_none())
+        };
+        if from.is_empty() && !effects.has(Effects::STEP) {
+            return Ok(passing);
         }
         self.depth += 1;
-        let ends = self.translate(element, from);
+        let ends = match self.outline.is_mule {
+            true => self.processor(element, role, from),
+            false => self.mediator(element, role, from),
+        };
         self.depth -= 1;
-        ends
+        passing.splice(..0, ends?);
+        Ok(passing)
     }
 
-    fn translate(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        let translate = match element.kind() {
-            "size-based-aggregator" | "time-based-aggregator" | "group-based-aggregator" => {
-                Self::aggregator
-            }
-            "aggregator-listener" if element.is_read() => return Ok(from),
-            "aggregator-listener" => Self::lone_listener,
-            "idempotent-message-validator" => Self::validator,
-            "split" | "iterate" => Self::split,
-            "aggregate" => Self::aggregate,
-            "send" | "call" => return self.send(element, from),
-            "drop" => Self::discard,
-            "flow-ref" => Self::flow_ref,
-            "flow" | "sub-flow" | "try" | "sequence" | "proxy" | "api" | "resource" | "target"
-            | "in" | "out" | "inSequence" | "outSequence" => Self::scope,
-            _ if !self.holds_steps(element) => return Ok(consumed(from)),
-            "choice" => Self::choice,
-            "foreach" | "parallel-foreach" if element.peek("expression").is_none() => {
-                Self::for_each
-            }
-            _ => Self::unknown_scope,
-        };
-        element.mark_read();
-        translate(self, element, from)
+    /// An element that has no translation of its own.
+    pub fn unknown(&mut self, element: &'a Element, role: Role, from: Vec<End>) -> Walked {
+        let effects = self.outline.effects(element);
+        if effects.has(Effects::STEP) {
+            let why =
+                format!("{element} is not translated, and decides which messages reach the steps");
+            let when = self.block(element.line, why);
+            element.mark_read();
+            let (mut ends, rejected) = self.branch(element, when, from)?;
+            ends.push(rejected);
+            return Ok(ends);
+        }
+        Ok(match role {
+            Role::Change => self.untranslated_change(element, from),
+            _ if effects == Effects::NONE => consumed(from),
+            _ => self.leave_out(element, from),
+        })
+    }
+
+    /// A `filter` step for a condition. Gives the ends of the chain in `element`, and the outlet of
+    /// the messages that stay out of it.
+    pub fn branch(
+        &mut self,
+        element: &'a Element,
+        when: Value,
+        from: Vec<End>,
+    ) -> Result<(Vec<End>, End), ImportError> {
+        let (passed, rejected) = self.filter(element, when, from);
+        Ok((self.chain(&element.children, vec![passed])?, rejected))
+    }
+
+    pub fn filter(&mut self, element: &Element, when: Value, from: Vec<End>) -> (End, End) {
+        let step = self.step(element, "filter", from);
+        self.graph.set(step, "when", when);
+        let end = |outlet| self.graph.end(step, outlet, Demand::Route);
+        (end("done"), end("rejected"))
     }
 
     /// Adds the step for an element, named after it where it has a name.
-    pub fn step(&mut self, element: &Element, kind: &'static str, from: &[End]) -> usize {
+    pub fn step(&mut self, element: &Element, kind: &'static str, from: Vec<End>) -> usize {
         let name = element.take("name").or(element.take("doc:name"));
-        let step = self
-            .graph
-            .add(name.map_or(element.kind(), |name| &name.value), kind, from);
+        let name = name.map_or(element.kind(), |name| &name.value);
+        let step = self.add(name, kind, from);
+        let place = self.files.place(element.line);
         self.graph
-            .comment(step, format!("From {element}, line {}.", element.line));
+            .comment(step, format!("From {element}, {place}."));
         if let Some(description) = element.peek("doc:description") {
             self.graph.comment(step, description);
-        }
-        if from.is_empty() && step > 0 {
-            let name = &self.graph.steps[step].name;
-            let entry = format!("it takes the messages whose header `entry` is \"{name}\"");
-            self.note(
-                element.line,
-                format!("{element} starts another chain, and a flow has one input: {entry}"),
-            );
         }
         step
     }
 
-    /// A scope that only holds a chain, or refers to one.
-    fn scope(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        element.take("name");
-        let ends = self.follow(element.take("key").or(element.take("inSequence")), from)?;
-        let ends = self.chain(&element.children, ends)?;
-        self.follow(element.take("outSequence"), ends)
+    pub fn add(&mut self, name: &str, kind: &'static str, from: Vec<End>) -> usize {
+        let from = self.close_gaps(from);
+        self.graph.add(name, kind, &from)
     }
 
-    fn flow_ref(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        self.follow(element.take("name"), from)
+    /// Puts a step that `check` refuses in the place of what these messages have passed untranslated.
+    pub fn close_gaps(&mut self, from: Vec<End>) -> Vec<End> {
+        let (gapped, mut ends): (Vec<_>, _) =
+            from.into_iter().partition(|end| end.context.gap.is_some());
+        if !gapped.is_empty() {
+            let step = self.graph.add("untranslated", "set", &gapped);
+            for Gap { line, cause } in gapped.into_iter().filter_map(|end| end.context.gap) {
+                let body = self.block(line, format!("{cause}, and the result depends on it"));
+                self.graph.set(step, "body", body);
+                let place = self.files.place(line);
+                self.graph.comment(step, format!("{cause}: {place}."));
+            }
+            ends.push(self.changed(step));
+        }
+        ends
     }
 
-    /// Goes through the flow or sequence that an attribute names, if there is such an attribute.
-    pub fn follow(&mut self, reference: Option<&Attribute>, from: Vec<End>) -> Walked {
+    /// The `done` outlet of a step that replaces the body.
+    pub fn changed(&self, step: usize) -> End {
+        let mut end = self.graph.end(step, "done", Demand::Route);
+        end.context.is_changed = true;
+        end
+    }
+
+    /// A `set` step for an element that replaces the body.
+    pub fn set_body(&mut self, element: &Element, body: Value, from: Vec<End>) -> Vec<End> {
+        let step = self.step(element, "set", from);
+        self.graph.set(step, "body", body);
+        vec![self.changed(step)]
+    }
+
+    /// Even at the end of a flow, leaving out a change would give the output the wrong body.
+    pub fn untranslated_change(&mut self, element: &Element, from: Vec<End>) -> Vec<End> {
+        element.mark_explained();
+        let why = format!("{element} changes the message, and is not translated");
+        let body = self.block(element.line, why);
+        self.set_body(element, body, from)
+    }
+
+    /// The messages after an element that the flow leaves out.
+    pub fn leave_out(&mut self, element: &Element, from: Vec<End>) -> Vec<End> {
+        element.mark_explained();
+        with_gap(from, element.line, format!("{element} is not translated"))
+    }
+
+    /// Ends a chain: what is still wanted goes to the output.
+    pub fn finish(&mut self, ends: Vec<End>) {
+        for Gap { line, cause } in ends.iter().filter_map(|end| end.context.gap.as_ref()) {
+            let consequence = "the flow ends there, and its output has the messages that reach it";
+            self.note(*line, format!("{cause}: {consequence}"));
+        }
+        self.graph.finish(ends);
+    }
+
+    /// Goes through the flow, sequence or template that an attribute names, if there is one.
+    pub fn follow(&mut self, reference: Option<&'a Attribute>, from: Vec<End>) -> Walked {
         let Some(reference) = reference else {
             return Ok(from);
         };
-        let Some(&definition) = self.definitions.get(reference.value.as_str()) else {
-            self.note(
-                reference.line,
-                format!("{reference} is not defined in this file, so it is not translated"),
-            );
-            return Ok(consumed(from));
+        let name = reference.value.as_str();
+        let Some(&definition) = self.outline.definitions.get(name) else {
+            let cause = format!("{reference} is not defined in {}", self.files.name());
+            let awaits_aggregate =
+                |end: &End| end.context.is_reply && !end.context.splits.is_empty();
+            return Ok(match from.iter().any(awaits_aggregate) {
+                // Without its aggregate the flow would give single replies, and look complete.
+                true => self.close_gaps(with_gap(from, reference.line, cause)),
+                false => with_gap(from, reference.line, cause),
+            });
         };
-        if !definition.is_read() {
-            return self.element(definition, from);
-        }
-        if self.fruitful.contains(reference.value.as_str()) {
+        if definition.is_read() && self.outline.holds_steps(definition) {
+            let Err(from) = self.join_aggregate(definition, from) else {
+                return Ok(Vec::new());
+            };
             // A copy of the steps would split their state, and sharing them could close a cycle.
             let why = format!(
                 "{reference} is entered a second time, and a step cannot return to two callers"
             );
-            let stand_in = self
-                .graph
-                .add(&format!("call-{}", reference.value), "filter", &from);
+            let stand_in = self.add(&format!("call-{name}"), "filter", from);
             let when = self.block(reference.line, why);
             self.graph.set(stand_in, "when", when);
-            return Ok(vec![End::done(stand_in)]);
+            return Ok(vec![self.graph.done(stand_in)]);
         }
-        if definition.subtree().flat_map(references).next().is_some() {
-            // It may lead back here, and holds no step.
-            return Ok(consumed(from));
+        if self.entered.contains(&name) {
+            let cause = format!("{reference} leads back to itself");
+            return Ok(with_gap(from, reference.line, cause));
         }
-        self.element(definition, from)
-    }
-
-    /// `<drop/>` after a processor that is not translated must not lose what that one sent on.
-    fn discard(&mut self, _: &'a Element, from: Vec<End>) -> Walked {
-        let (kept, dropped): (Vec<_>, Vec<_>) = from
-            .into_iter()
-            .partition(|end| end.demand == Demand::Processor);
-        self.graph.route(&dropped, DROP);
-        Ok(kept)
-    }
-
-    /// Each message takes the first branch that wants it.
-    fn choice(&mut self, element: &'a Element, mut from: Vec<End>) -> Walked {
-        let mut ends = Vec::new();
-        for branch in element.take_children("when") {
-            let (inner, rejected) = self.guard(branch, &from)?;
-            ends.extend(inner);
-            from = vec![rejected];
-        }
-        let otherwise = element
-            .take_children("otherwise")
-            .flat_map(|branch| &branch.children);
-        ends.extend(self.chain(otherwise, from)?);
-        Ok(ends)
-    }
-
-    fn unknown_scope(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        let (mut ends, rejected) = self.guard(element, &from)?;
-        ends.push(rejected);
-        Ok(ends)
-    }
-
-    /// A filter stands for a scope that decides which messages reach the steps. Gives the ends
-    /// of the scope's chain, and the outlet of the messages that stay out of it.
-    fn guard(
-        &mut self,
-        element: &'a Element,
-        from: &[End],
-    ) -> Result<(Vec<End>, End), ImportError> {
-        let filter = self.step(element, "filter", from);
-        let why =
-            format!("{element} is not translated, and decides which messages reach the steps");
-        let when = self.block(element.line, why);
-        self.graph.set(filter, "when", when);
-        let ends = self.chain(&element.children, vec![End::done(filter)])?;
-        Ok((ends, End::new(filter, "rejected", Demand::Route)))
+        self.entered.push(name);
+        let ends = self.element(definition, from);
+        self.entered.pop();
+        Ok(self.after_error_handler(definition, ends?))
     }
 }
 
-/// The ends, after a processor that is not translated.
-pub(super) fn consumed(mut ends: Vec<End>) -> Vec<End> {
-    ends.iter_mut()
-        .for_each(|end| end.demand = Demand::Processor);
+/// What holds for all of these messages.
+pub(super) fn context_of(ends: &[End]) -> Context {
+    Context::merge(ends.iter().map(|end| &end.context))
+}
+
+pub(super) fn with_gap(mut ends: Vec<End>, line: usize, cause: String) -> Vec<End> {
+    for end in &mut ends {
+        end.demand = Demand::Processor;
+        let cause = cause.clone();
+        end.context.gap.get_or_insert(Gap { line, cause });
+    }
     ends
 }
 
-fn references(element: &Element) -> impl Iterator<Item = &str> {
-    let attributes: &[&str] = match element.kind() {
-        "flow-ref" => &["name"],
-        "sequence" => &["key"],
-        "send" => &["receive"],
-        _ => &["sequence", "inSequence", "outSequence"],
-    };
-    attributes.iter().filter_map(|name| element.peek(name))
+/// The ends, after a processor that shows their messages to someone, as a logger does.
+pub(super) fn consumed(mut ends: Vec<End>) -> Vec<End> {
+    for end in ends.iter_mut().filter(|end| end.demand != Demand::Sent) {
+        end.demand = Demand::Processor;
+    }
+    ends
 }

@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader, Write};
 
+use serde_json::json;
+
 use crate::support::{Folder, Live};
 
 const MISSPELT: &str = "[[step]]\nname = 'totals'\ntype = 'batch'\nsize = 1000\n\
@@ -80,4 +82,29 @@ fn the_manual_s_calculations_give_what_it_says() {
     let body = format!("\"body\":[{}]", values.join(","));
     let output = Folder::with(&flow).run("", "0").stdout;
     assert!(values.len() > 5 && output.contains(&body), "{output}");
+}
+
+#[test]
+fn xml_is_copied_with_its_namespaces_and_put_in_an_envelope() {
+    let envelope =
+        "<e:Envelope xmlns:e='http://www.w3.org/2003/05/soap-envelope'><e:Body/></e:Envelope>";
+    let filled = envelope.replace("<e:Body/>", "<e:Body><a/></e:Body>");
+    let document = "<r xmlns:p='u'><p:a k='&lt;'>&amp;</p:a><b/></r>";
+    for (expression, body, value) in [
+        (
+            "xml('/r/*[1]')",
+            document,
+            json!("<p:a xmlns:p=\"u\" k='&lt;'>&amp;</p:a>"),
+        ),
+        ("xml('//@k|//text()')", document, json!("&lt;&amp;")),
+        ("xml('//c')", document, json!(null)),
+        ("soap(body,'<a/>')", envelope, json!(filled)),
+        ("soap(body,'<a/>')", document, json!("<a/>")),
+        ("soap(body,none)", envelope, json!(null)),
+    ] {
+        let evaluated = Folder::with("").call(&format!("eval {expression} --format text"), body);
+        assert_eq!(evaluated.at(""), value.to_string(), "{expression}");
+    }
+    let malformed = Folder::with("").call("eval soap(body,'<a>') --format text", envelope);
+    malformed.expect(1, "malformed XML");
 }

@@ -9,6 +9,7 @@ mod crash;
 mod expressions;
 mod folders;
 mod formats;
+mod importing;
 mod inputs;
 mod layouts;
 mod limits;

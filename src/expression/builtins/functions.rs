@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use chrono::{DateTime, SecondsFormat};
 
-use super::{Builtin, Call, Outcome, Prepared};
+use super::{Builtin, Call, Outcome, Prepared, documents};
 use crate::expression::scope::Name;
 use crate::expression::value::Value;
 use crate::expression::{Cause, strftime};
@@ -22,6 +22,9 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     Builtin::new("format_time", &["time", "strftime", "zone"], format_time).required(1),
     Builtin::new("jsonpath", &["path"], jsonpath),
     Builtin::new("xpath", &["path"], xpath),
+    Builtin::new("xml", &["path"], documents::xml),
+    Builtin::new("soap", &["envelope", "payload"], documents::soap).strict(0),
+    Builtin::new("header", &["name"], header),
     Builtin::new("range", &["start", "stop", "step"], range).required(1),
     Builtin::new("dict", &[], dict).variadic(),
 ];
@@ -94,7 +97,7 @@ fn format_time(call: &Call<'_>) -> Outcome {
     Ok(Value::Text(text.into()))
 }
 
-fn computed_path<'a>(call: &'a Call<'_>) -> Result<Cow<'a, str>, Cause> {
+pub(super) fn computed_path<'a>(call: &'a Call<'_>) -> Result<Cow<'a, str>, Cause> {
     (Some(call.text(0)).filter(|path| path.len() <= MAX_COMPUTED_PATH))
         .ok_or_else(|| format!("a path from a message may have {MAX_COMPUTED_PATH} bytes"))
 }
@@ -137,6 +140,21 @@ fn xpath(call: &Call<'_>) -> Outcome {
         Some(xml::Value::Number(number)) => Value::Number(number),
         None => Value::NULL,
     })
+}
+
+/// HTTP's names have no case, and each client spells them its own way.
+fn header(call: &Call<'_>) -> Outcome {
+    let (headers, name) = (
+        call.context.scope.get(Name::Headers).into_json(),
+        call.text(0),
+    );
+    let in_any_case = || {
+        let mut members = headers.members();
+        members.find_map(|(its, value)| its.eq_ignore_ascii_case(&name).then_some(value))
+    };
+    Ok(Value::Json(
+        headers.get(&name).or_else(in_any_case).unwrap_or_default(),
+    ))
 }
 
 fn range(call: &Call<'_>) -> Outcome {

@@ -3,6 +3,7 @@
 //! The filters and tests are MiniJinja's, by name and by arguments. They are written again here
 //! because MiniJinja's own work on doubles, and turn a missing value into `""` or 0.
 
+mod documents;
 mod each;
 mod functions;
 mod lists;

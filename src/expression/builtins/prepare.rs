@@ -93,11 +93,11 @@ pub(in crate::expression) fn prepare(
             let path = JsonPath::parse(&source).map_err(CheckError::new)?;
             Ok(Prepared::JsonPath(path, usage(&source)))
         }
-        ("xpath", Some(source), _) => {
+        ("xpath" | "xml", Some(source), _) => {
             let path = XPath::new(&source, namespaces).map_err(CheckError::new)?;
             Ok(Prepared::XPath(path, usage(&source)))
         }
-        ("xpath", ..) => Ok(Prepared::Namespaces(namespaces.clone())),
+        ("xpath" | "xml", ..) => Ok(Prepared::Namespaces(namespaces.clone())),
         ("parse_time" | "format_time", _, Some(format))
             if StrftimeItems::new(&format).parse().is_err() =>
         {

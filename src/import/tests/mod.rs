@@ -1,3 +1,4 @@
+mod differences;
 mod mule;
 mod reading;
 mod synapse;

@@ -102,12 +102,12 @@ fn a_validator_takes_its_store_s_limits() {
 }
 
 #[test]
-fn only_plain_selectors_and_hashes_are_translated() {
+fn dataweave_is_translated_exactly_or_not_at_all() {
     for (script, expected) in [
         ("#[ payload.a.b[0] ]", "body.a.b[0]"),
         ("#[payload.'order-no']", "body['order-no']"),
         ("#[message.payload['id'] as String]", "body.id"),
-        ("#[attributes.headers.'x-id']", "headers['x-id']"),
+        ("#[attributes.headers.'x-id']", "header('x-id')"),
         ("#[itemSequenceInfo.position]", "sequence.index"),
         ("#[output application/java --- payload.id]", "body.id"),
         (
@@ -122,9 +122,23 @@ fn only_plain_selectors_and_hashes_are_translated() {
         ("#['all']", "'all'"),
         ("payload.id", "'payload.id'"),
         ("#[Crypto::hashWith(payload, 'SHA-512')]", UNTRANSLATED),
-        ("#[Crypto::hashWith(vars.x, 'MD5')]", UNTRANSLATED),
+        (
+            "#[Crypto::hashWith(vars.x, 'MD5')]",
+            "md5(headers['vars.x'])",
+        ),
+        ("#[payload.a ++ '-' ++ payload.b]", "body.a ~ '-' ~ body.b"),
+        ("#['$(payload.a)/$(payload.b)']", "body.a ~ '/' ~ body.b"),
+        ("#[upper(payload.a)]", "body.a | upper"),
+        (
+            "#[if (payload.a > 1) 'x' else null]",
+            "'x' if (body.a > 1) else none",
+        ),
+        ("#[1 + 2 * payload.a - 3]", "(1 + (2 * body.a)) - 3"),
+        ("#[payload.a ++ payload.b default 'c']", UNTRANSLATED),
+        ("#[uuid()]", UNTRANSLATED),
+        ("%dw 2.0 --- payload", UNTRANSLATED),
         ("#[var payload = 1 --- payload]", UNTRANSLATED),
-        ("#[payload.id default 1]", UNTRANSLATED),
+        ("#[payload.id default 1]", "body.id | default(1)"),
         ("#[payload..id]", UNTRANSLATED),
         ("#[payload.a.@id]", UNTRANSLATED),
         ("#[payload.'$(vars.k)']", UNTRANSLATED),
@@ -174,14 +188,14 @@ fn what_cannot_be_translated_never_becomes_a_default() {
         .has_steps(&[
             "name='invoices', type='group', group_by='<untranslated>', size='<untranslated>', timeout='<untranslated>'",
         ])
-        .has_notes(&[(3, "vars.customer"), (4, "property"), (5, "timeout"), (6, "colour")]);
+        .has_notes(&[(3, "splitBy"), (4, "property"), (5, "timeout"), (6, "colour")]);
     import("<size-based-aggregator/>").has_notes(&[(1, "has no maxSize")]);
 }
 
 #[test]
 fn a_condition_around_a_step_is_left_to_fill_in() {
     import(
-        "<choice><when expression='#[vars.big]'><idempotent-message-validator name='a' objectStore='s'/></when>
+        "<choice><when expression='#[payload.tags contains 1]'><idempotent-message-validator name='a' objectStore='s'/></when>
          <otherwise><size-based-aggregator name='b' maxSize='2'/></otherwise></choice>",
     )
     .has_steps(&[
@@ -190,7 +204,7 @@ fn a_condition_around_a_step_is_left_to_fill_in() {
         "name='b', type='batch', size=2",
     ]);
     assert!(
-        !import("<async><size-based-aggregator maxSize='2'/></async>")
+        !import("<until-successful><size-based-aggregator maxSize='2'/></until-successful>")
             .import
             .is_runnable()
     );

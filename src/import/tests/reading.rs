@@ -71,7 +71,7 @@ fn endless_references_and_scopes_are_refused() {
             n + 1
         )
     };
-    let nested = "<try>".repeat(250) + &"</try>".repeat(250);
+    let nested = "<try>".repeat(250) + "<idempotent-message-validator/>" + &"</try>".repeat(250);
     for xml in [(0..500).map(link).collect(), nested] {
         assert_eq!(translate(&xml), Err(ImportError::TooComplex(1)));
     }

@@ -25,7 +25,7 @@ fn an_aggregate_is_a_group_that_completes_at_its_timeout() {
 #[test]
 fn bundles_repeat_when_nothing_is_invalidated() {
     import(&fixture("synapse-bundle"))
-        .has_steps(&[r#"name='aggregate', type='group', group_by="xpath('//parcel[@class=\\'bulk\\']/@depot')",
+        .has_steps(&[r#"name='aggregate', type='group', group_by="'bundle' if xpath('boolean(//parcel[@class=\\'bulk\\']/@depot)') else none",
             quorum=2, merge={xml='//parcel'}, eviction='0s'"#])
         .has_notes(&[]);
 }
@@ -39,7 +39,7 @@ fn a_proxy_s_parts_reach_its_aggregate() {
             "name='aggregate', type='group', timeout='10s', min_at_timeout=1, merge={xml='//s:line'},
              eviction='30s', route={late='drop'}",
         ])
-        .has_notes(&[(12, "<endpoint>"), (22, "<send>")]);
+        .has_notes(&[]);
 }
 
 #[test]
@@ -50,7 +50,6 @@ fn the_parent_passes_the_aggregate_by_wherever_that_is_written() {
     let aggregate = "<aggregate><aggregator expression='//a'/></aggregate>";
     for xml in [
         split("<target/>") + aggregate,
-        split("<target><sequence><send/><drop/></sequence></target>") + aggregate,
         format!(
             "<sequence name='out'>{aggregate}</sequence><sequence name='in'>{}</sequence>",
             split("")
@@ -103,7 +102,9 @@ fn a_prefix_with_two_meanings_is_renamed() {
 #[test]
 fn paths_and_algorithms_that_a_flow_lacks_block_it() {
     for (path, words) in [
-        ("$body/a", "$body"),
+        ("$header/a", "$header"),
+        ("a/b", "relative"),
+        ("//jsonObject/a", "JSON as XML"),
         ("//q:a", "`q`"),
         ("get-property('a')", "get-property"),
         ("1", "no nodes"),
@@ -151,13 +152,15 @@ mod endpoints {
     }
 
     #[test]
-    fn parts_go_as_they_are_to_the_endpoint_and_its_replies_to_the_aggregate() {
+    fn parts_go_to_the_endpoint_and_its_replies_to_the_aggregate() {
         import(&fixture("synapse-quotes"))
             .has_steps(&[
+                r#"name='keep-envelope', type='set', headers={envelope="soap(body, '')"}"#,
                 "name='iterate', type='split', xml='//s:line'",
+                "name='place-part', type='set', body='soap(headers.envelope, body)'",
                 r#"name='target', type='set', headers={soapAction="'urn:price'"}"#,
                 r#"name='prices', type='call', http='http://prices.example/quote', timeout='120000ms',
-                   headers={SOAPAction='"{{ headers.soapAction }}"'}, attempts=1"#,
+                   headers={SOAPAction="\"{{ header('soapAction') | trim('\"') }}\""}, attempts=1"#,
                 "name='aggregate', type='group', timeout='120s', min_at_timeout=1, merge={xml='//s:quote'}",
             ])
             .has_notes(&[]);
@@ -205,11 +208,11 @@ mod endpoints {
             (
                 "<address uri='http://a.example/' format='soap12'/>",
                 "soap12",
-                true,
+                false,
             ),
             ("<address uri='http://a b/'/>", "not a URL", false),
             (
-                "<http uri-template='http://a.example/{uri.var.id}'/>",
+                "<http uri-template='http://{uri.var.host}/a'/>",
                 "variables",
                 false,
             ),
@@ -226,9 +229,16 @@ mod endpoints {
     }
 
     #[test]
-    fn a_send_before_the_first_step_is_where_the_input_comes_from() {
-        let send = "<send><endpoint><address uri='http://a.example/'/></endpoint></send>";
-        let printed = import(&format!("{send}{}", fixture("synapse-bundle")));
-        assert_eq!(printed.has_notes(&[(1, "<send>")]).steps().len(), 1);
+    fn a_send_before_the_first_step_is_a_call_too() {
+        let send = "<send><endpoint><http uri-template='http://a.example/'/></endpoint></send>";
+        let bundle = fixture("synapse-bundle");
+        let printed = import(&format!(
+            "<sequence><out>{bundle}</out><in>{send}</in></sequence>"
+        ));
+        printed.has_notes(&[]);
+        assert_eq!(
+            [0, 1].map(|step| printed.option(step, "type")),
+            ["call", "group"]
+        );
     }
 }

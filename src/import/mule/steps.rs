@@ -1,10 +1,14 @@
-//! Mule's aggregators, their listeners, the idempotent validator and For Each.
+//! Mule's aggregators, their listeners and the idempotent validator.
 
-use super::element::Element;
-use super::graph::{Demand, End, TIMED_OUT};
-use super::values::{EVICTION, UNLIMITED};
-use super::walk::{Importer, Walked};
-use super::{ImportError, dataweave};
+use toml::Value;
+
+use super::dataweave::Purpose;
+use crate::import::ImportError;
+use crate::import::context::Context;
+use crate::import::element::{Attribute, Element};
+use crate::import::graph::{Demand, End, TIMED_OUT};
+use crate::import::values::{EVICTION, Special, UNLIMITED};
+use crate::import::walk::{Importer, Walked, context_of};
 
 const DEFAULT_EVICTION: i64 = 180;
 
@@ -12,9 +16,10 @@ impl<'a> Importer<'a> {
     pub fn aggregator(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
         let grouped = element.kind() == "group-based-aggregator";
         let timed = element.kind() == "time-based-aggregator";
-        let step = self.step(element, if grouped { "group" } else { "batch" }, &from);
+        let context = context_of(&from);
+        let step = self.step(element, if grouped { "group" } else { "batch" }, from);
         if grouped {
-            self.group_options(element, step);
+            self.group_options(element, step, &context);
         } else if timed {
             let period = self
                 .duration(element, "period", &[])
@@ -22,12 +27,12 @@ impl<'a> Importer<'a> {
             self.graph.set(step, "period", period);
             let size = element
                 .take("maxSize")
-                .and_then(|size| self.size(size, UNLIMITED));
+                .and_then(|size| self.size(size, UNLIMITED, &context));
             self.graph.set_some(step, "size", size);
         } else {
             let size = element
                 .take("maxSize")
-                .and_then(|size| self.size(size, &[]));
+                .and_then(|size| self.size(size, &[], &context));
             let size = size.unwrap_or_else(|| self.missing(element, "maxSize"));
             self.graph.set(step, "size", size);
         }
@@ -43,7 +48,7 @@ impl<'a> Importer<'a> {
         let content = text
             .as_ref()
             .or_else(|| element.take("content"))
-            .map(|content| self.selector(content, None));
+            .map(|content| self.script(content, Purpose::Value, &context));
         self.graph.set_some(
             step,
             "content",
@@ -54,29 +59,56 @@ impl<'a> Importer<'a> {
         let routes = [
             (
                 "incremental-aggregation",
-                End::new(step, "incremental", Demand::Route),
+                self.release(step, "incremental", Demand::Route),
             ),
-            ("aggregation-complete", End::done(step)),
+            (
+                "aggregation-complete",
+                self.release(step, "done", Demand::Nobody),
+            ),
         ];
         for (route, end) in routes {
             if let Some(route) = element.take_child(route) {
                 let ends = self.chain(&route.children, vec![end])?;
-                self.graph.finish(ends);
+                self.finish(ends);
             }
         }
         self.connect_listeners(element, step, times_out)?;
-        Ok(vec![End::new(step, "through", Demand::Nobody)])
+        let mut through = self.graph.end(step, "through", Demand::Nobody);
+        // In Mule, what a route sets is there for the message that caused it.
+        for name in self.variables_set_in(element) {
+            through.context.forget(name);
+        }
+        Ok(vec![through])
     }
 
-    fn group_options(&mut self, element: &Element, step: usize) {
+    /// A release has the first item's headers, where Mule has the last one's variables or none.
+    fn release(&self, step: usize, outlet: &'static str, demand: Demand) -> End {
+        let mut end = self.graph.end(step, outlet, demand);
+        end.context = Context {
+            is_release: true,
+            ..Context::default()
+        };
+        end
+    }
+
+    /// A count, or a script that gives one.
+    fn size(&mut self, size: &Attribute, special: &Special, context: &Context) -> Option<Value> {
+        if self.number(size).is_none() && size.value.contains("#[") {
+            Some(self.script(size, Purpose::Size, context))
+        } else {
+            self.count(size, special)
+        }
+    }
+
+    fn group_options(&mut self, element: &Element, step: usize, context: &Context) {
         let key = element
             .take("groupId")
-            .map(|key| self.selector(key, Some("String")));
+            .map(|key| self.script(key, Purpose::Key, context));
         self.graph
             .set(step, "group_by", key.unwrap_or("correlation_id".into()));
         let size = element
             .take("groupSize")
-            .and_then(|size| self.size(size, &[]));
+            .and_then(|size| self.size(size, &[], context));
         self.graph
             .set(step, "size", size.unwrap_or("sequence.size".into()));
         let eviction = self
@@ -99,7 +131,12 @@ impl<'a> Importer<'a> {
         let listens = |(listener, _): &mut (&Element, _)| {
             name.is_some() && listener.peek("aggregatorName") == name
         };
-        for (listener, flow) in self.listeners.extract_if(.., listens).collect::<Vec<_>>() {
+        for (listener, flow) in self
+            .outline
+            .listeners
+            .extract_if(.., listens)
+            .collect::<Vec<_>>()
+        {
             if flow.unwrap_or(listener).is_read() {
                 self.note(
                     listener.line,
@@ -109,8 +146,8 @@ impl<'a> Importer<'a> {
             }
             listener.mark_read();
             listener.take("aggregatorName");
-            let mut ends = vec![End::new(step, "done", Demand::Route)];
-            let partial = End::new(step, "partial", Demand::Route);
+            let mut ends = vec![self.release(step, "done", Demand::Route)];
+            let partial = self.release(step, "partial", Demand::Route);
             if self.flag(listener, "includeTimedOutGroups", false) {
                 ends.extend(times_out.then_some(partial));
             } else if times_out {
@@ -118,14 +155,14 @@ impl<'a> Importer<'a> {
                 self.graph.comment(step, "Its listener takes no timed-out groups. Mule discards them; here a file keeps them.");
             }
             let ends = self.chain(flow, ends)?;
-            self.graph.finish(ends);
+            self.finish(ends);
         }
         Ok(())
     }
 
     /// A listener to an aggregator in another file reads the output of that file's flow.
     pub fn lone_listener(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        let step = self.step(element, "filter", &from);
+        let step = self.step(element, "filter", from);
         let when = match self.flag(element, "includeTimedOutGroups", false) {
             true => "aggregation.complete or aggregation.reason == 'timeout'",
             false => "aggregation.complete",
@@ -137,50 +174,22 @@ impl<'a> Importer<'a> {
         let advice = "pipe the output of its flow into this one";
         self.note(
             element.line,
-            format!("no aggregator \"{name}\" in this file feeds {element}: {advice}"),
+            format!("no aggregator \"{name}\" here feeds {element}: {advice}"),
         );
-        Ok(vec![End::done(step)])
+        Ok(vec![self.release(step, "done", Demand::Nobody)])
     }
 
     pub fn validator(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        let step = self.step(element, "dedupe", &from);
+        let context = context_of(&from);
+        let step = self.step(element, "dedupe", from);
         let id = element
             .take("idExpression")
-            .map(|id| self.selector(id, Some("String")));
+            .map(|id| self.script(id, Purpose::Key, &context));
         self.graph
             .set(step, "id", id.unwrap_or("correlation_id".into()));
         self.needless(element, "valueExpression", step, "has no effect in Mule");
         self.validator_store(element, step);
-        Ok(vec![End::done(step)])
-    }
-
-    /// For Each gives the sequence that a group-based aggregator counts and sorts by.
-    pub fn for_each(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
-        let step = self.step(element, "split", &from);
-        let batches = element.take("batchSize").filter(|size| size.value != "1");
-        let path = match (batches, element.take("collection")) {
-            (Some(size), _) => self.refuse(size, "makes parts of several items"),
-            (_, Some(collection)) => match self
-                .resolve(collection)
-                .and_then(|text| dataweave::items(&text))
-            {
-                Some(path) => path.into(),
-                None => self.refuse(collection, "is not a plain selector of the payload"),
-            },
-            _ => "$[*]".into(),
-        };
-        self.graph.set(step, "json", path);
-        let ends = self.chain(&element.children, vec![End::done(step)])?;
-        self.graph.finish(ends);
-        if element.kind() == "parallel-foreach" {
-            self.note(
-                element.line,
-                format!(
-                    "what follows {element} gets the original message, not the list of results"
-                ),
-            );
-        }
-        Ok(vec![End::new(step, "parent", Demand::Nobody)])
+        Ok(vec![self.graph.done(step)])
     }
 
     /// Accounts for an attribute whose absence changes nothing.
@@ -188,7 +197,7 @@ impl<'a> Importer<'a> {
         if let Some(attribute) = element.take(name) {
             self.graph.comment(
                 step,
-                format!("{attribute}, line {}, {why}.", attribute.line),
+                format!("{attribute}, {}, {why}.", self.files.place(attribute.line)),
             );
         }
     }

@@ -1,8 +1,8 @@
 //! Mule's object stores, as options of the steps that use them.
 
-use super::element::Element;
-use super::values::{Special, UNLIMITED_OR_ZERO};
-use super::walk::Importer;
+use crate::import::element::Element;
+use crate::import::values::{Special, UNLIMITED_OR_ZERO};
+use crate::import::walk::Importer;
 
 const TTL: &Special = &[(-1, Some("forever")), (0, Some("forever"))];
 
@@ -67,11 +67,14 @@ impl<'a> Importer<'a> {
 
     fn store(&mut self, element: &'a Element) -> Store<'a> {
         if let Some(reference) = element.take("objectStore") {
-            let Some(&store) = self.stores.get(reference.value.as_str()) else {
+            let Some(&store) = self.outline.stores.get(reference.value.as_str()) else {
                 let assumed = "it is taken to be persistent, with no limits";
                 self.note(
                     reference.line,
-                    format!("{reference} is not defined in this file: {assumed}"),
+                    format!(
+                        "{reference} is not defined in {}: {assumed}",
+                        self.files.name()
+                    ),
                 );
                 return Store::Undefined(&reference.value);
             };
