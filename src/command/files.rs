@@ -159,3 +159,9 @@ impl Claims {
 fn identify(path: &Path) -> Option<Handle> {
     path.is_file().then(|| Handle::from_path(path).ok())?
 }
+
+/// Whether they are all named regular files, and so have an end that is worth waiting for.
+pub fn are_named(sources: &[Source]) -> bool {
+    let is_file = |source: &Source| source.path().and(source.length()).is_some();
+    !sources.is_empty() && sources.iter().all(is_file)
+}

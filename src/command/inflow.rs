@@ -57,11 +57,6 @@ impl Inflow {
         })
     }
 
-    pub fn is_named_files(&self) -> bool {
-        let is_file = |source: &Source| source.path().and(source.length()).is_some();
-        !self.sources.is_empty() && self.sources.iter().all(is_file)
-    }
-
     /// Files have none, since they are always ready.
     #[cfg(feature = "http")]
     pub fn readiness(&self) -> Option<gatherer::connectors::Readiness> {

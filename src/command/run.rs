@@ -43,7 +43,8 @@ pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
         ));
     }
     let mut inflow = Inflow::open(&flow, arguments)?;
-    inflow.awaits_end = !arguments.follow && inflow.is_named_files() && flow.read_whole_files();
+    inflow.awaits_end =
+        !arguments.follow && super::files::are_named(&inflow.sources) && flow.read_whole_files();
     let outputs = Outputs::open(&flow, arguments, &inflow.sources, terminal)?;
     let runtime = super::runtime()?;
     let work = work(arguments, (&flow, calls), inflow, outputs, terminal);

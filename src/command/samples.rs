@@ -28,6 +28,10 @@ impl Samples {
         })
     }
 
+    pub fn are_named_files(&self) -> bool {
+        files::are_named(self.sources.as_slice())
+    }
+
     fn read(&mut self) -> std::io::Result<Option<Vec<Intake>>> {
         loop {
             let Some(reader) = &mut self.reader else {

@@ -33,7 +33,7 @@ pub struct Try {
 pub fn try_flow(arguments: &Try, terminal: &Terminal) -> Result<(), Failure> {
     let suite = Suite::load(&arguments.flow).map_err(Failure::Flow)?;
     terminal.report(Level::WARN, &suite.flow().run_warnings());
-    let trial = (suite.trial(suite.tests(), arguments.replay)).map_err(Failure::Flow)?;
+    let mut trial = (suite.trial(suite.tests(), arguments.replay)).map_err(Failure::Flow)?;
     let input = match arguments.envelopes {
         true => trial.flow().input().as_envelopes(),
         false => trial.flow().input().clone(),
@@ -41,9 +41,13 @@ pub fn try_flow(arguments: &Try, terminal: &Terminal) -> Result<(), Failure> {
     // Set once nothing more can be printed, with the cause unless the reader has seen enough.
     let closed = Arc::new(OnceLock::<Option<String>>::new());
     let close = Arc::clone(&closed);
+    let samples = Samples::open(&arguments.inputs, input)?;
+    if samples.are_named_files() {
+        trial.read_whole_files();
+    }
     let (tally, stats) = samples::run(
         trial.flow(),
-        Samples::open(&arguments.inputs, input)?.take_while(|_| closed.get().is_none()),
+        samples.take_while(|_| closed.get().is_none()),
         (arguments.until, Ending::Flush),
         move |record| match super::print_if_wanted(&format!("{}\n", testing::record(record))) {
             Ok(true) => {}

@@ -144,6 +144,11 @@ impl Trial {
         &self.flow
     }
 
+    /// As [`Flow::read_whole_files`].
+    pub fn read_whole_files(&mut self) {
+        self.flow.read_whole_files();
+    }
+
     /// Describes the first call that no reply suited.
     pub fn unanswered(&self) -> Option<&str> {
         self.replies.unanswered()

@@ -31,6 +31,8 @@ fn the_order_of_lines_and_files_does_not_matter() {
             r#""window" "window" "flush""#
         );
     }
+    let tried = folder.call("try flow.toml new old", "");
+    assert_eq!(tried.bodies(), "[1,2] [2] [1]");
 }
 
 #[test]

@@ -18,6 +18,21 @@ const MARKUP: &str = "<img src=x onerror=document.title=1>";
 
 #[test]
 #[ignore = "needs chromedriver"]
+fn it_shows_a_watermark_and_what_a_window_awaits() {
+    let step = "[[step]]\nname = 'minutes'\ntype = 'window'\ntime = 'body'\nlength = '1m'\n";
+    let folder = Folder::with(&format!("{step}quiet = 'forever'"));
+    let mut served = Served::start(&folder, "");
+    let browser = Browser::open(&served.url());
+    served.run.send("61000\n");
+    browser.sees("#columns", "watermark 1970-01-01T00:01:01Z");
+    browser.sees("#columns", "behind");
+    browser.sees("#groups", "the watermark, at 1970-01-01T00:02:00.000Z");
+    let lag = "\ngatherer_watermark_lag_seconds{step=\"minutes\"} ";
+    assert!(served.get("/metrics").body.contains(lag));
+}
+
+#[test]
+#[ignore = "needs chromedriver"]
 fn it_shows_a_live_flow_as_text_and_acts_on_its_groups() {
     let folder = Folder::with(ORDERS);
     let mut served = Served::start(&folder, "--state state");

@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use super::policy::{Rules, Windows};
+use super::policy::Windows;
+use super::rules::Rules;
 use super::shape::{self, Calendar, DAY, Grid, Shape, millis};
 use super::stage::{Selectors, Settings, WindowStage};
 use super::windowed::Windowed;
@@ -433,6 +434,7 @@ impl<In: 'static, T: Data> Chain<In, T> {
         let policy = Windows {
             rules,
             fold: window.fold,
+            is_flushing: false.into(),
             types: PhantomData,
         };
         let (groups, refuser) = self.group_stage(setup, policy, true);

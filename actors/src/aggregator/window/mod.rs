@@ -3,15 +3,18 @@
 //! | File | Holds |
 //! |---|---|
 //! | [`builder`] | the options, and which of them go together |
-//! | [`stage`], [`silence`] | the step's watermark, and the order of its results |
-//! | [`policy`], [`panes`], [`shape`] | one group's windows |
+//! | [`stage`], [`silence`], [`timeline`] | the step's watermark, and the order of its results |
+//! | [`policy`], [`rules`], [`panes`], [`shape`] | one group's windows |
 
 mod builder;
 mod panes;
 mod policy;
+mod rules;
 mod shape;
 mod silence;
+mod small_map;
 mod stage;
+mod timeline;
 mod windowed;
 
 pub use self::builder::Window;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::small_map::SmallMap;
 use crate::aggregator::order::Position;
 use crate::{Combine, Rank, Time};
 
@@ -60,7 +61,7 @@ impl<S: Clone> Pane<S> {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Panes<S> {
     /// By number, or for sessions by start.
-    pub panes: BTreeMap<i64, Box<Pane<S>>>,
+    pub panes: SmallMap<Pane<S>>,
     /// The items in them.
     pub items: u64,
     /// The windows that end by this time have been released.
@@ -97,7 +98,7 @@ pub(super) struct Entry<Part, S> {
 impl<S: Clone> Panes<S> {
     pub fn new() -> Self {
         Self {
-            panes: BTreeMap::new(),
+            panes: SmallMap::new(),
             items: 0,
             watermark: Time::MIN,
             sealed: Time::MIN,
@@ -109,7 +110,7 @@ impl<S: Clone> Panes<S> {
     }
 
     pub fn index_distinct_values(&mut self) {
-        let values = self.panes.values().flat_map(|pane| &pane.distinct);
+        let values = self.panes.range(..).flat_map(|(_, pane)| &pane.distinct);
         self.distinct = values.cloned().collect();
     }
 
@@ -123,22 +124,24 @@ impl<S: Clone> Panes<S> {
     /// The sessions that overlap or touch `span`, latest first.
     pub fn touching(&self, span: Range<Time>) -> impl Iterator<Item = (i64, &Pane<S>)> {
         let earlier = self.panes.range(..=span.end.as_millis()).rev();
-        earlier.map_while(move |(key, pane)| (pane.end >= span.start).then_some((*key, &**pane)))
+        earlier.take_while(move |(_, pane)| pane.end >= span.start)
     }
 
     /// Makes one session, under the key `start`, of those that touch `span`.
     pub fn merge<T>(&mut self, start: i64, span: Range<Time>, fold: &impl Combine<T, State = S>) {
-        let mut merged: Option<Box<Pane<S>>> = None;
+        let mut merged: Option<Pane<S>> = None;
         while let Some(key) = { self.touching(span.clone()).next().map(|(key, _)| key) }
             && (key != start || merged.is_some())
-            && let Some(pane) = self.panes.remove(&key)
+            && let Some(pane) = self.panes.remove(key)
         {
             match &mut merged {
-                Some(merged) => merged.absorb(*pane, fold),
+                Some(merged) => merged.absorb(pane, fold),
                 None => merged = Some(pane),
             }
         }
-        self.panes.extend(merged.map(|merged| (start, merged)));
+        if let Some(merged) = merged {
+            self.panes.insert(start, merged);
+        }
     }
 
     /// `bounds` gives what a new pane covers.
@@ -161,10 +164,10 @@ impl<S: Clone> Panes<S> {
                 distinct: Vec::new(),
                 folded,
             };
-            self.panes.insert(entry.pane, Box::new(pane));
+            self.panes.insert(entry.pane, pane);
         }
         self.forget_blocks_over(entry.pane);
-        let pane = self.panes.get_mut(&entry.pane)?;
+        let pane = self.panes.get_mut(entry.pane)?;
         let rank = Rank::number(entry.time.as_millis() as f64, entry.number.cast_signed());
         let position = Position(Some(rank), entry.number);
         fold.apply(&mut pane.folded, entry.part, position);
@@ -179,9 +182,10 @@ impl<S: Clone> Panes<S> {
     }
 
     /// Takes out the first pane, if `is_over` holds for it.
-    pub fn pop_if(&mut self, is_over: impl Fn(i64, &Pane<S>) -> bool) -> Option<Box<Pane<S>>> {
-        let first = self.panes.first_entry();
-        let (key, mut pane) = (first.filter(|it| is_over(*it.key(), it.get()))?).remove_entry();
+    pub fn pop_if(&mut self, is_over: impl Fn(i64, &Pane<S>) -> bool) -> Option<Pane<S>> {
+        let first = self.panes.range(..).next();
+        let (key, _) = first.filter(|(key, pane)| is_over(*key, pane))?;
+        let mut pane = self.panes.remove(key)?;
         self.items -= pane.count;
         for value in pane.distinct.drain(..) {
             self.distinct.remove(&value);
@@ -235,7 +239,8 @@ impl<S: Clone> Panes<S> {
             return Some(pane.copy());
         };
         // The smallest block that has the same panes, so both its halves have some.
-        let (bits, first) = (i64::BITS - (first ^ last).leading_zeros(), *first);
+        drop(within);
+        let bits = i64::BITS - (first ^ last).leading_zeros();
         let index = first >> bits;
         if !self.blocks.contains_key(&(bits, index)) {
             let mut block = self.block(bits - 1, 2 * index, fold)?;

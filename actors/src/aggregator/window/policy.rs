@@ -2,39 +2,30 @@
 //!
 //! A window that does not overlap others, under the step's watermark, is a group of its own, so it
 //! sleeps and is released by itself. Otherwise a group holds all the panes of one key.
-//!
-//! Deadlines are in the step's own time. That is its watermark, unless each key has one. Then it is
-//! the [live clock](super::silence), or under replay the time that all keys have been moved to.
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::panes::{Entry, Pane, Panes};
-use super::shape::{Grid, Shape, before};
+use super::rules::{Rules, late};
+use super::shape::{Shape, before};
 use crate::group::UNSHOWN;
 use crate::refusal::guarded;
 use crate::{Closing, Code, Combine, Data, Key, Policy, Reason, Refusal, Slot, Time};
 
-/// The deadline of a key whose watermark waits for the end of the input.
-pub(super) const AT_THE_END: Time = Time::from_millis(i64::MIN + 1);
 /// How long a silent key with no window left keeps its own watermark.
 const KEY_EVICTION: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(super) struct Windows<T, K, F> {
     pub rules: Rules,
     pub fold: F,
+    /// The deadlines of this pass fire for a flush, and not for the watermark.
+    pub is_flushing: AtomicBool,
     pub types: PhantomData<fn(T, K)>,
-}
-
-pub(super) struct Rules {
-    pub shape: Shape,
-    pub wait: Duration,
-    pub updates_for: Duration,
-    pub quiet: Duration,
-    pub is_by_key: bool,
 }
 
 /// An item, with what the step has made of it.
@@ -88,84 +79,6 @@ pub(super) type Finished<B> = (Vec<Pane<B>>, Option<u64>);
 /// The key of an item's pane, and what is there so far.
 type Place<'a, S> = (i64, Option<&'a Pane<S>>);
 
-impl Rules {
-    fn grid(&self) -> Option<&Grid> {
-        match &self.shape {
-            Shape::Fixed(grid) => Some(grid),
-            Shape::Sessions { .. } => None,
-        }
-    }
-
-    pub fn hopping(&self) -> Option<&Grid> {
-        self.grid().filter(|grid| grid.overlap() > 1)
-    }
-
-    #[inline]
-    pub fn pane_of(&self, time: Time) -> i64 {
-        self.grid().map_or(0, |grid| grid.pane_of(time))
-    }
-
-    /// Refuses an item unless a window of fixed length over its pane ends after `closed`.
-    #[inline]
-    pub fn check_open(&self, time: Time, pane: i64, closed: Time) -> Result<(), Refusal> {
-        let end = (self.grid().filter(|_| time < closed)).map(|it| it.end(it.last_window(pane)));
-        (end.filter(|end| *end <= closed)).map_or(Ok(()), |end| Err(late(time, end)))
-    }
-
-    /// When the last window over this pane ends.
-    fn last_end<S>(&self, key: i64, pane: &Pane<S>) -> Time {
-        (self.hopping()).map_or(pane.end, |grid| grid.end(grid.last_window(key)))
-    }
-
-    /// The first window with items that ends after `time`: its number or key, and its bounds.
-    fn next_window<S>(&self, state: &Panes<S>, time: Time) -> Option<(i64, Range<Time>)> {
-        let Some(grid) = self.hopping() else {
-            let (first, pane) = state.panes.first_key_value()?;
-            let (key, pane) = match pane.end > time {
-                true => (first, pane),
-                // Only windows of a fixed length are kept once they have ended.
-                false => state.panes.range(self.grid()?.pane_of(time)..).next()?,
-            };
-            return Some((*key, pane.start..pane.end));
-        };
-        let earliest = grid.first_ending_after(time);
-        let (pane, _) = state.panes.range(grid.panes(earliest).start..).next()?;
-        let window = earliest.max(grid.first_window(*pane));
-        Some((window, grid.bounds(window)))
-    }
-
-    /// A group's watermark when the step's own time is `due`. `moves` is false while a key's
-    /// watermark waits for the end of the input.
-    #[inline]
-    fn watermark<S>(&self, state: &Panes<S>, due: Time, moves: bool) -> Time {
-        let own = before(state.newest, self.wait);
-        let moved = match state.heard {
-            _ if !self.is_by_key => due,
-            _ if !moves => Time::MIN,
-            Some(heard) if due.since(heard) >= self.quiet => own + due.since(heard),
-            Some(_) => own,
-            None => own.max(due),
-        };
-        moved.max(state.watermark)
-    }
-
-    /// The step's own time at which the group's watermark reaches `time`, if no item comes.
-    fn deadline<S>(&self, state: &Panes<S>, time: Time) -> Time {
-        let own = before(state.newest, self.wait);
-        match state.heard {
-            _ if !self.is_by_key => time,
-            _ if time <= own => AT_THE_END,
-            Some(heard) => heard + time.since(own).max(self.quiet),
-            None => time,
-        }
-    }
-}
-
-fn late(time: Time, end: Time) -> Refusal {
-    let cause = format!("its time is {time}, and the window that ends at {end} has closed");
-    Refusal::new(Code::WindowClosed, cause)
-}
-
 impl<S> State<S> {
     fn panes_mut(&mut self) -> Option<&mut Panes<S>> {
         match self {
@@ -206,7 +119,7 @@ impl<T: Data, K: Key, F: Combine<T>> Windows<T, K, F> {
                     let first = (grid.first_window(read.pane)).max(grid.first_ending_after(closed));
                     grid.bounds(first).start..grid.end(grid.last_window(read.pane))
                 })?;
-                Ok((read.pane, state.panes.get(&read.pane).map(|pane| &**pane)))
+                Ok((read.pane, state.panes.get(read.pane)))
             }
             Shape::Sessions { gap } => {
                 let (mut span, mut joined) = (read.time..read.time + *gap, None);
@@ -304,12 +217,16 @@ impl<T: Data, K: Key, F: Combine<T>> Windows<T, K, F> {
             Change::Add(_) => Time::MIN,
         };
         let is_over = |key, pane: &Pane<_>| self.rules.last_end(key, pane) <= over;
-        std::iter::from_fn(|| Some(*state.pop_if(is_over)?)).collect()
+        std::iter::from_fn(|| state.pop_if(is_over)).collect()
     }
 
     fn advance(&self, group: &mut Slot<'_, Self>, watermark: Time, sender: Option<u64>) {
         let change = Change::Advance(watermark, before(watermark, self.rules.updates_for));
-        self.close_up_to(group, watermark, change, (Reason::Window, sender));
+        let reason = match self.is_flushing.load(Relaxed) {
+            true => Reason::Flush,
+            false => Reason::Window,
+        };
+        self.close_up_to(group, watermark, change, (reason, sender));
     }
 
     /// Sets the count and the deadline after a change. A group with no window to release rests for
@@ -330,8 +247,8 @@ impl<T: Data, K: Key, F: Combine<T>> Windows<T, K, F> {
             };
             return group.set_deadline(Some((deadline, reason)));
         }
-        let last = state.panes.last_key_value();
-        let ended = last.map_or(state.sealed, |(key, pane)| rules.last_end(*key, pane));
+        let last = state.panes.range(..).next_back();
+        let ended = last.map_or(state.sealed, |(key, pane)| rules.last_end(key, pane));
         let until = match state.heard {
             _ if !rules.is_by_key => ended + rules.updates_for,
             Some(heard) => heard.max(due) + rules.updates_for.max(KEY_EVICTION),
@@ -427,7 +344,10 @@ impl<T: Data, K: Key, F: Combine<T>> Policy for Windows<T, K, F> {
 
     fn on_flush(&self, group: &mut Slot<'_, Self>) {
         if let Some(state) = Self::panes(group) {
-            let change = Change::Clear(self.rules.watermark(state, group.due(), false));
+            let change = Change::Clear(match self.rules.is_by_key {
+                true => state.watermark,
+                false => group.due(),
+            });
             self.close_up_to(group, Time::NEVER, change, (Reason::Flush, None));
             self.settle(group);
         }
@@ -471,10 +391,7 @@ impl<T: Data, K: Key, F: Combine<T>> Policy for Windows<T, K, F> {
             bare.with(self.fold.finish(pane.folded))
         };
         match state {
-            State::Open(state) => (
-                state.panes.into_values().map(|it| finish(*it)).collect(),
-                None,
-            ),
+            State::Open(state) => (state.panes.into_values().map(finish).collect(), None),
             State::Leaving(bounds, mut window, pieces, sender) => {
                 (pieces.into_iter()).for_each(|piece| window.absorb(piece, &self.fold));
                 (window.start, window.end) = (bounds.start, bounds.end);

@@ -4,17 +4,19 @@
 //! then put back after the item that closed it. So results depend neither on batches nor on shards.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use super::policy::{AT_THE_END, Read, Timed, Windows};
+use super::policy::{Read, Timed, Windows};
+use super::rules::AT_THE_END;
 use super::shape::{FURTHEST, before};
 use super::silence::{LiveClock, TICK};
+use super::timeline::{Results, Timeline};
 use super::windowed::Windowed;
 use crate::aggregator::selected::{Selector, select};
-use crate::aggregator::stage::{GroupStage, Happening, HappeningOf};
+use crate::aggregator::stage::{GroupStage, Happening};
 use crate::aggregator::standard::KeyOf;
 use crate::chain::{
     ChainContext, Deferred, Epoch, Flush, PASS_BYTES, Refuser, Stage, Upstream, Work,
@@ -24,13 +26,12 @@ use crate::persistence::{Role, Space};
 use crate::refusal::guarded;
 use crate::stamp::{Stamp, Stamped};
 use crate::weight::weigh;
-use crate::{
-    Aggregation, Code, Combine, Data, Error, Key, Reason, Refusal, Release, StoreError, Time, codec,
-};
+use crate::{Code, Combine, Data, Error, Key, Refusal, StoreError, Time, codec};
 
 const MARKS: u8 = 1;
 /// About the least memory that a release takes.
 const RELEASE_BYTES: usize = 256;
+const RELEASES_AT_ONCE: usize = PASS_BYTES / RELEASE_BYTES;
 
 /// What the step stores beside its groups.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -89,14 +90,7 @@ pub(super) struct WindowStage<T: Data, K: Key, F: Combine<T>> {
     largest: Option<usize>,
 }
 
-type Results<T, K, B> = Vec<Stamped<Happening<T, K, Windowed<B>>>>;
 type Taken<T, K, Part> = Vec<Stamped<Timed<T, K, Part>>>;
-
-/// Each item of a pass, with the watermark that it left behind.
-struct Timeline {
-    first: u64,
-    items: Vec<(Stamp, Time)>,
-}
 
 impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
     pub fn new(
@@ -239,9 +233,12 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
                 }
                 made += self.bytes_made(read, due, taken.len());
             }
-            let due = if rules.is_by_key { Time::MIN } else { due };
+            let (due, after) = match rules.is_by_key {
+                true => (Time::MIN, Time::MIN),
+                false => (due, self.marks.due),
+            };
             self.marks.next += 1;
-            timeline.items.push((stamp, self.marks.due));
+            timeline.items.push((stamp, after));
             taken.push((
                 stamp,
                 Timed {
@@ -309,21 +306,26 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
         }
     }
 
+    /// Firing later deadlines than this in one commit could wake or release too much.
+    fn horizon(&self) -> Time {
+        let (rules, status) = (&self.policy.rules, &self.groups.status);
+        let Some(grid) = rules.hopping().filter(|_| !rules.is_by_key) else {
+            return status.horizon;
+        };
+        let hops = (RELEASES_AT_ONCE / status.stats.open_groups.max(1)) as u64;
+        let span = Duration::from_millis(hops.saturating_mul(grid.hop() as u64));
+        status.horizon.min(status.next_deadline + span)
+    }
+
     /// Moves the step's own time at the end of a pass, as far as one commit should release.
-    fn move_on(&mut self, epoch: &mut Epoch) {
-        let (target, status) = (self.target(epoch), &self.groups.status);
-        let mut limit = status.horizon;
-        if let Some(grid) = self
-            .policy
-            .rules
-            .hopping()
-            .filter(|_| !self.marks.is_by_key)
-        {
-            let hops = (PASS_BYTES / RELEASE_BYTES / status.stats.open_groups.max(1)) as u64;
-            let span = Duration::from_millis(hops.saturating_mul(grid.hop() as u64));
-            limit = limit.min(status.next_deadline + span);
-        }
-        self.marks.due = self.marks.due.max(target.min(limit));
+    fn move_on(&mut self, epoch: &mut Epoch, has_items: bool) {
+        // A shutdown has only this one epoch.
+        let horizon = match epoch.flush {
+            Flush::Volatile => Time::NEVER,
+            _ => self.horizon(),
+        };
+        let target = self.target(epoch);
+        self.marks.due = self.marks.due.max(target.min(horizon));
         if self.marks.due < target {
             (epoch.flush, epoch.unfinished) = (Flush::Nothing, true);
             epoch.context.wakeup.ask_for_tick();
@@ -331,6 +333,24 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
         // A key whose watermark has waited is due at any time but this.
         let waits = self.marks.is_by_key && target == Time::MIN;
         self.groups.own_time = Some(if waits { Time::MIN } else { self.marks.due });
+
+        let mut is_flushing = false;
+        if epoch.flush == Flush::Everything && self.flushes_in_pages() {
+            (epoch.flush, epoch.unfinished) = (Flush::Nothing, true);
+            is_flushing = !has_items && self.groups.status.next_deadline > self.marks.due;
+            self.groups.own_time = Some(if is_flushing { horizon } else { self.marks.due });
+        }
+        self.policy.is_flushing.store(is_flushing, Relaxed);
+    }
+
+    /// Whether a flush would multiply the groups into too many windows for one commit. Their
+    /// deadlines are then run out ahead of the watermark, unless that would drop what updates need.
+    fn flushes_in_pages(&self) -> bool {
+        let (rules, groups) = (&self.policy.rules, self.groups.status.stats.open_groups);
+        let overlap = rules.hopping().map_or(0, |grid| grid.overlap() as usize);
+        !rules.is_by_key
+            && rules.updates_for.is_zero()
+            && groups.saturating_mul(overlap) > RELEASES_AT_ONCE
     }
 
     /// Asks for the epochs in which silence is noticed.
@@ -369,7 +389,7 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
         }
         let was = (self.marks.newest, self.marks.due);
         let (taken, timeline) = self.take(items, epoch);
-        self.move_on(epoch);
+        self.move_on(epoch, !taken.is_empty());
         let written = epoch.writes.bytes();
         let happenings = self.groups.run(taken, epoch).await?;
 
@@ -392,76 +412,16 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
             step.watermark = watermark;
         }
         self.plan(epoch);
-        Ok(self.put_in_order(happenings, &timeline, epoch.now))
-    }
-
-    /// What an item caused comes at that item: its own refusal or updates, and then the windows that
-    /// it closed. Those are in order of their ends, and then of their earliest arrival.
-    fn put_in_order(
-        &mut self,
-        happenings: Vec<Stamped<HappeningOf<Windows<T, K, F>>>>,
-        timeline: &Timeline,
-        now: Time,
-    ) -> Results<T, K, F::Output> {
-        let rules = &self.policy.rules;
-        let place_of = |number: u64| (number.wrapping_sub(timeline.first)) as usize;
-        let stamp_at = |place| {
-            timeline
-                .items
-                .get(place)
-                .map_or(Stamp::action(now), |it: &(Stamp, _)| it.0)
-        };
-        let mut results = Vec::with_capacity(happenings.len());
-        for (_, happening) in happenings {
-            let release = match happening {
-                Happening::Release(release) => Arc::unwrap_or_clone(release),
-                Happening::Accepted(_) => continue,
-                Happening::Refused(timed, refusal) => {
-                    let order = (place_of(timed.number), Time::MIN, 0);
-                    results.push((order, Happening::Refused(timed.item, refusal)));
-                    continue;
-                }
-            };
-            let ((key, slice), (windows, sender)) = (release.key, release.body);
-            let (is_alone, keys) = (windows.len() == 1, std::iter::repeat_n(key, windows.len()));
-            for (window, key) in windows.into_iter().zip(keys) {
-                let place = match sender {
-                    Some(number) => place_of(number),
-                    None if rules.is_by_key => usize::MAX,
-                    None if release.aggregation.reason == Some(Reason::Flush) => usize::MAX,
-                    None => (timeline.items).partition_point(|(_, after)| *after < window.end),
-                };
-                // The windows of one group each have an id of their own, which an update keeps.
-                let own = slice.map_or(window.start.as_millis() & (i64::MAX >> 1), |_| 0);
-                let aggregation = Aggregation {
-                    id: Uuid::from_u128(release.aggregation.id.as_u128() ^ own as u128),
-                    count: window.count,
-                    first_arrival: window.first_arrival,
-                    last_arrival: window.last_arrival,
-                    closed_at: Some(stamp_at(place).time),
-                    ..release.aggregation.clone()
-                };
-                if !rules.updates_for.is_zero() {
-                    self.largest = self.largest.max(Some(weigh(&window) + RELEASE_BYTES));
-                }
-                let order = (place.min(timeline.items.len()), window.end, window.first);
-                let release = Release {
-                    id: if is_alone { release.id } else { Uuid::new_v4() },
-                    key,
-                    body: Windowed::of(window),
-                    partial: false,
-                    aggregation,
-                };
-                results.push((order, Happening::Release(Arc::new(release))));
-            }
+        if !self.policy.rules.updates_for.is_zero() {
+            let weights = happenings
+                .iter()
+                .filter_map(|(_, happening)| match happening {
+                    Happening::Release(release) => Some(weigh(&release.body) + RELEASE_BYTES),
+                    _ => None,
+                });
+            self.largest = self.largest.max(weights.max());
         }
-        results.sort_by_key(|(order, _)| *order);
-        let stamped = |((place, ..), happening): ((usize, _, _), _)| match timeline.items.get(place)
-        {
-            Some((stamp, _)) => (*stamp, happening),
-            None => (self.deferred.parts.next(Stamp::action(now)), happening),
-        };
-        results.into_iter().map(stamped).collect()
+        Ok(timeline.put_in_order::<T, K, F>(happenings, epoch.now, &mut self.deferred.parts))
     }
 }
 

@@ -192,6 +192,22 @@ async fn overlap_costs_few_combinations() {
 }
 
 #[tokio::test]
+async fn a_flush_of_many_overlapping_windows_takes_several_commits_and_keeps_their_order() {
+    let rig = Rig::memory_store();
+    let window = minutes().length(secs(400)).every(secs(1));
+    let (handle, seen) = rig.watch_chain(window.into_chain()).await;
+    send(&handle, (0..100).map(|key| reading(key, 399, key))).await;
+    let commits = rig.disk.commits();
+    handle.flush().await.unwrap();
+    assert!(rig.disk.commits() >= commits + 2);
+    let all =
+        (0..400).flat_map(|start| (0..100).map(move |key| (key, start, Reason::Flush, vec![key])));
+    assert!(sent(&rig, &seen).await.into_iter().eq(all));
+    let left = held(&handle).await;
+    assert_eq!((left.open_groups, left.watermark), (0, Some(at(399))));
+}
+
+#[tokio::test]
 async fn a_fold_that_panics_loses_nothing() {
     let rig = Rig::lmdb();
     let step = |sum: &mut u32, it: Reading| {
