@@ -233,13 +233,13 @@ impl<S: Clone> Panes<S> {
         if let Some(known) = self.blocks.get(&(bits, index)) {
             return Some(known.copy());
         }
-        let mut within = self.panes.range(index << bits..(index + 1) << bits);
-        let (first, pane) = within.next()?;
-        let Some((last, _)) = within.next_back() else {
+        let numbers = index << bits..(index + 1) << bits;
+        let (first, pane) = self.panes.range(numbers.clone()).next()?;
+        let (last, _) = self.panes.range(numbers).next_back()?;
+        if first == last {
             return Some(pane.copy());
-        };
+        }
         // The smallest block that has the same panes, so both its halves have some.
-        drop(within);
         let bits = i64::BITS - (first ^ last).leading_zeros();
         let index = first >> bits;
         if !self.blocks.contains_key(&(bits, index)) {

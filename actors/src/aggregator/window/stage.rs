@@ -384,7 +384,14 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
         self.refuser.readmit(&mut items, epoch);
         if let Some(clock) = &mut self.clock {
             let is_behind = epoch.has_backlog || epoch.context.turns_senders_away();
-            clock.observe(epoch.now, if is_behind { Time::MIN } else { epoch.hold });
+            clock.observe(
+                epoch.now,
+                if is_behind {
+                    Time::MIN
+                } else {
+                    epoch.deadline_limit()
+                },
+            );
             self.marks.live = clock.reading;
         }
         let was = (self.marks.newest, self.marks.due);
