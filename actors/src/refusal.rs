@@ -180,7 +180,7 @@ impl<T> fmt::Display for Refused<T> {
 impl<T> std::error::Error for Refused<T> {}
 
 /// Runs the user's code, and turns its panic into a refusal.
-#[inline]
+#[inline(always)]
 pub(crate) fn guarded<V>(code: impl FnOnce() -> Result<V, Refusal>) -> Result<V, Refusal> {
     catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| Err(Refusal::panic(&*payload)))
 }

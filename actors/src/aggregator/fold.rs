@@ -1,7 +1,9 @@
 //! How the items of a group become one value.
 
+use std::any::Any;
+
 use super::{Ordered, Position};
-use crate::{Data, Refusal};
+use crate::{Code, Data, Refusal};
 
 /// Merges the items of a group as they arrive, so that they need not be kept.
 ///
@@ -97,8 +99,8 @@ pub trait Combine<T>: Fold<T> {
 /// The default fold: the list of the items' contents, in order of [`Position`].
 pub struct List<T, C = T> {
     content: Content<T, C>,
-    /// Set if the content is the item itself.
-    whole: Option<fn(T) -> C>,
+    /// Whether the content is the item itself.
+    is_whole: bool,
 }
 
 type Content<T, C> = Box<dyn Fn(&T) -> Result<C, Refusal> + Send + Sync>;
@@ -107,7 +109,7 @@ impl<T, C> List<T, C> {
     pub(super) fn of(content: impl Fn(&T) -> Result<C, Refusal> + Send + Sync + 'static) -> Self {
         Self {
             content: Box::new(content),
-            whole: None,
+            is_whole: false,
         }
     }
 }
@@ -116,7 +118,7 @@ impl<T: Clone> List<T> {
     pub(super) fn whole() -> Self {
         Self {
             content: Box::new(|item| Ok(item.clone())),
-            whole: Some(|item| item),
+            is_whole: true,
         }
     }
 }
@@ -143,15 +145,18 @@ impl<T: 'static, C: Data> Fold<T> for List<T, C> {
         (self.content)(item)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_owned(&self, item: T) -> Result<C, Refusal> {
-        match self.whole {
-            Some(whole) => Ok(whole(item)),
-            None => self.read(&item),
+        if !self.is_whole {
+            return self.read(&item);
         }
+        // The compiler knows that the types are the same, so this is a plain move.
+        let item: &mut dyn Any = &mut Some(item);
+        (item.downcast_mut().and_then(Option::take))
+            .ok_or_else(|| Refusal::new(Code::Merge, "the item is not its own content"))
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&self, list: &mut Ordered<C>, content: C, position: Position) {
         list.push(content, position);
     }

@@ -169,7 +169,7 @@ pub struct Ordered<V>(
 
 impl<V> Ordered<V> {
     /// Adds the latest value.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: V, position: Position) {
         if let Some(rank) = position.0 {
             self.1.push((rank, self.0.len()));

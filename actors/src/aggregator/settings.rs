@@ -79,6 +79,17 @@ impl<T> Options<T> {
             || self.ends_when.is_some()
     }
 
+    /// Whether no option looks at an item that joins an open collection.
+    #[inline(always)]
+    pub fn only_counts(&self) -> bool {
+        self.size.is_none()
+            && self.expect.is_none()
+            && self.starts_when.is_none()
+            && self.own_time.is_none()
+            && self.idle.is_none()
+            && !self.needs_facts()
+    }
+
     pub fn new(closes_once: bool) -> Self {
         Self {
             closes_once,

@@ -108,12 +108,28 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
         self.admit(group, &*item, F::read)
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive_owned(&self, group: &mut Slot<'_, Self>, item: T) -> Result<(), Refusal> {
-        self.admit(group, item, F::read_owned)
+        let only_counts =
+            F::INFALLIBLE && self.complete_when.is_none() && self.options.only_counts();
+        let Some(open) = group
+            .state()
+            .filter(|open| only_counts && open.tally.is_none())
+        else {
+            return self.admit(group, item, F::read_owned);
+        };
+        // This is all that `admit` would do with such an item.
+        let part = self.fold.read_owned(item)?;
+        self.fold.check(&open.folded, &part)?;
+        group.add(Addition(part, None))?;
+        let completion = |open| self.completion(open, group.size(), false, false);
+        if let Some(reason) = group.state().and_then(completion) {
+            group.close(reason);
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&self, open: &mut Self::State, addition: Self::Change) {
         let is_skipped = addition.is_skipped();
         let Addition(part, facts) = addition;

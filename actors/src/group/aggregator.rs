@@ -1,6 +1,7 @@
 //! An aggregator's own actor: it finds each item's key and shard, numbers the items, and puts what
 //! the shards did in order.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use actix::{
@@ -10,7 +11,7 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::actor::Timers;
-use super::batch::{Batch, BatchResult, BatchTime, Keyed, ShardStatus};
+use super::batch::{Address, Batch, BatchResult, BatchTime, Keyed, ShardStatus};
 use super::command::{CommandResults, GroupCommands};
 use super::config::GroupConfig;
 use super::loading;
@@ -40,7 +41,7 @@ impl<P: Policy> Shard<P> {
         Self {
             status: supervisor.first_status(),
             supervisor: supervisor.start(),
-            items: Keyed::<P>::new(),
+            items: Keyed::default(),
             restored: Vec::new(),
         }
     }
@@ -138,19 +139,37 @@ impl<P: Policy> AggregatorActor<P> {
 
     /// Returns the refusals of the items that have no key.
     fn partition(&mut self, items: Vec<Stamped<P::Item>>) -> Vec<(Time, Cause, EventOf<P>)> {
-        let (mut keyless, shards) = (Vec::new(), self.shards.len());
-        for (place, (stamp, item)) in (0..).zip(items) {
-            // A `Hash` that panics does so here, where it fails only this item.
-            let keyed = guarded(|| {
-                let key = self.config.policy.key(&item)?;
-                Ok((Fingerprint::with_shard(&key, shards), key))
-            });
-            let envelope = Envelope { stamp, place, item };
-            match keyed {
-                Ok(((print, shard), key)) => {
-                    self.shards[shard].items.push_back((key, print, envelope))
+        let (policy, shards) = (&*self.config.policy, &mut self.shards[..]);
+        let (mut homes, mut refusals) = (Vec::with_capacity(items.len()), VecDeque::new());
+        // A `Hash` that panics does so here, where it fails only this item.
+        while let Err(refusal) = guarded(|| {
+            for (place, (_, item)) in (homes.len() as u32..).zip(&items[homes.len()..]) {
+                let key = policy.key(item)?;
+                let (print, shard) = Fingerprint::with_shard(&key, shards.len());
+                (shards[shard].items.addresses).push_back(Address { key, print, place });
+                homes.push(shard as u32);
+            }
+            Ok(())
+        }) {
+            refusals.push_back(refusal);
+            homes.push(u32::MAX);
+        }
+        let mut keyless = Vec::new();
+        if let ([only], true) = (&mut *shards, refusals.is_empty()) {
+            only.items.items = items.into();
+            return keyless;
+        }
+        for ((place, home), stamped) in (0..).zip(homes).zip(items) {
+            match shards.get_mut(home as usize) {
+                Some(shard) => shard.items.items.push_back(stamped),
+                None => {
+                    let envelope = Envelope {
+                        stamp: stamped.0,
+                        place,
+                        item: stamped.1,
+                    };
+                    keyless.extend(refusals.pop_front().map(|it| envelope.refused(it)));
                 }
-                Err(refusal) => keyless.push(envelope.refused(refusal)),
             }
         }
         keyless

@@ -7,10 +7,10 @@ use tokio::sync::oneshot;
 
 use super::command::{CommandResults, GroupCommands};
 use super::policy::{EventOf, Policy};
-use super::shard_state::{Cause, Envelope};
+use super::shard_state::Cause;
 use super::unreadable::Restored;
 use crate::fingerprint::Fingerprint;
-use crate::stamp::Stamp;
+use crate::stamp::{Stamp, Stamped};
 use crate::store::Record;
 use crate::{Error, StepStats, Time};
 
@@ -45,12 +45,32 @@ impl BatchTime {
     }
 }
 
-/// A shard's items in order, each with its key.
-pub(super) type Keyed<P> = VecDeque<(
-    <P as Policy>::Key,
-    Fingerprint,
-    Envelope<<P as Policy>::Item>,
-)>;
+/// An item's key, and its place among all the batch's items, whatever their shard.
+pub(super) struct Address<K> {
+    pub key: K,
+    pub print: Fingerprint,
+    pub place: u32,
+}
+
+/// A shard's items in order, and the address of each. They are two lists, so that a lone shard
+/// takes the batch's items without a copy.
+pub(super) struct Keyed<P: Policy> {
+    pub addresses: VecDeque<Address<P::Key>>,
+    pub items: VecDeque<Stamped<P::Item>>,
+}
+
+impl<P: Policy> Default for Keyed<P> {
+    fn default() -> Self {
+        let (addresses, items) = Default::default();
+        Self { addresses, items }
+    }
+}
+
+impl<P: Policy> Keyed<P> {
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+}
 
 pub(super) struct Batch<P: Policy> {
     pub items: Keyed<P>,

@@ -165,7 +165,7 @@ impl<P: Policy> Machine<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         config: &GroupConfig<P>,

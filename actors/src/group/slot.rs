@@ -89,7 +89,7 @@ impl<P: Policy> Slot<'_, P> {
     }
 
     /// Stores and applies a change that adds the item to the open group.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, change: P::Change) -> Result<(), Refusal> {
         self.note(change)?;
         if let Some(Group { progress, .. }) = self.group {
@@ -102,7 +102,7 @@ impl<P: Policy> Slot<'_, P> {
     }
 
     /// Stores and applies a change to the open group that does not count as an item.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, change: P::Change) -> Result<(), Refusal> {
         let before = self.shard.frames.len();
         let bytes = self.encode_change(&change)?;
@@ -137,6 +137,7 @@ impl<P: Policy> Slot<'_, P> {
     }
 
     /// Sets the size that the open group's attributes show. It closes nothing by itself.
+    #[inline]
     pub fn set_size(&mut self, size: Option<u64>) {
         if let Some(group) = self.group.as_mut().filter(|it| it.progress.size != size) {
             group.progress.size = size;

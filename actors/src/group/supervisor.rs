@@ -15,7 +15,7 @@ use actix::{
 use tokio::sync::oneshot;
 
 use super::actor::{Round, ShardContext, Timers};
-use super::batch::{Batch, BatchResult, BatchTime, ShardStatus};
+use super::batch::{Address, Batch, BatchResult, BatchTime, Keyed, ShardStatus};
 use super::command::{GroupCommand, GroupCommands, Listing};
 use super::config::GroupConfig;
 use super::loading::LoadedShard;
@@ -25,6 +25,7 @@ use super::shard_state::Envelope;
 use super::table::GroupTable;
 use crate::budget::{Account, Generations, Usage};
 use crate::fingerprint::Fingerprint;
+use crate::stamp::Stamped;
 use crate::timer::{Timed, Timer};
 use crate::{Code, Error, Refusal, StepStats, Time};
 
@@ -102,11 +103,15 @@ impl<P: Policy> Supervisor<P> {
     }
 
     /// The slot of the key's group, which is activated if need be.
-    #[inline]
+    #[inline(always)]
     fn locate(&mut self, key: &P::Key, print: Fingerprint) -> Result<Option<u32>, Error> {
-        if let Some(slot) = self.active.find(key, print) {
-            return Ok(Some(slot));
+        match self.active.find(key, print) {
+            None if self.passivated.len() > 0 => self.activate(key, print),
+            found => Ok(found),
         }
+    }
+
+    fn activate(&mut self, key: &P::Key, print: Fingerprint) -> Result<Option<u32>, Error> {
         let machine = self.passivated.take(&self.context.config, key, print)?;
         Ok(machine.map(|machine| self.active.activate(machine)))
     }
@@ -201,30 +206,46 @@ impl<P: Policy> Supervisor<P> {
     /// the items so far may close some, and the limit must not depend on the size of batches.
     fn route(&mut self, batch: &mut Batch<P>, round: &mut Round<P>) -> Result<(), Error> {
         let limit = self.context.config.limits.open_groups.unwrap_or(usize::MAX);
-        while let Some((key, print, envelope)) = batch.items.pop_front() {
-            let (time, open) = (
-                envelope.stamp.time,
-                self.active.len() + self.passivated.len(),
-            );
+        let Keyed { addresses, items } = &mut batch.items;
+        loop {
+            // Each item opens one group at the most, so these cannot reach the limit.
+            let room = limit.saturating_sub(self.open_groups()).min(items.len());
+            for (address, (stamp, item)) in addresses.drain(..room).zip(items.drain(..room)) {
+                let Address { key, print, place } = address;
+                let slot = match self.locate(&key, print)? {
+                    Some(slot) => slot,
+                    None => self.active.assign(key, print),
+                };
+                self.active.post(slot, Envelope { stamp, place, item });
+            }
+            let Some((address, next)) = addresses.front().zip(items.front()) else {
+                break;
+            };
+            if room > 0 {
+                continue;
+            }
             // Only a store from before the limit was lowered has more open. A key that closed and
             // opened again within one mail would pass the limit unchecked, so each item gets a round.
-            if open > limit && self.ends_round_at(&envelope, round) {
-                batch.items.push_front((key, print, envelope));
+            if self.open_groups() > limit && self.ends_round_at(next, round) {
                 return Ok(());
             }
-            if let Some(slot) = self.locate(&key, print)? {
-                self.active.post(slot, envelope);
-            } else if open < limit {
-                self.active.post_first(key, print, envelope);
-            } else if let Some(late) = round.shard.lateness(&key, print, time) {
-                round.shard.events.push(envelope.refused(late));
-            } else if self.ends_round_at(&envelope, round) {
-                batch.items.push_front((key, print, envelope));
+            let (key, print, place, stamp) = (&address.key, address.print, address.place, next.0);
+            let destination = if let Some(slot) = self.locate(key, print)? {
+                Ok(slot)
+            } else if let Some(late) = round.shard.lateness(key, print, stamp.time) {
+                Err(late)
+            } else if self.ends_round_at(next, round) {
                 return Ok(());
             } else {
                 let message = format!("{limit} groups are open, which is the limit");
-                let refusal = Refusal::new(Code::LimitExceeded, message);
-                round.shard.events.push(envelope.refused(refusal));
+                Err(Refusal::new(Code::LimitExceeded, message))
+            };
+            if let Some((_, (_, item))) = addresses.pop_front().zip(items.pop_front()) {
+                let envelope = Envelope { stamp, place, item };
+                match destination {
+                    Ok(slot) => self.active.post(slot, envelope),
+                    Err(refusal) => round.shard.events.push(envelope.refused(refusal)),
+                }
             }
         }
         (round.time, round.flush_below, self.is_routed) = (batch.time, batch.flush_below, true);
@@ -232,10 +253,14 @@ impl<P: Policy> Supervisor<P> {
         Ok(())
     }
 
+    fn open_groups(&self) -> usize {
+        self.active.len() + self.passivated.len()
+    }
+
     /// Ends the round before this item, if any group may close by then.
-    fn ends_round_at(&mut self, next: &Envelope<P::Item>, round: &mut Round<P>) -> bool {
-        round.time.now = next.stamp.time;
-        round.time.own = self.context.config.policy.own_time(&next.item);
+    fn ends_round_at(&mut self, (stamp, item): &Stamped<P::Item>, round: &mut Round<P>) -> bool {
+        round.time.now = stamp.time;
+        round.time.own = self.context.config.policy.own_time(item);
         self.active.call_due(round.time.due(), 0);
         self.active.has_mail()
     }
@@ -326,7 +351,7 @@ impl<P: Policy> Supervisor<P> {
             largest_group: self.active.largest_group().max(self.passivated.largest),
             passivated: self.passivated.len(),
             stats: StepStats {
-                open_groups: self.active.len() + self.passivated.len() - shard.resting,
+                open_groups: self.open_groups() - shard.resting,
                 sleeping_groups: self.passivated.len() - self.passivated.resting,
                 open_items: shard.open_items,
                 oldest_arrival: shard.openings.oldest(),

@@ -139,7 +139,7 @@ impl<P: Policy> GroupTable<P> {
         class.map_or(0, |class| 1 << class)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: &P::Key, print: Fingerprint) -> Option<u32> {
         let has_key = |slot: &u32| self.keys[*slot as usize].key.as_ref() == Some(key);
         self.by_key.find(print.for_table(), has_key).copied()
@@ -157,29 +157,27 @@ impl<P: Policy> GroupTable<P> {
             .filter(|(_, group)| !group.is_resting)
     }
 
-    /// Gives the item to an actor that has no key yet.
-    #[inline]
-    pub fn post_first(&mut self, key: P::Key, print: Fingerprint, item: Envelope<P::Item>) {
+    /// Gives the key to an actor that has none, with its mail in this round.
+    pub fn assign(&mut self, key: P::Key, print: Fingerprint) -> u32 {
         let slot = self.occupy(key.clone(), print);
-        self.new_mail(slot, Some((key, print)), Items::from_buf([item]), None);
+        self.new_mail(slot, Some((key, print)), Items::new(), None);
+        slot
     }
 
     /// Adds the item to the actor's mail in this round.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, slot: u32, item: Envelope<P::Item>) {
-        match self.keys[slot as usize].mail {
-            NO_MAIL => self.new_mail(slot, None, Items::from_buf([item]), None),
-            mail => {
-                let items = &mut self.outgoing[(mail - self.sent) as usize].1.items;
-                if !items.spilled() {
-                    items.grow(SEVERAL_ITEMS);
-                }
-                items.push(item);
-            }
+        self.call(slot, None);
+        let mail = self.keys[slot as usize].mail;
+        let items = &mut self.outgoing[(mail - self.sent) as usize].1.items;
+        if items.len() == 1 {
+            items.grow(SEVERAL_ITEMS);
         }
+        items.push(item);
     }
 
     /// Gives the actor a mail with no items, unless it has one in this round.
+    #[inline]
     pub fn call(&mut self, slot: u32, command: Option<GroupCommand>) {
         if self.keys[slot as usize].mail == NO_MAIL {
             self.new_mail(slot, None, Items::new(), command);
