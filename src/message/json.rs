@@ -14,6 +14,8 @@ use super::check::{Index, check};
 use super::{scan, write};
 use crate::decimal::Decimal;
 
+const LARGE: usize = 1 << 20;
+
 /// Any JSON value, held as its own compact text: numbers, escapes and member order pass through.
 ///
 /// The text is checked once. Members and elements share it, so a lookup is a scan that allocates
@@ -33,6 +35,8 @@ pub struct Json(Text);
 enum Text {
     Fixed(&'static str),
     Shared(Arc<str>, Range<usize>),
+    /// In the buffer that it was written to, since a copy would double the memory that it takes.
+    Large(Arc<String>, Range<usize>),
     /// A whole object, some of whose members can be found without a scan.
     Indexed(Arc<str>, Index),
 }
@@ -142,7 +146,11 @@ impl Json {
     pub(super) fn written(fill: impl FnOnce(&mut Vec<u8>)) -> Self {
         let mut out = Vec::with_capacity(256);
         fill(&mut out);
-        Self::from_compact(str::from_utf8(&out).expect("only text was written"))
+        let text = String::from_utf8(out).expect("only text was written");
+        match text.len() {
+            length @ LARGE.. => Self(Text::Large(Arc::new(text), 0..length)),
+            _ => Self::from_compact(&text),
+        }
     }
 
     /// A string.
@@ -167,6 +175,16 @@ impl Json {
         })
     }
 
+    /// A list that is written without moving its buffer, and frees each element as it goes.
+    pub(crate) fn list(elements: Vec<Self>) -> Self {
+        let length: usize = elements.iter().map(|it| it.as_str().len() + 1).sum();
+        let mut room = Some(length + 1);
+        Self::container(*b"[]", elements, |out, element| {
+            out.reserve(room.take().unwrap_or(0));
+            out.extend_from_slice(element.as_str().as_bytes());
+        })
+    }
+
     /// An object with these members, in this order.
     pub fn object(members: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Self>)>) -> Self {
         Self::container(*b"{}", members, |out, (name, value)| {
@@ -179,7 +197,7 @@ impl Json {
     fn container<T>(
         [open, close]: [u8; 2],
         items: impl IntoIterator<Item = T>,
-        write: impl Fn(&mut Vec<u8>, T),
+        mut write: impl FnMut(&mut Vec<u8>, T),
     ) -> Self {
         Self::written(|out| {
             out.push(open);
@@ -209,6 +227,7 @@ impl Json {
         match &self.0 {
             Text::Fixed(text) => text,
             Text::Shared(text, range) => &text[range.clone()],
+            Text::Large(text, range) => &text[range.clone()],
             Text::Indexed(text, _) => text,
         }
     }
@@ -317,10 +336,13 @@ impl Json {
 
     /// The same value, which no longer keeps a much larger document in memory.
     pub fn detached(self) -> Self {
-        match &self.0 {
-            Text::Shared(whole, part) if whole.len() > 2 * part.len() + 64 => {
-                Self::from_compact(self.as_str())
-            }
+        let whole = match &self.0 {
+            Text::Shared(whole, _) => whole.len(),
+            Text::Large(whole, _) => whole.len(),
+            Text::Fixed(_) | Text::Indexed(..) => return self,
+        };
+        match self.as_str() {
+            part if whole > 2 * part.len() + 64 => Self::from_compact(part),
             _ => self,
         }
     }
@@ -329,7 +351,7 @@ impl Json {
     pub(crate) fn offset(&self) -> usize {
         match &self.0 {
             Text::Fixed(_) | Text::Indexed(..) => 0,
-            Text::Shared(_, range) => range.start,
+            Text::Shared(_, range) | Text::Large(_, range) => range.start,
         }
     }
 
@@ -341,13 +363,12 @@ impl Json {
     }
 
     fn slice(&self, span: Range<usize>) -> Self {
+        let within = |own: &Range<usize>| own.start + span.start..own.start + span.end;
         Self(match &self.0 {
             Text::Fixed(text) => Text::Fixed(&text[span]),
             Text::Indexed(text, _) => Text::Shared(Arc::clone(text), span),
-            Text::Shared(text, own) => Text::Shared(
-                Arc::clone(text),
-                own.start + span.start..own.start + span.end,
-            ),
+            Text::Shared(text, own) => Text::Shared(Arc::clone(text), within(own)),
+            Text::Large(text, own) => Text::Large(Arc::clone(text), within(own)),
         })
     }
 }

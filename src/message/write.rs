@@ -77,8 +77,10 @@ impl<'a> Object<'a> {
     }
 
     pub fn json(&mut self, name: &'static str, value: &Json) {
-        self.member(name)
-            .extend_from_slice(value.as_str().as_bytes());
+        let (out, text) = (self.member(name), value.as_str());
+        // With room for what follows, or a huge value would be copied again at the next byte.
+        out.reserve(text.len() + text.len() / 8);
+        out.extend_from_slice(text.as_bytes());
     }
 
     pub fn time(&mut self, name: &'static str, value: Time) {

@@ -218,6 +218,8 @@ impl<T: Data> Topic<T> {
         let start = first.frames.len();
         let weight = if self.space.is_some() {
             let codec = self.codec.unwrap_or(epoch.context.codec);
+            // Growing would copy a huge result, and hold it twice meanwhile.
+            first.frames.reserve(weigh(&**item) / 8 * 9);
             codec.checked_frame(
                 segment::RESULT,
                 &**item,

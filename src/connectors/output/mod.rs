@@ -283,6 +283,8 @@ impl FileSink {
         if let Target::File(..) = self.target {
             self.cursor.offset = file.stream_position()?;
         }
+        self.buffer.clear();
+        self.buffer.shrink_to(2 * WRITE_BYTES);
         Ok(count)
     }
 }

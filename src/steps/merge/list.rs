@@ -37,7 +37,7 @@ impl Merge for Contents {
     fn finish(&self, contents: Ordered<Json>) -> Json {
         let contents = contents.into_vec();
         let Some(separator) = &self.separator else {
-            return Json::array(contents);
+            return Json::list(contents);
         };
         let texts: Vec<_> = contents.iter().map(Json::to_text).collect();
         Json::string(&texts.join(separator))
