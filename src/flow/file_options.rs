@@ -1,12 +1,14 @@
 //! The keys of `[input]` that are about files, and which members of their messages a flow reads.
 
+use std::collections::HashSet;
+
 use encoding_rs::Encoding;
 
 use super::Format;
-use super::routes::{Declared, INPUT, Node, Target};
+use super::routes::{INPUT, Node, Target};
 use super::tally::StepPaths;
-use crate::steps::Outlet;
 use crate::steps::options::{Setting, Table};
+use crate::steps::{Outlet, Passage};
 
 /// How CSV is written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,34 +69,25 @@ pub(super) fn refuse_for_network(input: &[Setting<'_>]) {
     }
 }
 
-/// The steps, by number, whose `done` passes a body on as it came.
-pub(super) fn steps_that_keep_bodies(steps: &[Declared<'_>]) -> Vec<bool> {
-    let keeps = |step: &Declared<'_>| match step.kind {
-        "filter" | "dedupe" | "resequence" => true,
-        "set" => step.settings.iter().all(|it| it.name() != "body"),
-        _ => false,
-    };
-    steps.iter().map(keeps).collect()
-}
-
 /// The members that are read of bodies as they come from the input, in order of first mention.
 /// A step counts if all that reaches it is such a body. `nodes` has upstream steps first.
-pub(super) fn members_read(nodes: &[Node], keeps: &[bool], paths: &[StepPaths]) -> Vec<String> {
-    let mut gets_others = vec![false; keeps.len()];
-    let mut gets_input = Vec::from_iter((0..keeps.len()).map(|number| number == 0));
+pub(super) fn members_read(nodes: &[Node], paths: &[StepPaths]) -> Vec<String> {
+    let (mut get_input, mut get_others) = (HashSet::from([0_usize]), HashSet::<usize>::new());
     let mut readers = vec![INPUT];
     for node in nodes {
-        let reads_input = gets_input[node.number] && !gets_others[node.number];
+        let reads_input = get_input.contains(&node.number) && !get_others.contains(&node.number);
         readers.extend(reads_input.then_some(&*node.name));
+        let keeps_bodies = matches!(node.step.passage(), Passage::Keeps);
         for (outlet, targets) in &node.routes {
-            let is_kept = keeps[node.number] && outlet.name != "gap";
+            let is_kept = keeps_bodies && outlet.name != "gap";
             let passes = reads_input && (is_kept || is_as_it_came(outlet));
-            for target in targets {
-                match target {
-                    Target::Step(next) if passes => gets_input[*next] = true,
-                    Target::Step(next) => gets_others[*next] = true,
-                    Target::Output(_) => {}
-                }
+            let steps = targets.iter().filter_map(|target| match target {
+                Target::Step(next) => Some(*next),
+                Target::Output(_) => None,
+            });
+            match passes {
+                true => get_input.extend(steps),
+                false => get_others.extend(steps),
             }
         }
     }

@@ -52,12 +52,11 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     root.get("test");
     root.finish("a flow");
     check_names(&declared, &output_tables);
-    let keeps_bodies = file_options::steps_that_keep_bodies(&declared);
     let mut nodes = routes::connect(declared, &output_tables);
     super::rejoin::link(&mut nodes);
     (outputs.iter_mut().skip(1)).for_each(|output| output.note_routes(&nodes));
     let mut input = input.unwrap_or_default();
-    input.members = file_options::members_read(&nodes, &keeps_bodies, &paths).into();
+    input.members = file_options::members_read(&nodes, &paths).into();
     // Templates can read it too, so the text is asked and not the expressions.
     input.omits_source = !text.contains("source");
 

@@ -18,6 +18,7 @@ pub(super) struct Declared<'a> {
     pub kind: &'a str,
     pub route: Vec<Setting<'a>>,
     pub durable: bool,
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
     pub settings: Vec<Setting<'a>>,
     pub step: Option<Box<dyn Step>>,
 }

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 
 use super::{Dialect, RowScanner, Rows};
+use crate::decimal::Decimal;
 use crate::flow::CsvOptions;
 
 /// The header is looked for in this much text, and in this many rows that are not empty.
@@ -127,7 +128,14 @@ impl Sample {
         let mut named = self.rows.iter().filter(|row| Some(row.matches) == most);
         let first = named.clone().next().unwrap_or(&self.rows[0]);
         let is_wide = |row: &&Row| row.matches > 1 || row.width >= self.usual.0;
-        named.find(is_wide).unwrap_or(first)
+        let wide = named.find(is_wide).unwrap_or(first);
+        // R gives its row names no column. Rows that are too long fail, and none becomes the header.
+        let lacks_one = first.width > 1 && first.width + 1 == wide.width;
+        if lacks_one && wide.is_mostly_numbers() {
+            first
+        } else {
+            wide
+        }
     }
 
     /// Higher for the likelier delimiter.
@@ -135,7 +143,7 @@ impl Sample {
         let (width, count) = self.usual;
         let header = self.rows.first().map(|_| self.header())?;
         // In a file of one column, a comma or a semicolon is text.
-        let is_apart = header.cells.len() > 1 && header.width >= width;
+        let is_apart = header.cells.len() > 1 && header.width + 1 >= width;
         let is_harmless = is_apart || self.dialect.delimiter == b'\t';
         let is_decimal = options.has_decimal_comma && self.dialect.delimiter == b',';
         let is_table = is_apart && header.is_of_names();
@@ -148,6 +156,11 @@ impl Sample {
 }
 
 impl Row {
+    fn is_mostly_numbers(&self) -> bool {
+        let numbers = (self.cells.iter()).filter(|cell| Decimal::is_spelled_by(cell));
+        self.matches == 0 && numbers.count() * 2 > self.width
+    }
+
     /// False for a row that is all numbers.
     fn is_of_names(&self) -> bool {
         let has_letters = |cell: &String| cell.contains(char::is_alphabetic);

@@ -85,6 +85,17 @@ fn one_column_keeps_its_commas() {
 }
 
 #[test]
+fn a_row_of_numbers_is_not_taken_for_a_header_that_lacks_a_cell() {
+    let rows = read_with("a,b\n1,2,3\n2,4,5\n", &[], CsvOptions::default()).unwrap();
+    assert_eq!(rows.len(), 2);
+    assert!(
+        rows.iter()
+            .all(|row| row.contains("3 cells, and the header 2")),
+        "{rows:?}"
+    );
+}
+
+#[test]
 fn a_row_that_does_not_fit_fails_alone() {
     let text = "a,b,c\n1,2,3,4\n1\n1,2\n\"1\"x,2,3\n5\" nail,2,3\n1,\"2";
     let rows = read_with(text, &["a", "b"], CsvOptions::default()).unwrap();
