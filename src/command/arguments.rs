@@ -62,6 +62,8 @@ pub enum Command {
     /// Print an expression's value for each sample message
     #[command(after_help = "Example:\n  gatherer eval 'body.price * body.qty' order-lines.jsonl")]
     Eval(Eval),
+    /// Print the JSON Schema of a flow file, for an editor's completion
+    Schema,
     /// Translate a Mule or Synapse configuration, and print the flow
     Import {
         /// XML files that refer to one another, and .properties files for Mule's ${...}

@@ -112,6 +112,7 @@ pub fn main() -> ExitCode {
         Command::Test(arguments) => testing::test(&arguments, &terminal),
         Command::Try(arguments) => trial::try_flow(&arguments, &terminal),
         Command::Eval(arguments) => eval::eval(&arguments, &terminal),
+        Command::Schema => print(include_str!("../../docs/flow.schema.json")),
         Command::Import { files } => import::import(&files, &terminal),
         Command::Operate(operation) => operate::operate(&operation),
         Command::Backup { state, to, json } => operate::copies::back_up(&state, &to, json),

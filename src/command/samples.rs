@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use gatherer::connectors::{Reader, Source};
-use gatherer::flow::{Addressed, Flow, Input, Intake, Tally};
-use gatherer::testing::Ending;
+use gatherer::flow::{Addressed, Input, Intake, Tally};
+use gatherer::testing::{Ending, Trial};
 use gatherer::{Delivery, Engine, Listener, Stats, Time};
 
 use super::arguments::DEFAULT_MESSAGE_SIZE;
@@ -28,6 +28,13 @@ impl Samples {
         })
     }
 
+    /// Gives all the files one name, in messages and errors.
+    pub fn named(mut self, name: &str) -> Self {
+        self.sources = Vec::from_iter(self.sources.map(|source| source.named(name))).into_iter();
+        self
+    }
+
+    /// Whether they are all regular files, whose end a window may wait for.
     pub fn are_named_files(&self) -> bool {
         files::are_named(self.sources.as_slice())
     }
@@ -59,9 +66,9 @@ impl Iterator for Samples {
     }
 }
 
-/// Runs `flow` over the batches, and gives `take` the records of all its outputs.
+/// Runs the flow over the batches, and gives `take` the records of all its outputs.
 pub fn run(
-    flow: &Flow,
+    trial: &Trial,
     batches: impl IntoIterator<Item = Result<Vec<Intake>, Failure>>,
     (until, ending): (Option<Time>, Ending),
     take: impl Fn(&Addressed) + Send + Sync + 'static,
@@ -72,7 +79,7 @@ pub fn run(
     });
     let work = async {
         let engine = Engine::in_memory();
-        let (chain, tally) = flow.chain("flow");
+        let (chain, tally) = trial.flow().chain("flow");
         let chain = chain.keep_at_shutdown().listener(listener);
         let running = chain.start(&engine).await?;
         for batch in batches {
@@ -84,6 +91,12 @@ pub fn run(
         }
         if ending == Ending::Wait {
             running.advance_past_deadlines().await?;
+        }
+        if trial.awaits_end() && ending != Ending::Flush {
+            running.end_input().await?;
+            if ending == Ending::Wait {
+                running.advance_past_deadlines().await?;
+            }
         }
         if ending != Ending::Keep {
             running.flush().await?;

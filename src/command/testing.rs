@@ -92,11 +92,14 @@ fn verdict(test: &Test, faults: &[String]) -> String {
 
 /// Runs a test, and says what is wrong with the result.
 fn faults(suite: &Suite, test: &Test) -> Result<Vec<String>, Failure> {
-    let trial = (suite.trial(std::slice::from_ref(test), true)).map_err(Failure::Flow)?;
+    let mut trial = (suite.trial(std::slice::from_ref(test), true)).map_err(Failure::Flow)?;
+    if matches!(test.sample, Sample::File(_)) {
+        trial.read_whole_files();
+    }
     let batches = messages(&test.sample, trial.flow().input())?;
     let (sender, records) = mpsc::channel();
     let (tally, _) = samples::run(
-        trial.flow(),
+        &trial,
         batches.into_iter().map(Ok),
         (test.until, test.ending),
         move |record| _ = sender.send(testing::record(record)),
@@ -114,17 +117,17 @@ fn faults(suite: &Suite, test: &Test) -> Result<Vec<String>, Failure> {
 }
 
 fn messages(sample: &Sample, input: &Input) -> Result<Vec<Vec<Intake>>, Failure> {
-    let read = |path: PathBuf| Samples::open(&[path], input.clone())?.collect();
+    let open = |path: PathBuf| Samples::open(&[path], input.clone());
     match sample {
-        Sample::File(path) => read(path.clone()),
+        Sample::File(path) => open(path.clone())?.collect(),
         Sample::Text(text) => {
             let folder = tempfile::tempdir().map_err(Failure::running)?;
             let path = folder.path().join("input");
             std::fs::write(&path, text).map_err(Failure::running)?;
-            read(path)
+            open(path)?.named("input").collect()
         }
         Sample::Envelopes(envelopes) => {
-            let input = input.as_envelopes();
+            let input = input.as_envelopes().with_source();
             let messages = envelopes.iter().zip(1..).filter_map(|(envelope, number)| {
                 input.read(envelope.as_str(), Origin::new("input", Some(number)))
             });

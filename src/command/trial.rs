@@ -38,16 +38,16 @@ pub fn try_flow(arguments: &Try, terminal: &Terminal) -> Result<(), Failure> {
         true => trial.flow().input().as_envelopes(),
         false => trial.flow().input().clone(),
     };
+    let batches = Samples::open(&arguments.inputs, input)?;
+    if batches.are_named_files() {
+        trial.read_whole_files();
+    }
     // Set once nothing more can be printed, with the cause unless the reader has seen enough.
     let closed = Arc::new(OnceLock::<Option<String>>::new());
     let close = Arc::clone(&closed);
-    let samples = Samples::open(&arguments.inputs, input)?;
-    if samples.are_named_files() {
-        trial.read_whole_files();
-    }
     let (tally, stats) = samples::run(
-        trial.flow(),
-        samples.take_while(|_| closed.get().is_none()),
+        &trial,
+        batches.take_while(|_| closed.get().is_none()),
         (arguments.until, Ending::Flush),
         move |record| match super::print_if_wanted(&format!("{}\n", testing::record(record))) {
             Ok(true) => {}

@@ -21,6 +21,8 @@ pub(super) struct Context {
     pub is_changed: bool,
     /// Whether its body is an endpoint's reply.
     pub is_reply: bool,
+    /// Whether its body is known to be JSON, which only Synapse can read by XPath.
+    pub is_json: bool,
 }
 
 #[derive(Clone)]
@@ -75,6 +77,7 @@ impl Context {
             merged.is_release |= way.is_release;
             merged.is_changed |= way.is_changed;
             merged.is_reply |= way.is_reply;
+            merged.is_json |= way.is_json;
         }
         merged
     }

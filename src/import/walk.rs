@@ -210,6 +210,7 @@ impl<'a> Importer<'a> {
     pub fn changed(&self, step: usize) -> End {
         let mut end = self.graph.end(step, "done", Demand::Route);
         end.context.is_changed = true;
+        end.context.is_json = false;
         end
     }
 

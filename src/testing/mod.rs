@@ -77,6 +77,7 @@ pub enum Ending {
 pub struct Trial {
     flow: Flow,
     replies: Arc<Replies>,
+    awaits_end: bool,
 }
 
 impl Suite {
@@ -134,7 +135,11 @@ impl Suite {
         let replies = Arc::new(Replies::new(replies.collect()));
         let flow = Flow::parse(&self.source.text, &self.path)?.offline(&replies);
         let flow = if is_replayed { flow.replayed() } else { flow };
-        Ok(Trial { flow, replies })
+        Ok(Trial {
+            flow,
+            replies,
+            awaits_end: false,
+        })
     }
 }
 
@@ -146,7 +151,12 @@ impl Trial {
 
     /// As [`Flow::read_whole_files`].
     pub fn read_whole_files(&mut self) {
-        self.flow.read_whole_files();
+        self.awaits_end = self.flow.read_whole_files();
+    }
+
+    /// Whether a step must be told when the input ends.
+    pub fn awaits_end(&self) -> bool {
+        self.awaits_end
     }
 
     /// Describes the first call that no reply suited.

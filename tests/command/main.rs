@@ -5,6 +5,7 @@
 mod bench;
 mod calls;
 mod cases;
+mod cookbook;
 mod crash;
 mod expressions;
 mod folders;
@@ -17,6 +18,7 @@ mod manual;
 mod operate;
 mod outputs;
 mod resuming;
+mod schema;
 mod signals;
 mod state;
 mod support;

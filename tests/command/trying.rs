@@ -246,3 +246,36 @@ fn the_manual_s_tests_pass_and_its_failure_is_as_shown() {
     let shown = folder.call("test orders.toml", "").stdout;
     assert_eq!(Some(&*shown), blocks("```text\n").next());
 }
+
+#[test]
+fn a_window_takes_a_sample_file_whole_and_inline_input_as_a_stream() {
+    let flow = "[input]\ntime = 'body'\n[[step]]\nname = 'w'\ntype = 'window'\nlength = '1s'\n";
+    let tests = r#"
+        [[test]]
+        name = "file"
+        input_file = "times"
+        at_end = "keep"
+        expect = [{ body = [1, 2] }]
+        [[test]]
+        name = "stream"
+        input = "1\n5000\n2"
+        expect = [{ body = [1] }, { body = [5000] }, { outlet = "late", body = 2 }]"#;
+    let folder = with_tests(flow, tests);
+    folder.write("times", "1\n5000\n2\n");
+    let tested = folder.call("test flow.toml", "");
+    assert!(
+        tested.stdout.ends_with("2 tests passed\n"),
+        "{}",
+        tested.stdout
+    );
+    let tried = folder.call("try flow.toml times", "");
+    assert_eq!(tried.bodies(), "[1,2] [5000]");
+}
+
+#[test]
+fn inline_input_has_the_same_source_in_every_run() {
+    let flow = "[[step]]\nname = 's'\ntype = 'set'\nbody = '[source.file, source.line]'\n";
+    let test = "[[test]]\nname = 't'\ninput = '7'\nexpect = [{ body = ['input', 1] }]";
+    let tested = with_tests(flow, test).ask("test flow.toml");
+    assert!(tested.ends_with("1 test passed\n"));
+}

@@ -124,6 +124,13 @@ impl Source {
         }
     }
 
+    /// The same source, which messages call by another name.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        let name = name.into();
+        Self { name, ..self }
+    }
+
     /// What messages call it.
     pub fn name(&self) -> &str {
         &self.name

@@ -193,7 +193,7 @@ impl<'a> Importer<'a> {
             .filter(|it| it.peek("expression").is_some());
         let mut path = match (algorithm.filter(|it| it.value != "default"), holder) {
             (Some(kind), _) => Err(self.refuse(kind, "is an aggregation algorithm of your own")),
-            (None, Some(holder)) => self.node_path(holder),
+            (None, Some(holder)) => self.node_path(holder, context),
             (None, None) => Ok(Path::Xml(format!("{BODY}/*[1]"))),
         };
         if let Some(kind) = of_result("aggregateElementType").filter(|it| it.value != "root") {

@@ -59,13 +59,20 @@ pub(super) fn members(path: &str) -> Option<Vec<&str>> {
 
 impl<'a> Importer<'a> {
     /// The element's `expression`, to split or merge by; else what to write in its place.
-    pub(super) fn node_path(&mut self, element: &'a Element) -> Result<Path, Value> {
+    pub(super) fn node_path(
+        &mut self,
+        element: &'a Element,
+        context: &Context,
+    ) -> Result<Path, Value> {
         let Some(attribute) = element.take("expression") else {
             return Err(self.missing(element, "expression"));
         };
         match self.path(element, attribute) {
             Ok(Path::Xml(path)) if !self.selects_nodes(&path) => {
                 Err(self.refuse(attribute, "selects no nodes"))
+            }
+            Ok(Path::Xml(_)) if context.is_json => {
+                Err(self.refuse(attribute, "reads JSON as XML; write a JSONPath"))
             }
             Ok(path) => Ok(path),
             Err(cause) => Err(self.block(attribute.line, format!("{attribute}: {cause}"))),
@@ -178,6 +185,7 @@ impl<'a> Importer<'a> {
             }
             Some(_) => return None,
             None => match self.path(element, attribute).ok()? {
+                Path::Xml(_) if context.is_json => return None,
                 Path::Xml(path) if self.selects_nodes(&path) => {
                     format!("xpath({})", jinja_string(&path))
                 }

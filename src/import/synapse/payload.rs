@@ -73,7 +73,11 @@ impl<'a> Importer<'a> {
         match (self.payload(element, &context_of(&from))).filter(|body| self.is_valid(body)) {
             Some(body) => {
                 element.subtree().for_each(Element::take_all);
-                Ok(self.set_body(element, body.into(), from))
+                let mut ends = self.set_body(element, body.into(), from);
+                let is_json = element.peek("media-type") == Some("json");
+                ends.iter_mut()
+                    .for_each(|end| end.context.is_json = is_json);
+                Ok(ends)
             }
             None => Ok(self.untranslated_change(element, from)),
         }

@@ -9,7 +9,7 @@ use crate::import::element::{Attribute, Element};
 use crate::import::graph::{Demand, End};
 use crate::import::outline::Effects;
 use crate::import::values::jinja_string;
-use crate::import::walk::{Importer, Walked};
+use crate::import::walk::{Importer, Walked, context_of};
 
 /// The header that keeps a SOAP envelope while its parts are cut out of it.
 const ENVELOPE: &str = "envelope";
@@ -49,7 +49,7 @@ impl<'a> Importer<'a> {
     fn iterate(&mut self, iterate: &'a Element, from: Vec<End>) -> (usize, End, Vec<End>) {
         let preserves = self.flag(iterate, "preservePayload", false);
         let attach = iterate.take("attachPath").filter(|_| preserves);
-        let path = self.node_path(iterate);
+        let path = self.node_path(iterate, &context_of(&from));
         let needs_envelope = Effects::SOAP | Effects::CHANGE;
         let is_xml = matches!(path, Ok(Path::Xml(_)));
         let keeps_envelope =
@@ -92,6 +92,7 @@ impl<'a> Importer<'a> {
             self.graph.set(step, "body", body);
             parts = self.graph.end(step, "done", Demand::Route);
         }
+        parts.context.is_json = !is_xml;
         let mut parent =
             parent.unwrap_or_else(|| vec![self.graph.end(step, "parent", Demand::Route)]);
         parent.iter_mut().for_each(|end| end.demand = Demand::Route);

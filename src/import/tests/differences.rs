@@ -102,6 +102,13 @@ fn an_aggregate_is_blocked_unless_it_gets_what_synapse_would_give_it() {
     for (xml, words) in [
         (iterate("", "<send/><drop/>") + JOIN, "<send>"),
         (iterate("", queue) + JOIN, "<endpoint>"),
+        (
+            iterate(
+                "",
+                "<payloadFactory media-type='json'><format>{}</format></payloadFactory>",
+            ) + JOIN,
+            "JSON as XML",
+        ),
         (iterate("", "<class/>") + JOIN, "<class>"),
         (
             iterate("", "<header name='p:Auth' value='x'/>") + JOIN,
