@@ -49,6 +49,15 @@ impl Files {
         }
     }
 
+    /// The root element of the file that a registry key such as `conf:/sequences/join.xml` names.
+    pub fn in_registry(&self, key: &str) -> Option<&Element> {
+        let path = (key.strip_prefix("conf:")).or_else(|| key.strip_prefix("gov:"))?;
+        let files = self.starts.iter().zip(&self.roots);
+        let mut named = files.filter(|((name, _), _)| stem(name) == stem(path));
+        let (_, root) = named.next().filter(|_| named.next().is_none())?;
+        root.children.first()
+    }
+
     /// What a note calls them.
     pub fn name(&self) -> &'static str {
         match self.starts.len() {
@@ -56,6 +65,11 @@ impl Files {
             _ => "these files",
         }
     }
+}
+
+fn stem(path: &str) -> &str {
+    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
+    name.strip_suffix(".xml").unwrap_or(name)
 }
 
 /// A line with an escape or a continuation is passed over, so that its property counts as unset.

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::element::Element;
+use super::files::Files;
 use super::values::pattern;
 
 const MULE_STEPS: [&str; 4] = [
@@ -94,8 +95,8 @@ pub(super) struct Outline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    pub fn of(files: &'a [Element]) -> Self {
-        let all = || files.iter().flat_map(Element::subtree);
+    pub fn of(files: &'a Files) -> Self {
+        let all = || files.roots.iter().flat_map(Element::subtree);
         let mut outline = Self {
             is_mule: all().any(|it| {
                 MULE_STEPS.contains(&it.kind())
@@ -104,13 +105,25 @@ impl<'a> Outline<'a> {
             referred: all().flat_map(references).collect(),
             ..Self::default()
         };
-        for element in files.iter().flat_map(|file| &file.children) {
+        for element in files.roots.iter().flat_map(|file| &file.children) {
             outline.note_mentions(element);
             if matches!(element.kind(), "mule" | "definitions" | "synapse") {
                 element.mark_read();
                 element.children.iter().for_each(|it| outline.index(it));
             } else {
                 outline.index(element);
+            }
+        }
+        for key in all().flat_map(Element::values) {
+            match files.in_registry(key) {
+                Some(endpoint) if endpoint.kind() == "endpoint" => {
+                    outline.endpoints.insert(key, endpoint);
+                }
+                Some(sequence) if sequence.kind() == "sequence" => {
+                    outline.definitions.insert(key, sequence);
+                    outline.referred.extend(sequence.peek("name"));
+                }
+                _ => {}
             }
         }
         outline.spread_effects();

@@ -34,7 +34,7 @@ pub(super) struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     pub fn run(files: &'a Files) -> Result<(Graph, Vec<Note>), ImportError> {
-        let mut outline = Outline::of(&files.roots);
+        let mut outline = Outline::of(files);
         let given = files.properties.iter();
         (outline.properties).extend(given.map(|(name, value)| (name.as_str(), value.as_str())));
         let mut chains = std::mem::take(&mut outline.chains);

@@ -152,3 +152,12 @@ fn files_refer_to_one_another_and_notes_name_theirs() {
     let notes = Vec::from_iter(notes.iter().map(ToString::to_string));
     assert_eq!(notes, ["b.xml, line 2: <logger> is not translated"]);
 }
+
+#[test]
+fn a_registry_key_names_the_file_of_that_name() {
+    let split = "<iterate expression='//a'><target sequence='conf:/shop/join'/></iterate>";
+    let join = format!("<sequence name='any'>{JOIN}</sequence>");
+    let imported = translate_files(&[("a.xml", split), ("registry/join.xml", &join)]).unwrap();
+    assert_eq!(imported.notes, []);
+    assert!(imported.flow.contains("type = \"group\""));
+}
