@@ -8,7 +8,7 @@ import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple3;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
-import org.apache.flink.streaming.api.functions.sink.legacy.SinkFunction;
+import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
 import org.apache.flink.streaming.api.windowing.assigners.EventTimeSessionWindows;
 import org.apache.flink.streaming.api.windowing.assigners.TumblingEventTimeWindows;
 
@@ -81,29 +81,20 @@ public final class Windows {
                         ? EventTimeSessionWindows.withGap(Duration.ofSeconds(10))
                         : TumblingEventTimeWindows.of(Duration.ofSeconds(60)))
                 .reduce((sum, event) -> Tuple3.of(sum.f0, sum.f1, sum.f2 + event.f2))
-                .addSink(new Check(expected));
+                .map(sum -> {
+                    WINDOWS.incrementAndGet();
+                    if (TOTAL.addAndGet(sum.f2) == expected) {
+                        doneAt = System.nanoTime();
+                    }
+                    return sum.f2;
+                })
+                .returns(Types.LONG)
+                .sinkTo(new DiscardingSink<>());
         job.execute();
 
         if (TOTAL.get() != expected) {
             throw new IllegalStateException("the sums come to " + TOTAL + ", and not " + expected);
         }
         System.out.println(WINDOWS + " " + (share - warmUp) * parallelism * 1e9 / (doneAt - WARM_AT.get()));
-    }
-
-    private static final class Check implements SinkFunction<Tuple3<Long, Long, Long>> {
-        private static final long serialVersionUID = 1;
-        private final long expected;
-
-        Check(long expected) {
-            this.expected = expected;
-        }
-
-        @Override
-        public void invoke(Tuple3<Long, Long, Long> sum, Context context) {
-            WINDOWS.incrementAndGet();
-            if (TOTAL.addAndGet(sum.f2) == expected) {
-                doneAt = System.nanoTime();
-            }
-        }
     }
 }
