@@ -49,17 +49,22 @@ fn shell(folder: &Folder, call: &str) -> String {
 }
 
 #[test]
-fn the_readme_shows_its_samples_as_they_are() {
-    for example in found("README.md", r"    \$ cat (.*\n(?:\n*    [^$].*\n)*)") {
-        let (name, shown) = example.split_once("\n    ").unwrap();
-        assert_eq!(page(name), shown.replace("\n    ", "\n"));
+fn the_readme_s_example_shows_what_is_printed() {
+    let session = &found("README.md", "(?s)```console\n\\$ (.*?)```")[0];
+    for example in session.split("\n$ ") {
+        let (call, shown) = example.split_once('\n').unwrap();
+        let printed = match call.split_once(' ').unwrap() {
+            ("cat", name) => page(name),
+            (_, arguments) => shell(&with_samples(), arguments),
+        };
+        assert_eq!(printed, shown);
     }
 }
 
 #[test]
 fn transcripts_show_what_is_printed() {
     let ids = Regex::new("[0-9a-f]{8}-[0-9a-f-]{27}").unwrap();
-    for name in ["README.md", "docs/command.md", "docs/operations.md"] {
+    for name in ["docs/command.md", "docs/operations.md"] {
         let (folder, mut id) = (with_samples(), String::new());
         for example in found(name, r"    \$ gatherer (.*\n(?:\n*    [^$].*\n)*)") {
             let (call, shown) = example.split_once("\n    ").unwrap();
