@@ -15,7 +15,9 @@ use super::synapse::Mediation;
 use super::{ImportError, Note};
 
 const MAX_DEPTH: usize = 100;
-const MAX_VISITS: usize = 100_000;
+const MAX_VISITS: usize = 1_000_000;
+/// Each reference to a sub-flow copies its `set` steps, so their number could double at each level.
+const MAX_STEPS: usize = 2_000;
 
 /// The outlets that lead on from a point in a chain. There are none where no message comes.
 pub(super) type Walked = Result<Vec<End>, ImportError>;
@@ -107,7 +109,8 @@ impl<'a> Importer<'a> {
 
     pub fn element(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
         self.visits += 1 + from.len();
-        if self.depth == MAX_DEPTH || self.visits > MAX_VISITS {
+        let is_too_large = self.visits > MAX_VISITS || self.graph.steps.len() > MAX_STEPS;
+        if self.depth == MAX_DEPTH || is_too_large {
             return Err(ImportError::TooComplex(self.files.locate(element.line).1));
         }
         let effects = self.outline.effects(element);

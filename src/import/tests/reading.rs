@@ -72,7 +72,13 @@ fn endless_references_and_scopes_are_refused() {
         )
     };
     let nested = "<try>".repeat(250) + "<idempotent-message-validator/>" + &"</try>".repeat(250);
-    for xml in [(0..500).map(link).collect(), nested] {
+    let twice = |n: u32| {
+        let next = format!("<flow-ref name='s{}'/>", n + 1).repeat(2);
+        format!("<sub-flow name='s{n}'><set-payload value='a'/>{next}</sub-flow>")
+    };
+    let doubling = String::from_iter((0..30).map(twice))
+        + "<sub-flow name='s30'/><flow-ref name='s0'/><idempotent-message-validator/>";
+    for xml in [(0..500).map(link).collect(), nested, doubling] {
         assert_eq!(translate(&xml), Err(ImportError::TooComplex(1)));
     }
 }
