@@ -84,8 +84,8 @@ fn a_followed_glob_takes_each_line_of_a_rotated_log_once() {
         assert_eq!(live.body(), "[1]");
         for (old, new) in [(2, 3), (4, 5)] {
             let _ = fs::rename(folder.path("in/app.log.1"), folder.path("in/app.log.2"));
+            folder.append("in/app.log", &format!("{old}\n"));
             rename(&folder, "in/app.log", "in/app.log.1");
-            folder.append("in/app.log.1", &format!("{old}\n"));
             folder.write("in/app.log", format!("{new}\n"));
             let mut bodies = [live.body(), live.body()];
             bodies.sort();
