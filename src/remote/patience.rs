@@ -94,6 +94,7 @@ struct Failing {
     last_failed: Ticket,
     successes: Successes,
     failures: u32,
+    failed_alone: u32,
     since_probe: u32,
     counted: u32,
 }
@@ -152,7 +153,9 @@ impl Patience {
         }
         // A last record that is invalid has no later one to show it.
         let is_alone = blame == Blame::Invalid && others_overtaken && !self.has_guessed;
-        if is_alone && record.failures >= ALONE {
+        // Failures that it shared with others were an outage's, which may just have ended.
+        record.failed_alone = if is_alone { record.failed_alone + 1 } else { 0 };
+        if record.failed_alone >= ALONE {
             self.has_guessed = true;
             return Next::GiveUp;
         }
@@ -261,6 +264,17 @@ mod tests {
         patience.taken("good", good);
         assert_eq!(attempts_left(&mut patience, "last", Blame::Invalid), 8);
         assert_eq!(attempts_left(&mut patience, "earlier", Blame::Invalid), 2);
+    }
+
+    #[test]
+    fn the_last_record_to_be_refused_in_an_outage_is_tried_again() {
+        let mut patience = Patience::new(10);
+        fail(&mut patience, "other", Blame::Invalid);
+        assert_eq!(attempts_left(&mut patience, "last", Blame::Invalid), 100);
+        let refused = patience.issue();
+        take(&mut patience, "other");
+        let next = patience.failed("last", refused, Blame::Invalid);
+        assert_eq!(next, Next::Retry);
     }
 
     #[test]
