@@ -175,7 +175,8 @@ fn each_key_has_the_reader_s_choices_and_refuses_no_type_that_the_reader_takes()
             };
             let listed = schema["enum"].as_array().into_iter().flatten();
             let listed = BTreeSet::from_iter(listed.map(|it| it.as_str().unwrap().to_owned()));
-            let read = check.choices(&starts[0], &format!("{key} = {odd_text}"));
+            let line = format!("{key} = {odd_text}");
+            let read = BTreeSet::from_iter(starts.iter().flat_map(|it| check.choices(it, &line)));
             if key != "step" {
                 assert_eq!(listed, read, "the choices for `{key}` of `{name}`");
             }
