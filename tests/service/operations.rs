@@ -241,6 +241,12 @@ fn metrics_count_what_happened_and_are_those_of_the_manual() {
         let of_one_node = names.filter(|name| !name.starts_with("partition"));
         BTreeSet::from_iter(of_one_node.map(String::from))
     };
+    // Only a window has a watermark.
+    let folder =
+        Folder::with("[[step]]\nname = 'w'\ntype = 'window'\ntime = 'body'\nlength = '1m'");
+    let mut windows = Served::start(&folder, "");
+    assert_eq!(windows.exchange("0\n60000\n"), "[0]");
+    let page = page + &windows.get("/metrics").body;
     assert_eq!(
         names(&page, "# TYPE gatherer_"),
         names(MANUAL, "| `gatherer_")

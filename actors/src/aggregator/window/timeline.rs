@@ -8,7 +8,7 @@ use super::policy::Windows;
 use super::windowed::Windowed;
 use crate::aggregator::stage::{Happening, HappeningOf};
 use crate::stamp::{PartNumbers, Stamp, Stamped};
-use crate::{Aggregation, Combine, Data, Key, Release, Time};
+use crate::{Aggregation, Combine, Data, Key, Reason, Release, Time};
 
 pub(super) type Results<T, K, B> = Vec<Stamped<Happening<T, K, Windowed<B>>>>;
 
@@ -54,6 +54,7 @@ impl Timeline {
                 let aggregation = Aggregation {
                     id: Uuid::from_u128(release.aggregation.id.as_u128() ^ own as u128),
                     count: window.count,
+                    complete: release.aggregation.reason != Some(Reason::Flush),
                     first_arrival: window.first_arrival,
                     last_arrival: window.last_arrival,
                     closed_at: Some(self.items.get(place).map_or(now, |(stamp, _)| stamp.time)),
