@@ -40,6 +40,20 @@ async fn what_was_not_acknowledged_comes_again_after_a_crash() {
 }
 
 #[tokio::test]
+async fn crashes_are_not_counted_against_a_release_that_nobody_read() {
+    let mut rig = Rig::memory_store();
+    for run in 0..7 {
+        let (orders, _unread) = streamed(&rig, 1).await;
+        send(&orders, singles(run..run + 1)).await;
+        assert!(rig.letters(&orders).await.is_empty());
+        rig.crash(orders);
+    }
+    let (_orders, mut releases) = streamed(&rig, 1).await;
+    let first = releases.recv().await.unwrap();
+    assert_eq!((first.key, first.attempt()), (0, 1));
+}
+
+#[tokio::test]
 async fn a_release_that_is_dropped_or_refused_is_retried_ahead_of_later_ones() {
     for rig in Rig::both() {
         let (orders, mut releases) = streamed(&rig, 1).await;

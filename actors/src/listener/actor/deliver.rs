@@ -38,7 +38,8 @@ impl<T: Data> ListenerActor<T> {
         while !self.isolation.holds_back()
             && let Some(result) = self.next_to_attempt()
         {
-            if result.place.segment >= self.backlog.first_new {
+            // A stream's reader may never have taken it, so no crash is counted against it.
+            if result.place.segment >= self.backlog.first_new || self.stream.is_some() {
                 self.attempt(&deliverer, result, Turn::default(), context);
             } else if !self.attempt_with_care(&deliverer, result, context) {
                 return;
