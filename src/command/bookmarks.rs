@@ -136,6 +136,9 @@ impl Bookmarks {
         mention: u32,
     ) -> io::Result<Option<PathBuf>> {
         let mut names = names_before_rotation(path);
+        if source.is_compressed() {
+            names.extend(names_before_compression(path));
+        }
         names.extend(self.last_name(path, mention)?);
         let mut found = Vec::new();
         for name in names {
@@ -233,6 +236,17 @@ pub fn names_before_rotation(path: &Path) -> Vec<PathBuf> {
         .map(|name| path.with_file_name(name))
         .filter(|other| other != path && other.is_file())
         .collect()
+}
+
+/// The names that a compressed file may have had, whether or not they still exist: `app.log` for
+/// `app.log.gz`, and for `app.log.2.gz` also `app.log.1`, since a rotation may do both at once.
+fn names_before_compression(path: &Path) -> Vec<PathBuf> {
+    let plain = path.with_extension("");
+    let number = (plain.extension()).and_then(|number| number.to_str()?.parse::<usize>().ok());
+    let lower = 0..number.unwrap_or(0).min(EARLIER_FILES);
+    let mut names = Vec::from_iter(lower.map(|number| plain.with_extension(number.to_string())));
+    names.extend((plain != path).then_some(plain));
+    names
 }
 
 /// What stays the same when a file is renamed. A device's number may change at a restart.

@@ -236,6 +236,36 @@ fn a_damaged_archive_fails_and_is_finished_once_it_is_whole() {
 }
 
 #[test]
+fn a_tar_archive_is_refused_by_name() {
+    let archive = format!("{:\0<257}{:\0<255}1\n", "lines.txt", "ustar");
+    let folder = Folder::with(SINGLES);
+    for bytes in [gzip(&archive), archive.into_bytes()] {
+        folder.write("in", bytes);
+        folder.run("in", "").expect(2, "a tar archive");
+    }
+}
+
+#[test]
+fn a_log_that_is_compressed_after_it_was_read_is_not_read_again() {
+    let folder = Folder::with(SINGLES);
+    let run = || folder.run("app* --state state", "").bodies();
+    let compress = |from: &str, to: &str| {
+        folder.write(to, gzip(folder.read(from)));
+        std::fs::remove_file(folder.path(from)).unwrap();
+    };
+    folder.write("app.log", "1\n");
+    assert_eq!(run(), "[1]");
+    folder.append("app.log", "2\n");
+    std::fs::rename(folder.path("app.log"), folder.path("app.log.1")).unwrap();
+    assert_eq!(run(), "[2]");
+    compress("app.log.1", "app.log.2.gz");
+    folder.write("app-monday.log", "3\n");
+    assert_eq!(run(), "[3]");
+    compress("app-monday.log", "app-monday.log.gz");
+    assert_eq!(run(), "");
+}
+
+#[test]
 fn a_log_that_is_rotated_and_compressed_goes_on() {
     let folder = Folder::with(SINGLES);
     folder.write("app.log", "1\n");

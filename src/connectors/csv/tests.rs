@@ -145,7 +145,7 @@ fn what_is_written_is_read_back_and_no_formula() {
     write_header(&table, &mut out);
     table.write_rows(&body, &mut out);
     let text = String::from_utf8(out).unwrap();
-    let wanted = "'=a,b\n'=1+1,-5.0\n-5,' @x\n'-2+3,\"x;=y\n\"\"z\"\"\"\n,\"[1,2]\"\n";
+    let wanted = "'=a,b\n'=1+1,-5.0\n-5,' @x\n'-2+3,\"x;'=y\n\"\"z\"\"\"\n,\"[1,2]\"\n";
     assert_eq!(text, wanted);
     assert_eq!(Table::of_file(&text).names(), ["=a", "b"]);
 }

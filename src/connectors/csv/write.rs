@@ -44,9 +44,13 @@ impl Table {
         let dialect = Dialect::new(b',');
         let text = text.trim_start_matches('\u{FEFF}');
         let first = dialect.rows(text, true).next().unwrap_or_default();
-        let unmarked = |name: Cow<'_, str>| match name.strip_prefix(TEXT_MARK) {
-            Some(rest) if is_formula(rest) => rest.to_owned(),
-            _ => name.into_owned(),
+        let unmarked = |name: Cow<'_, str>| {
+            let unmarked = |piece| str::strip_prefix(piece, TEXT_MARK).filter(|it| is_formula(it));
+            Vec::from_iter(
+                name.split(';')
+                    .map(|piece| unmarked(piece).unwrap_or(piece)),
+            )
+            .join(";")
         };
         Self::new(dialect.cells(first).flatten().map(unmarked))
     }
@@ -111,10 +115,7 @@ fn write_row<'a>(cells: impl Iterator<Item = Cow<'a, str>>, out: &mut Vec<u8>) {
         if index > 0 {
             out.push(b',');
         }
-        let cell = match is_formula(&cell) {
-            true => format!("{TEXT_MARK}{cell}").into(),
-            false => cell,
-        };
+        let cell = as_text(cell);
         // Where the custom is semicolons or tabs, a bare one would start a new cell.
         if cell.contains([',', ';', '\t', '"', '\r', '\n']) {
             out.push(b'"');
@@ -129,6 +130,20 @@ fn write_row<'a>(cells: impl Iterator<Item = Cow<'a, str>>, out: &mut Vec<u8>) {
         out.extend_from_slice(b"\"\"");
     }
     out.push(b'\n');
+}
+
+/// A spreadsheet that expects semicolons splits at one even within these quotes, so what follows
+/// a semicolon is marked as the start of a cell is.
+fn as_text(cell: Cow<'_, str>) -> Cow<'_, str> {
+    if !cell.split(';').any(is_formula) {
+        return cell;
+    }
+    let mut marked = String::new();
+    for piece in cell.split_inclusive(';') {
+        marked.extend(is_formula(piece.trim_end_matches(';')).then_some(TEXT_MARK));
+        marked.push_str(piece);
+    }
+    marked.into()
 }
 
 /// Whether a spreadsheet might evaluate this text. A number with a sign is left as it is.

@@ -34,6 +34,15 @@ const MARKS: [(&[u8], Packing); 7] = [
     (b"BZh91AY&SY", Packing::Unsupported("compressed with bzip2")),
 ];
 
+/// A tar archive has its mark after the name of its first file, and may be compressed as well.
+const TAR_MARK: &[u8] = b"\0ustar";
+const TAR_MARK_END: usize = 262;
+
+fn unsupported(what: &str) -> io::Error {
+    let cause = format!("it is {what}; only text, gzip and Zstandard can be read");
+    io::Error::new(io::ErrorKind::InvalidInput, cause)
+}
+
 impl Packing {
     pub fn of(head: &[u8]) -> Option<Self> {
         let mut marks = MARKS.iter();
@@ -46,6 +55,8 @@ pub(super) struct Unpacked {
     bytes: Bytes,
     /// The first bytes, until they show what the stream is.
     head: Option<Vec<u8>>,
+    /// The start of the decompressed bytes, up to where a tar archive would show.
+    start: Vec<u8>,
     /// As they are stored.
     taken: Arc<AtomicU64>,
     /// Whether a decoder may hold text of the bytes that it has taken.
@@ -58,6 +69,7 @@ impl Unpacked {
         Self {
             bytes: Box::new(Counted(bytes, Arc::clone(&taken))),
             head: Some(Vec::new()),
+            start: Vec::new(),
             taken,
             is_decoding: false,
         }
@@ -85,10 +97,7 @@ impl Unpacked {
                 None => Box::new(all),
                 Some(Packing::Gzip) => Box::new(MultiGzDecoder::new(all)),
                 Some(Packing::Zstd) => Box::new(Frames(BufReader::new(all), FrameDecoder::new())),
-                Some(Packing::Unsupported(what)) => {
-                    let cause = format!("it is {what}; only text, gzip and Zstandard can be read");
-                    return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
-                }
+                Some(Packing::Unsupported(what)) => return Err(unsupported(what)),
             };
         }
         Ok(())
@@ -107,6 +116,11 @@ impl Read for Unpacked {
             ))
         })?;
         self.is_decoding &= length > 0;
+        let wanted = TAR_MARK_END - self.start.len();
+        self.start.extend_from_slice(&buffer[..length.min(wanted)]);
+        if self.start.len() == TAR_MARK_END && self.start.ends_with(TAR_MARK) {
+            return Err(unsupported("a tar archive"));
+        }
         Ok(length)
     }
 }
