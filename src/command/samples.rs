@@ -1,6 +1,6 @@
 //! Sample files as messages, and a flow that runs on them in memory and sends nothing.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gatherer::connectors::{Reader, Source};
 use gatherer::flow::{Addressed, Input, Intake, Tally};
@@ -28,9 +28,13 @@ impl Samples {
         })
     }
 
-    /// Gives all the files one name, in messages and errors.
-    pub fn named(mut self, name: &str) -> Self {
-        self.sources = Vec::from_iter(self.sources.map(|source| source.named(name))).into_iter();
+    /// Names the files from `folder`, so that their messages do not depend on where that is.
+    pub fn relative_to(mut self, folder: &Path) -> Self {
+        let rename = |source: Source| {
+            let path = PathBuf::from(source.name());
+            source.named(&path.strip_prefix(folder).unwrap_or(&path).to_string_lossy())
+        };
+        self.sources = Vec::from_iter(self.sources.map(rename)).into_iter();
         self
     }
 

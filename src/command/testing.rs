@@ -93,7 +93,7 @@ fn verdict(test: &Test, faults: &[String]) -> String {
 /// Runs a test, and says what is wrong with the result.
 fn faults(suite: &Suite, test: &Test) -> Result<Vec<String>, Failure> {
     let mut trial = (suite.trial(std::slice::from_ref(test), true)).map_err(Failure::Flow)?;
-    if matches!(test.sample, Sample::File(_)) {
+    if matches!(test.sample, Sample::File { .. }) {
         trial.read_whole_files();
     }
     let batches = messages(&test.sample, trial.flow().input())?;
@@ -117,14 +117,17 @@ fn faults(suite: &Suite, test: &Test) -> Result<Vec<String>, Failure> {
 }
 
 fn messages(sample: &Sample, input: &Input) -> Result<Vec<Vec<Intake>>, Failure> {
-    let open = |path: PathBuf| Samples::open(&[path], input.clone());
+    let read = |folder: &Path, path: PathBuf| -> Result<Vec<Vec<Intake>>, Failure> {
+        let samples = Samples::open(&[path], input.clone())?;
+        samples.relative_to(folder).collect()
+    };
     match sample {
-        Sample::File(path) => open(path.clone())?.collect(),
+        Sample::File { folder, path } => read(folder, folder.join(path)),
         Sample::Text(text) => {
             let folder = tempfile::tempdir().map_err(Failure::running)?;
             let path = folder.path().join("input");
             std::fs::write(&path, text).map_err(Failure::running)?;
-            open(path)?.named("input").collect()
+            read(folder.path(), path)
         }
         Sample::Envelopes(envelopes) => {
             let input = input.as_envelopes().with_source();

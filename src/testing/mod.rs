@@ -57,7 +57,12 @@ pub enum Sample {
     /// The text of a file in the flow's format.
     Text(String),
     /// A file in the flow's format.
-    File(PathBuf),
+    File {
+        /// The folder of the file that holds the test.
+        folder: PathBuf,
+        /// From that folder, as the test gives it.
+        path: PathBuf,
+    },
 }
 
 /// What becomes of the groups that are open at the end of a sample.

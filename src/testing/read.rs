@@ -87,7 +87,10 @@ fn test(mut table: Table<'_>, place: String, flow: &Flow) -> Option<Test> {
     }
     let inline = table.read("input", sample);
     let file = table.read("input_file", Setting::text);
-    let file = file.map(|name| Sample::File(table.reading.folder.join(name)));
+    let file = file.map(|name| Sample::File {
+        folder: table.reading.folder.clone(),
+        path: name.into(),
+    });
     let until = table.read("until", time);
     let ending = table.read("at_end", |it| it.choice(&ENDINGS));
     let replies = table.read("reply", |it| tables(it, "[[test.reply]]"));

@@ -273,9 +273,17 @@ fn a_window_takes_a_sample_file_whole_and_inline_input_as_a_stream() {
 }
 
 #[test]
-fn inline_input_has_the_same_source_in_every_run() {
+fn a_test_s_input_has_the_same_source_from_any_folder() {
     let flow = "[[step]]\nname = 's'\ntype = 'set'\nbody = '[source.file, source.line]'\n";
     let test = "[[test]]\nname = 't'\ninput = '7'\nexpect = [{ body = ['input', 1] }]";
-    let tested = with_tests(flow, test).ask("test flow.toml");
-    assert!(tested.ends_with("1 test passed\n"));
+    let from_file = "[[test]]\nname = 'f'\ninput_file = 'a'\nexpect = [{ body = ['a', 1] }]";
+    let folder = with_tests(flow, &format!("{test}\n{from_file}"));
+    folder.write("a", "7\n");
+    for flow in ["flow.toml", "./flow.toml"] {
+        assert!(
+            folder
+                .ask(&format!("test {flow}"))
+                .ends_with("2 tests passed\n")
+        );
+    }
 }

@@ -258,7 +258,7 @@ impl<'a> Parser<'a> {
         while let Some(operator) = operators.iter().find(|it| self.eat(it)) {
             let right = self.unary()?;
             let right = self.binary(right, level + 1)?;
-            let text = format!("{} {operator} {}", left.operand(), right.operand());
+            let text = operation(&left, operator, &right);
             left = Term::compound(Some(text).filter(|it| it.len() <= MAX_LENGTH)?);
         }
         Some(left)
@@ -470,6 +470,29 @@ fn plain(written: &str) -> Option<String> {
     match &mut pieces(written)?[..] {
         [Piece::Text(text)] => Some(std::mem::take(text)),
         _ => None,
+    }
+}
+
+/// A flow's expressions order texts that spell numbers or times by value, and take `true` for 1.
+/// DataWeave does neither.
+fn operation(left: &Term, operator: &str, right: &Term) -> String {
+    let (a, b) = (left.operand(), right.operand());
+    let plain = format!("{a} {operator} {b}");
+    let either = |is: fn(&Term) -> bool| is(left) || is(right);
+    let is_never_a_truth = |term: &Term| {
+        let number = term.text.parse::<f64>();
+        term.is_text || term.text == "none" || number.is_ok_and(|it| it != 0.0 && it != 1.0)
+    };
+    match operator {
+        "<" | "<=" | ">" | ">=" if !either(|term| term.text.parse::<f64>().is_ok()) => {
+            format!(
+                "('_' ~ {a}) {operator} ('_' ~ {b}) if {a} is string and {b} is string else {plain}"
+            )
+        }
+        "==" | "!=" if !either(is_never_a_truth) => {
+            format!("[{a}, {a} is boolean] {operator} [{b}, {b} is boolean]")
+        }
+        _ => plain,
     }
 }
 
