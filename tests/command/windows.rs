@@ -94,3 +94,11 @@ fn an_operator_makes_a_resequencer_forget_a_key() {
     folder.ask("forget state s 7");
     assert_eq!(outlets("[7,0]\n"), r#""done""#);
 }
+
+#[test]
+fn one_watermark_after_one_for_each_key_gets_a_warning() {
+    let hours = "[[step]]\nname = 'hours'\ntype = 'window'\nlength = '1h'\n";
+    let folder = Folder::with(&format!("{MINUTES}watermark = 'key'\n{hours}"));
+    let checked = folder.call("check flow.toml", "");
+    checked.expect(0, "a slower key's results would be late");
+}

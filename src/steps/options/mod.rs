@@ -84,6 +84,8 @@ pub(crate) struct Reading {
     pub times: Cell<Times>,
     /// Whether a step reads times, even if `[input]` does not.
     pub has_windows: bool,
+    /// Whether a window read so far has a watermark for each key.
+    pub has_key_watermarks: Cell<bool>,
     pub is_clustered: Cell<bool>,
     /// The paths in the expressions that have been read since these were last taken.
     pub paths: RefCell<Vec<Arc<PathUsage>>>,

@@ -54,6 +54,14 @@ impl Settings {
             max_group_bytes: table.read("max_group_bytes", Setting::limit),
         };
         check_shape(table);
+        let follows_keys = &table.reading.has_key_watermarks;
+        if follows_keys.get() && !table.has("watermark") {
+            table.warn(
+                "an earlier window has a watermark for each key, and here a slower key's results would be late",
+                "set `watermark = \"key\"` here too, or `watermark = \"step\"` with a `wait` that covers the slowest key",
+            );
+        }
+        follows_keys.set(follows_keys.get() || settings.is_by_key);
         settings.check_lengths(table);
         settings
     }
