@@ -12,6 +12,7 @@ pub use self::ports::free_port;
 
 /// Long enough for a machine that is very busy.
 pub const PATIENCE: Duration = Duration::from_secs(180);
+const ELECTION: Duration = Duration::from_secs(30);
 
 /// It is killed when dropped.
 pub struct Server {
@@ -24,6 +25,24 @@ pub struct Server {
 /// Three servers that form a cluster, named `n0` to `n2`. `settings` are further lines for each
 /// one's configuration file.
 pub fn three(settings: &str) -> Vec<Server> {
+    // When routes race at the start, a server can miss the election and never join.
+    let attempts = std::iter::repeat_with(|| start_three(settings));
+    let formed = attempts.take(5).find(|servers| {
+        let start = Instant::now();
+        let have_joined = || {
+            servers
+                .iter()
+                .all(|it| it.log().contains("metadata leader"))
+        };
+        while !have_joined() && start.elapsed() < ELECTION {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        have_joined()
+    });
+    formed.expect("three servers form a cluster")
+}
+
+fn start_three(settings: &str) -> Vec<Server> {
     let ports = [free_port(), free_port(), free_port()];
     let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
     let start = |(number, port)| {
@@ -67,6 +86,10 @@ impl Server {
         format!("nats://127.0.0.1:{}", self.port)
     }
 
+    fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
     /// As `kill -9` does.
     pub fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
@@ -96,8 +119,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = fs::read_to_string(self.folder.path().join("log"));
-            println!("--- {}\n{}", self.url(), log.unwrap_or_default());
+            println!("--- {}\n{}", self.url(), self.log());
         }
         self.kill();
     }

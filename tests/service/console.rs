@@ -319,7 +319,7 @@ fn dead_letters_have_pages_and_a_filter() {
 fn rejected() -> (Endpoint, Folder) {
     let far = Endpoint::start(|_| (400, String::new()));
     let output = format!(
-        "route = {{ done = 'far' }}\n[output.far]\nhttp = '{}'",
+        "route = {{ done = 'far' }}\n[output.far]\nhttp = '{}'\nattempts = 1",
         far.url
     );
     (far, Folder::with(&format!("{SINGLES}\n{output}")))
