@@ -33,19 +33,12 @@ impl Servers {
         let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or("gatherer=info".into());
         let logs = tracing_subscriber::fmt().with_env_filter(filter);
         let _ = logs.with_ansi(false).with_test_writer().try_init();
-        // Three new servers have been seen to elect a leader and yet never find three peers.
-        for _ in 0..3 {
-            let each = nats::three(&format!("max_payload: {MAX_PAYLOAD}"));
-            let client = Client::connect(&nats::urls(&each));
-            if client.can_replicate() {
-                return Self {
-                    client: client.into(),
-                    each,
-                    _turn: turn,
-                };
-            }
+        let each = nats::three(&format!("max_payload: {MAX_PAYLOAD}"));
+        Self {
+            client: Client::connect(&nats::urls(&each)).into(),
+            each,
+            _turn: turn,
         }
-        panic!("the servers cannot keep three replicas of a stream");
     }
 
     pub fn urls(&self) -> String {
@@ -94,26 +87,6 @@ impl Client {
             }
             std::thread::sleep(Duration::from_millis(100));
         }
-    }
-
-    /// Whether a stream with three replicas can be made, within a generous time.
-    fn can_replicate(&self) -> bool {
-        let config = stream::Config {
-            name: "probe".into(),
-            num_replicas: 3,
-            ..stream::Config::default()
-        };
-        let start = Instant::now();
-        while start.elapsed() < PATIENCE / 3 {
-            let made = self.run(self.context.create_stream(config.clone()));
-            if made.is_ok() {
-                // It is empty, so it does no harm if it stays.
-                let _ = self.run(self.context.delete_stream("probe"));
-                return true;
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        false
     }
 
     /// Puts one message on the cluster's subject exactly once, whichever server dies meanwhile.
