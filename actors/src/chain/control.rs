@@ -11,7 +11,7 @@ use tokio::sync::{oneshot, watch};
 use super::admin::{Admin, GroupQuery, Paging, StepRequest};
 use super::entrance::ControlRequest;
 use super::inbox::{Control, ControlResult};
-use super::relay::Relays;
+use super::relays::Relays;
 use crate::engine::RunningChain;
 use crate::intervention::AdminCommand;
 use crate::listener::ListenerControl;

@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use super::admin::Admin;
 use super::context::ChainContext;
-use super::queued::StepHolds;
 use super::receipt::Refusals;
+use super::step_holds::StepHolds;
 use crate::listener::RouteReply;
 use crate::persistence::Lane;
 use crate::stamp::Stamp;

@@ -25,9 +25,11 @@ mod progress;
 mod queued;
 mod receipt;
 mod relay;
+mod relays;
 mod settings;
 mod sink;
 mod stage;
+mod step_holds;
 mod topic;
 mod upstream;
 

@@ -3,18 +3,17 @@
 //! A relay passes each message on to the chain's entrance. A settle, a flush and a stop first drain
 //! every relay, so that they come after whatever was sent to one before them.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
 
 use actix::dev::channel::channel;
 use actix::dev::{MessageResponse, OneshotSender};
-use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Running, WeakRecipient};
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Running};
 use futures_util::future::{Either, LocalBoxFuture, select};
 use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::control::Controller;
+use super::relays::{Drain, Relays};
 use crate::sync::lock;
 
 /// The actor behind the address of a part of a chain. It stops when its last address is dropped,
@@ -25,31 +24,6 @@ pub struct Relay<Target> {
     relays: Relays,
     has_drained: bool,
     _running: watch::Sender<()>,
-}
-
-/// A relay's address, and a channel that closes when it has stopped.
-type Registration = (WeakRecipient<Drain>, watch::Receiver<()>);
-
-#[derive(Clone, Default)]
-pub(crate) struct Relays(Arc<Mutex<HashMap<Uuid, Registration>>>);
-
-struct Drain;
-
-impl Message for Drain {
-    type Result = ();
-}
-
-impl Relays {
-    pub(super) async fn drain(&self) {
-        let relays: Vec<_> = lock(&self.0).values().cloned().collect();
-        for (relay, mut running) in relays {
-            let drained = relay.upgrade().map(|relay| relay.send(Drain));
-            match drained {
-                Some(drained) => drop(drained.await),
-                None => drop(running.changed().await),
-            }
-        }
-    }
 }
 
 impl<Target: Send + 'static> Relay<Target> {

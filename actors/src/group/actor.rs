@@ -11,7 +11,7 @@ use actix::{Actor, ActorContext, Context, Handler, Message};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::batch::BatchTime;
+use super::batch_time::BatchTime;
 use super::command::GroupCommand;
 use super::config::GroupConfig;
 use super::machine::{GroupMeta, Machine};

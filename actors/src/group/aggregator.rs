@@ -11,14 +11,16 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::actor::Timers;
-use super::batch::{Address, Batch, BatchResult, BatchTime, Keyed, ShardStatus};
+use super::batch::{Address, Batch, BatchResult, Keyed, ShardStatus};
+use super::batch_time::BatchTime;
 use super::command::{CommandResults, GroupCommands};
 use super::config::GroupConfig;
 use super::loading;
 use super::policy::{EventOf, Policy};
+use super::restored::Restored;
 use super::shard_state::{Cause, Envelope};
 use super::supervisor::{StopShard, Supervisor};
-use super::unreadable::{Restored, Unreadable};
+use super::unreadable::Unreadable;
 use crate::budget::Generations;
 use crate::expiring::ExpiringSet;
 use crate::fingerprint::Fingerprint;

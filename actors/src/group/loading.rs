@@ -8,7 +8,6 @@ use super::machine::{ACTOR_BYTES, Machine, with_users_types};
 use super::passivated::{Passivated, PassivatedGroups};
 use super::policy::{Policy, StateOf};
 use super::stored::Parts;
-use super::unreadable::reads_an_item;
 use crate::budget::{Account, Budget, Usage};
 use crate::expiring::ExpiringSet;
 use crate::fingerprint::Fingerprint;
@@ -194,4 +193,15 @@ fn rebuild_from<P: Policy>(
         Ok(true)
     })?;
     Ok(found)
+}
+
+/// Whether the types fit a group but for some of its items.
+fn reads_an_item<P: Policy>(config: &GroupConfig<P>, parts: &Parts<'_>) -> bool {
+    let fits = with_users_types(|| {
+        codec::decode::<P::Key>(parts.key)?;
+        let mut state = codec::decode(parts.state)?;
+        let change = parts.changes().find_map(|it| codec::decode(it).ok());
+        Ok(change.map(|change| config.policy.apply(&mut state, change)))
+    });
+    matches!(fits, Ok(Some(())))
 }

@@ -6,7 +6,7 @@
 
 use uuid::Uuid;
 
-use super::batch::BatchTime;
+use super::batch_time::BatchTime;
 use super::command::{GroupCommand, KeyAction};
 use super::config::GroupConfig;
 use super::open_group::OpenGroup;

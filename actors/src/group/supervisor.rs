@@ -15,7 +15,8 @@ use actix::{
 use tokio::sync::oneshot;
 
 use super::actor::{Round, ShardContext, Timers};
-use super::batch::{Address, Batch, BatchResult, BatchTime, Keyed, ShardStatus};
+use super::batch::{Address, Batch, BatchResult, Keyed, ShardStatus};
+use super::batch_time::BatchTime;
 use super::command::{GroupCommand, GroupCommands, Listing};
 use super::config::GroupConfig;
 use super::loading::LoadedShard;

@@ -14,9 +14,8 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
-use super::recipient::Witness;
-use super::rejected_items::RejectedItem;
 use super::segment::Place;
+use super::witness::Witness;
 use crate::{Code, Data, Refusal};
 
 /// A result on its way to a listener or a route. It dereferences to the result.
@@ -284,6 +283,9 @@ pub enum RouteError {
     #[error("the route returned a value of another type")]
     OtherType,
 }
+
+/// The cause and the payload of a dead letter.
+pub(crate) type RejectedItem = (Refusal, Vec<u8>);
 
 pub(crate) type Returned = Box<dyn Any + Send>;
 pub(crate) type RouteReply = oneshot::Sender<Result<Returned, Refusal>>;

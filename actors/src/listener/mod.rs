@@ -15,6 +15,7 @@ mod retry;
 pub(crate) mod segment;
 mod sink;
 mod stream;
+mod witness;
 
 pub(crate) use actor::{Attach, ListenerActor, Subscription};
 pub(crate) use backlog::{Backlog, Committed};

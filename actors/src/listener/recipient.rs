@@ -1,6 +1,5 @@
 //! Delivering to an actor of the user's, which may stop or die.
 
-use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
@@ -8,37 +7,11 @@ use actix::{MailboxError, Recipient};
 use tokio::sync::RwLock;
 
 use super::delivery::{Delivery, Failure, Handler, Nack, Returned};
+use super::witness::{Fate, Witness};
 use crate::Data;
 use crate::sync::lock;
 
 const NO_ANSWER: &str = "the listener's actor panicked or stopped without answering";
-
-/// What is known of how an actor ended.
-struct Fate {
-    is_connected: Box<dyn Fn() -> bool + Send + Sync>,
-    stopped_in_order: AtomicBool,
-    /// It took a delivery and gave no answer, and has given none since.
-    left_unanswered: AtomicBool,
-}
-
-/// Goes with a delivery. actix reports an orderly stop and a panic alike, but only an orderly stop
-/// drops a delivery after the mailbox has closed and with no panic under way.
-#[derive(Clone)]
-pub(crate) struct Witness(Arc<Fate>);
-
-impl Drop for Witness {
-    fn drop(&mut self) {
-        if !(self.0.is_connected)() && !std::thread::panicking() {
-            self.0.stopped_in_order.store(true, SeqCst);
-        }
-    }
-}
-
-impl fmt::Debug for Witness {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Witness")
-    }
-}
 
 impl Fate {
     fn absence(&self) -> Failure {

@@ -5,11 +5,8 @@ use std::fmt::Display;
 
 use uuid::Uuid;
 
-use super::delivery::Nack;
+use super::delivery::{Nack, RejectedItem};
 use crate::{Aggregation, Code, Codec, Data, Refusal, Release};
-
-/// The cause and the payload of a dead letter.
-pub(crate) type RejectedItem = (Refusal, Vec<u8>);
 
 impl<K: Data, T: Data> Release<K, Vec<T>> {
     /// A listener's answer that acknowledges the batch but for the items at these places in its
