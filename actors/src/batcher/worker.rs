@@ -17,6 +17,11 @@ use super::{Answers, AskError, Batcher};
 use crate::Refusal;
 use crate::sync::lock;
 
+/// A new task runs ahead of callers that are ready, so a quick handler would get batches of one
+/// under any load. A worker therefore lets them go first while that gathers any, and tries whether
+/// it does after this many batches of one.
+const SINGLES_BEFORE_A_TRY: u32 = 64;
+
 type Caller<A, E> = oneshot::Sender<Result<A, AskError<E>>>;
 type Callers<A, E> = SmallVec<[Caller<A, E>; 1]>;
 
@@ -35,6 +40,8 @@ struct State<Q, A, E> {
     starting: usize,
     has_timer: bool,
     lingers: bool,
+    /// How many more batches of one call are taken at once.
+    singles_left: u32,
 }
 
 /// Held by each task. If the runtime drops one unfinished, nobody else may be left waiting.
@@ -64,6 +71,7 @@ impl<Q: Send + 'static, A: Send + 'static, E: Send + Sync + 'static> Shared<Q, A
             workers: 0,
             starting: 0,
             has_timer: false,
+            singles_left: SINGLES_BEFORE_A_TRY,
             lingers: !setup.linger.is_zero(),
         };
         Arc::new(Self {
@@ -106,13 +114,14 @@ impl<Q: Send + 'static, A: Send + 'static, E: Send + Sync + 'static> Shared<Q, A
         state.starting += workers;
         let timer = !state.has_timer && state.waiting.next_deadline().is_some();
         state.has_timer |= timer;
+        let yields = state.singles_left == 0;
         drop(state);
         let task = || Task {
             shared: self.clone(),
             is_finished: false,
         };
         for _ in 0..workers {
-            self.runtime.spawn(task().work());
+            self.runtime.spawn(task().work(yields));
         }
         if timer {
             self.runtime.spawn(task().keep_time());
@@ -124,6 +133,11 @@ impl<Q: Send + 'static, A: Send + 'static, E: Send + Sync + 'static> Shared<Q, A
         state.starting = state.starting.saturating_sub(is_first.into());
         let batch = state.waiting.take_due();
         state.workers = state.workers.saturating_sub(batch.is_none().into());
+        state.singles_left = match batch.as_ref().map(|batch| batch.callers.len()) {
+            None => state.singles_left,
+            Some(1) => (state.singles_left.checked_sub(1)).unwrap_or(SINGLES_BEFORE_A_TRY),
+            Some(_) => 0,
+        };
         batch
     }
 
@@ -186,7 +200,10 @@ impl<Q: Send + 'static, A: Send + 'static, E: Send + Sync + 'static> Shared<Q, A
 }
 
 impl<Q: Send + 'static, A: Send + 'static, E: Send + Sync + 'static> Task<Q, A, E> {
-    async fn work(mut self) {
+    async fn work(mut self, yields: bool) {
+        if yields {
+            tokio::task::yield_now().await;
+        }
         let (shared, mut is_first) = (&self.shared, true);
         while let Some(batch) = shared.next_batch(std::mem::take(&mut is_first)) {
             let (requests, mut callers) = (batch.requests, batch.callers);
