@@ -1,6 +1,6 @@
 //! Delivering to an actor of the user's, which may stop or die.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use actix::{MailboxError, Recipient};
