@@ -15,6 +15,10 @@ use crate::store::Record;
 use crate::weight::weigh;
 use crate::{Code, Codec, Data, Error, Listener, Origin, Refusal, StoreError, Time, codec};
 
+/// A larger result is not read back to check it, which would take twice its memory again. Should
+/// it prove unreadable, it becomes a dead letter that keeps its bytes.
+const LARGEST_CHECKED: usize = 64 << 20;
+
 /// A frame of the step's one entry: `(listener, kinds, backlog limit)`.
 const SUBSCRIPTION: u8 = 1;
 
@@ -218,14 +222,14 @@ impl<T: Data> Topic<T> {
         let start = first.frames.len();
         let weight = if self.space.is_some() {
             let codec = self.codec.unwrap_or(epoch.context.codec);
+            let (size, frames) = (weigh(&**item), &mut first.frames);
             // Growing would copy a huge result, and hold it twice meanwhile.
-            first.frames.reserve(weigh(&**item) / 8 * 9);
-            codec.checked_frame(
-                segment::RESULT,
-                &**item,
-                &mut self.spot_check,
-                &mut first.frames,
-            )?;
+            frames.reserve(size / 8 * 9);
+            if size > LARGEST_CHECKED {
+                codec.frame(segment::RESULT, &**item, frames)?;
+            } else {
+                codec.checked_frame(segment::RESULT, &**item, &mut self.spot_check, frames)?;
+            }
             first.frames.len() - start
         } else {
             weigh(&**item)
