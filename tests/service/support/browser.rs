@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::http::{Exchange, request};
 use super::served::JSON;
-use super::wait_until;
+use super::{free_port, wait_until};
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
     --disable-background-networking --disable-component-update --no-proxy-server \
@@ -25,7 +25,9 @@ pub struct Browser {
 impl Browser {
     pub fn open(url: &str) -> Self {
         let mut driver = Command::new("chromedriver");
-        let driver = driver.arg("--port=0").stdout(Stdio::piped()).spawn();
+        // Left to choose, it takes a port that is free for IPv6, and exits if IPv4 has that in use.
+        driver.arg(format!("--port={}", free_port()));
+        let driver = driver.stdout(Stdio::piped()).spawn();
         let mut browser = Self {
             driver: driver.expect("chromedriver is on the PATH"),
             address: String::new(),
