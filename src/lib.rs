@@ -29,7 +29,7 @@ pub mod message;
 #[cfg(feature = "flow")]
 pub mod operator;
 #[cfg(feature = "flow")]
-mod remote;
+mod options;
 #[cfg(feature = "flow")]
 pub mod rules;
 #[cfg(feature = "http")]

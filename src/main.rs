@@ -6,7 +6,8 @@ mod command;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    // Most blocks are freed by another thread than made them, which is slow on an abandoned page.
+    // Keep full pages with their thread. Most blocks are freed by another thread than the one that
+    // allocated them, and that is slow on a page that mimalloc has abandoned.
     mimalloc::option_set(mimalloc::sys::mi_option_page_full_retain, -1);
     command::main()
 }

@@ -24,7 +24,7 @@ pub(crate) fn compile(source: &str, text_bytes: usize) -> Result<(Regex, usize),
     if shape.backtracks && text_bytes > MAX_BACKTRACKED_TEXT {
         return Err(RegexError::Backtracks);
     }
-    // Each step copies the places of all the groups.
+    // The matcher copies every group's position at each step.
     let per_byte = parts.saturating_mul(1 + shape.groups / 8);
     let passes = if shape.backtracks { text_bytes } else { 1 };
     let steps = (per_byte.saturating_mul(text_bytes.max(1))).saturating_mul(passes.max(1));

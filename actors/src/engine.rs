@@ -120,6 +120,12 @@ impl EngineBuilder {
         self
     }
 
+    /// Its chains log within this span, which tells them from those of another engine.
+    pub fn span(mut self, span: tracing::Span) -> Self {
+        self.0.span = span;
+        self
+    }
+
     /// An engine whose state is in LMDB in `directory`, which is created if need be.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Engine, Error> {
         Ok(self.store(LmdbStore::open(directory)?))
@@ -155,6 +161,7 @@ impl Engine {
             grace: Duration::from_secs(30),
             shards: None,
             memory_budget: DEFAULT_BUDGET,
+            span: tracing::Span::none(),
         })
     }
 

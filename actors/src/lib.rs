@@ -69,7 +69,8 @@ pub use batcher::{AskError, Batcher, BatcherHandle};
 pub use blocking::block_on;
 pub use call::Call;
 pub use chain::{
-    Add, Chain, Destination, Entrance, Feed, FeedSink, Handle, Receipt, Report, SourceProgress,
+    Add, Cause, Chain, Destination, Entrance, Feed, FeedSink, Handle, Receipt, Report,
+    SourceProgress, Tap,
 };
 pub use clock::ManualClock;
 pub use codec::{Codec, Data, DecodeError, Key};

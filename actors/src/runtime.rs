@@ -26,12 +26,14 @@ pub(crate) struct Settings {
     pub grace: Duration,
     pub shards: Option<usize>,
     pub memory_budget: usize,
+    pub span: tracing::Span,
 }
 
 pub(crate) struct Runtime {
     pub clock: Clock,
     pub grace: Duration,
     pub shards: usize,
+    pub span: tracing::Span,
     pub budget: Arc<Budget>,
     pub chain_threads: Pool,
     pub shard_threads: Pool,
@@ -59,6 +61,7 @@ impl Runtime {
         Self {
             clock: settings.clock,
             grace: settings.grace,
+            span: settings.span,
             shards: settings.shards.unwrap_or(cores),
             budget: Arc::new(Budget::new(settings.memory_budget)),
             chain_threads: Pool::new("gatherer-chain", cores),

@@ -83,6 +83,8 @@ pub struct ListenerStats {
     pub away: bool,
     /// Why its latest attempt failed, unless one has succeeded since.
     pub failure: Option<String>,
+    /// Whether that was a sink's error of the kind `PermissionDenied`, which waiting will not mend.
+    pub refused: bool,
 }
 
 /// What a step has done since its store was new.

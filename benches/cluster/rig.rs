@@ -24,19 +24,34 @@ pub const LINES_AN_ORDER: u64 = 10;
 const IN_FLIGHT: usize = 2000;
 const BYTES_IN_FLIGHT: usize = 2 << 20;
 
-/// 100 bytes as JSON, with its line ending.
+/// 100 bytes as JSON, with its line ending. Its values are random, so it compresses as real ones do.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Line {
-    order: u64,
-    text: String,
+    pub order: u64,
+    article: String,
+    quantity: u32,
+    cents: u32,
+    customer: String,
 }
 
 pub type Order = Release<u64, Vec<Line>>;
 
 /// A line for each of these orders, `each` to a message.
 pub fn messages(orders: impl Iterator<Item = u64>, each: usize) -> Vec<Bytes> {
-    let line = |order| format!("{{\"order\":{order:9},\"text\":\"{:070}\"}}\n", 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let line = |order| {
+        let (article, quantity) = (random.u32(..100_000), random.u32(1..10));
+        let (cents, customer) = (
+            random.u32(1000..10_000),
+            fastrand::Rng::with_seed(order).u64(..),
+        );
+        format!(
+            "{{\"order\":{order:9},\"article\":\"SKU-{article:06}\",\"quantity\":{quantity},\
+             \"cents\":{cents},\"customer\":\"{customer:017x}\"}}\n"
+        )
+    };
     let lines = Vec::from_iter(orders.map(line));
+    assert!(lines.iter().all(|line| line.len() == 100));
     lines.chunks(each).map(|it| it.concat().into()).collect()
 }
 
@@ -121,13 +136,12 @@ impl Rig {
         let share = (PARTITIONS as usize + 1) / 3;
         until(async || self.workers.iter().all(|it| it.partitions().len() == share)).await
     }
+}
 
-    pub async fn publish(&self, subject: &str, messages: &[Bytes]) -> Result {
-        let size = messages.first().map_or(1, Bytes::len);
-        let in_flight = IN_FLIGHT.min(BYTES_IN_FLIGHT / size);
-        let sent =
-            stream::iter(messages).then(|it| self.producer.publish(subject.to_owned(), it.clone()));
-        let answers = sent.map_ok(IntoFuture::into_future).try_buffered(in_flight);
-        Ok(answers.try_for_each(async |_| Ok(())).await?)
-    }
+pub async fn publish(producer: &Context, subject: &str, messages: &[Bytes]) -> Result {
+    let size = messages.first().map_or(1, Bytes::len);
+    let in_flight = IN_FLIGHT.min(BYTES_IN_FLIGHT / size);
+    let sent = stream::iter(messages).then(|it| producer.publish(subject.to_owned(), it.clone()));
+    let answers = sent.map_ok(IntoFuture::into_future).try_buffered(in_flight);
+    Ok(answers.try_for_each(async |_| Ok(())).await?)
 }

@@ -4,16 +4,16 @@ use std::time::Instant;
 
 use async_nats::jetstream::message::PublishMessage;
 
-use crate::rig::{Rig, SUBJECT, messages, until, whole};
-use crate::{ROUNDS, Result, spread};
+use crate::rig::{Rig, SUBJECT, messages, publish, until, whole};
+use crate::{ROUNDS, Result, SCALE, spread};
 
-const OPEN_ORDERS: u64 = 100_000;
+const OPEN_ORDERS: u64 = 100_000 / SCALE;
 /// Enough to reach every partition.
 const PROBES: u64 = 100;
 
 pub async fn run() -> Result {
     let mut rig = Rig::start().await?;
-    rig.publish(SUBJECT, &messages(0..OPEN_ORDERS, 100)).await?;
+    publish(&rig.producer, SUBJECT, &messages(0..OPEN_ORDERS, 100)).await?;
     let mut next = OPEN_ORDERS;
     probe(&rig, &mut next, Instant::now()).await?;
 
@@ -68,13 +68,13 @@ async fn probe(rig: &Rig, next: &mut u64, start: Instant) -> Result<f64> {
     *next = orders.end;
     let message = PublishMessage::build().message_id(next.to_string());
     let message = message.payload(messages(whole(orders), usize::MAX).remove(0));
-    let publish = async || {
+    let send = async || {
         rig.producer
             .send_publish(SUBJECT, message.clone())
             .await?
             .await
     };
-    until(async || publish().await.is_ok()).await?;
+    until(async || send().await.is_ok()).await?;
     rig.shipped.reach(goal).await?;
     Ok(start.elapsed().as_secs_f64())
 }

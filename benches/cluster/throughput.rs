@@ -4,35 +4,33 @@ use std::time::Instant;
 
 use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use gatherer::{Chain, Engine};
 
-use crate::rig::{LINES_AN_ORDER, Line, Rig, SUBJECT, Shipped, disk, messages, whole};
-use crate::{ROUNDS, Result, spread};
+use crate::rig::{
+    LINES_AN_ORDER, Line, Rig, SUBJECT, Shipped, disk, messages, publish, until, whole,
+};
+use crate::{ROUNDS, Result, SCALE, spread};
 
-const OPEN_ORDERS: u64 = 1000;
+const OPEN_ORDERS: u64 = 1000 / SCALE;
 const PLAIN: &str = "plain";
 
 pub async fn run() -> Result {
     let (rig, mut next) = (Rig::start().await?, 0);
-    for (each, lines) in [(1, 100_000), (100, 1_000_000)] {
+    for (each, lines) in [(1, 200_000 / SCALE), (100, 2_000_000 / SCALE)] {
         let mut rates = [const { Vec::new() }; 3];
-        let mut writes = 0;
         for _ in 0..ROUNDS {
             let orders = lines / LINES_AN_ORDER;
             let firsts = (next..next + orders).step_by(OPEN_ORDERS as usize);
             let messages = messages(firsts.flat_map(|it| whole(it..it + OPEN_ORDERS)), each);
             next += orders;
 
-            let before = count_writes(&rig).await?;
             let in_cluster = cluster(&rig, &messages, orders).await?;
-            writes = count_writes(&rig).await? - before;
-            let alone = jetstream(&rig, &messages, writes).await?;
+            let alone = jetstream(&rig, &messages).await?;
             let seconds = [in_cluster, alone, one_node(&messages, orders).await?];
             (rates.iter_mut().zip(seconds)).for_each(|(rates, it)| rates.push(lines as f64 / it));
         }
         println!(
-            "\nthroughput, {each} to a message ({lines} lines, {writes} writes): lines a second, \
+            "\nthroughput, {each} to a message ({lines} lines): lines a second, \
              median of {ROUNDS} (lowest to highest), and the cluster's ratio to the row"
         );
         for (name, own) in ["the cluster", "JetStream alone", "one node"]
@@ -50,30 +48,25 @@ pub async fn run() -> Result {
     Ok(())
 }
 
-/// All that the cluster's streams have ever stored: input, journals, inboxes and leases.
-async fn count_writes(rig: &Rig) -> Result<u64> {
-    let streams = rig.producer.streams();
-    Ok((streams.try_fold(0, async |sum, it| Ok(sum + it.state.last_sequence))).await?)
-}
-
 async fn cluster(rig: &Rig, messages: &[Bytes], orders: u64) -> Result<f64> {
     let (goal, start) = (rig.shipped.count() + orders, Instant::now());
-    rig.publish(SUBJECT, messages).await?;
+    publish(&rig.producer, SUBJECT, messages).await?;
     rig.shipped.reach(goal).await?;
     Ok(start.elapsed().as_secs_f64())
 }
 
-/// As many writes of the input's size, to one stream of three replicas that nothing reads.
-async fn jetstream(rig: &Rig, messages: &[Bytes], writes: u64) -> Result<f64> {
+/// The same messages, to one stream of three replicas that nothing reads.
+async fn jetstream(rig: &Rig, messages: &[Bytes]) -> Result<f64> {
     let config = Config {
         name: PLAIN.into(),
         num_replicas: 3,
         ..Config::default()
     };
     rig.producer.create_stream(config).await?;
-    let messages = Vec::from_iter(messages.iter().cycle().take(writes as usize).cloned());
+    // The other servers hear of a new stream a moment after it is made.
+    until(async || publish(&rig.producer, PLAIN, &messages[..1]).await.is_ok()).await?;
     let start = Instant::now();
-    rig.publish(PLAIN, &messages).await?;
+    publish(&rig.producer, PLAIN, messages).await?;
     let seconds = start.elapsed().as_secs_f64();
     rig.producer.delete_stream(PLAIN).await?;
     Ok(seconds)

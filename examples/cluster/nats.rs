@@ -5,6 +5,8 @@ mod ports;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -25,21 +27,31 @@ pub struct Server {
 /// Three servers that form a cluster, named `n0` to `n2`. `settings` are further lines for each
 /// one's configuration file.
 pub fn three(settings: &str) -> Vec<Server> {
-    // When routes race at the start, a server can miss the election and never join.
+    // When routes race at the start, a server can miss the election, or the leader can miss it, for good.
     let attempts = std::iter::repeat_with(|| start_three(settings));
     let formed = attempts.take(5).find(|servers| {
         let start = Instant::now();
-        let have_joined = || {
-            servers
-                .iter()
-                .all(|it| it.log().contains("metadata leader"))
-        };
-        while !have_joined() && start.elapsed() < ELECTION {
-            std::thread::sleep(Duration::from_millis(50));
+        while start.elapsed() < ELECTION {
+            if can_replicate(servers) {
+                return true;
+            }
+            std::thread::sleep(Duration::from_millis(100));
         }
-        have_joined()
+        false
     });
     formed.expect("three servers form a cluster")
+}
+
+/// Whether they all know their leader, and it can put a stream on all three.
+fn can_replicate(servers: &[Server]) -> bool {
+    let probe = r#"{"name":"probe","num_replicas":3,"max_bytes":1000000}"#;
+    let works = |call, body| {
+        let answer = servers[0].request(&format!("$JS.API.STREAM.{call}.probe"), body);
+        answer.is_some_and(|it| !it.contains(r#""error""#))
+    };
+    (servers.iter()).all(|it| it.log().contains("metadata leader"))
+        && works("CREATE", probe)
+        && works("DELETE", "")
 }
 
 fn start_three(settings: &str) -> Vec<Server> {
@@ -88,6 +100,16 @@ impl Server {
 
     fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    /// The answer to a request, if it is JSON and comes in time.
+    fn request(&self, subject: &str, body: &str) -> Option<String> {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(3))).ok()?;
+        let request = format!("PUB {subject} _INBOX.probe {}\r\n{body}\r\n", body.len());
+        write!(stream, "CONNECT {{}}\r\nSUB _INBOX.probe 1\r\n{request}").ok()?;
+        let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
+        lines.find(|line| line.starts_with('{'))
     }
 
     /// As `kill -9` does.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions};
 
-use super::{Cluster, ClusterError};
+use super::error::ClusterError;
+use super::settings::Cluster;
 
 /// A server that has vanished without a word is left after three of these.
 const PING: Duration = Duration::from_secs(2);

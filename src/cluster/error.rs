@@ -24,6 +24,9 @@ pub enum ClusterError {
     /// NATS cannot be reached, or refuses what the cluster needs.
     #[error("{0}")]
     Nats(String),
+    /// The flow's connector cannot be reached, or does not have what the flow reads.
+    #[error("{0}")]
+    Input(String),
     /// The cluster exists already, with other settings. Nothing was changed.
     #[error("{0}")]
     Mismatch(String),
@@ -36,4 +39,9 @@ impl From<StoreError> for ClusterError {
     fn from(error: StoreError) -> Self {
         Self::Engine(error.into())
     }
+}
+
+pub(super) fn no_thread(cause: std::io::Error) -> ClusterError {
+    let message = format!("cannot start a thread: {cause}");
+    crate::Error::from(crate::Refusal::new(crate::Code::LimitExceeded, message)).into()
 }

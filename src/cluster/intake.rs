@@ -1,206 +1,208 @@
-//! Feeds a partition's chain from its inbox, and trims both of its streams.
+//! Feeds a partition's chain with what the exchange has for it.
+//!
+//! Each round commits the items that are due, then raises the stages' cursors, and only then lets
+//! deadlines fire. An item is acknowledged after its commit.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Parcel;
-use super::handover::{Position, Receiver};
-use super::journal::Journal;
-use super::parcel::INPUT;
-use super::partition::{Admit, HANDOVER};
-use super::reader::{Read, Reader};
-use super::status::Condition;
-use super::stream::{Failure, Stream};
-use crate::store::Store;
+use super::exchange::{
+    Announcements, Entry, Fetch, Fetched, Lane, Merge, Position, Sender, StageLinks, Transport,
+    now_in_nanos,
+};
+use super::layout::Layout;
+use super::parcel::Parcel;
+use super::status::{STALLED, waiting_for};
+use super::stream::Failure;
 use crate::{Data, Handle, SourceProgress};
 
 /// What the chain's position is stored under.
-const SOURCE: &str = "inbox";
-const PAUSE: Duration = Duration::from_secs(1);
-/// How often a deadline that has passed is looked for, and the inboxes are asked how far they are.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// A deadline that releases nothing is not reported, so the inboxes are also asked this often.
-const ASK_EVERY: Duration = Duration::from_secs(5);
-/// Under steady traffic the hand-over is never idle, so a trim waits for it only this many rounds.
-const HANDOVER_ROUNDS: u32 = 5;
+const LANES: &str = "lanes";
+/// A stage takes no more items while it keeps this many bytes of results for later stages.
+const WINDOW_BYTES: usize = 8 << 20;
+/// A lane is acknowledged this often, or at once if this many items wait for that.
+const ACKNOWLEDGE_EVERY: Duration = Duration::from_millis(200);
+const ACKNOWLEDGE_AFTER: u64 = 256;
+const SHORTEST_ROUND: Duration = Duration::from_millis(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Intake<'a, Out> {
-    pub partition: u32,
-    pub inbox: Stream,
-    /// The inbox that producers publish to, whose messages are handed over to the others.
-    pub producers: Stream,
-    pub progress: &'a SourceProgress,
-    pub admit: Admit,
     pub running: &'a Handle<Parcel, Out>,
-    pub condition: &'a watch::Sender<Condition>,
-    /// The inbox is committed up to this message.
-    pub done: AtomicU64,
+    pub links: &'a StageLinks,
+    pub transport: &'a Arc<Transport>,
+    pub layout: &'a watch::Receiver<Layout>,
+    pub stages: u32,
+    /// Tells windows which input each item is from. It holds no deadline, since the stages do that.
+    pub inputs: &'a SourceProgress,
+    /// Names the partition that holds this one up.
+    pub hold_up: &'a watch::Sender<Option<String>>,
+}
+
+/// The fetches that are under way, one at most for each lane.
+#[derive(Default)]
+struct Fetches {
+    lanes: BTreeSet<Lane>,
+    tasks: JoinSet<(Fetch, Option<Fetched>)>,
 }
 
 impl<Out: Data> Intake<'_, Out> {
-    pub async fn run(&self) -> Infallible {
-        tokio::select! {
-            never = self.feed() => never,
-            never = self.trim() => never,
-            never = self.let_deadlines_fire() => never,
-        }
+    fn partition(&self) -> u32 {
+        self.links.outboxes.partition
     }
 
-    /// Once a deadline has passed, waits for what was in the inboxes and then lets it fire.
-    async fn let_deadlines_fire(&self) -> Infallible {
-        let mut asked = self.running.now();
+    pub async fn run(&self) -> Result<Infallible, Failure> {
+        let taken = self.running.position(LANES).await?.unwrap_or_default();
+        let mut merge = Merge::new(self.partition(), self.stages, taken);
+        let (mut news, mut fetches) = (self.transport.announcements(), Fetches::default());
+        let mut moved_at = vec![Instant::now(); self.stages as usize];
+        let (mut acknowledged, mut acknowledged_at) = (BTreeMap::new(), Instant::now());
         loop {
-            let now = self.running.now();
-            let next = self.running.next_deadline().await.ok().flatten();
-            if next.is_some_and(|deadline| deadline <= now) || now.since(asked) >= ASK_EVERY {
-                asked = now;
-                match self.await_waiting_input().await {
-                    Ok(()) => self.progress.read_up_to(now),
-                    Err(cause) => tracing::debug!(%cause, "cannot find the inbox's end"),
-                }
+            let (began, heard) = (Instant::now(), news.borrow_and_update().clone());
+            while let Some(ended) = fetches.tasks.try_join_next() {
+                fetches.end(ended?, &mut merge);
             }
-            sleep(LOOK_EVERY).await;
-        }
-    }
-
-    async fn await_waiting_input(&self) -> Result<(), Failure> {
-        if self.partition != INPUT {
-            // Another worker may read that one. It deletes what it has handed over.
-            await_end(&self.producers, || 0).await?;
-        }
-        await_end(&self.inbox, || self.done.load(Ordering::Relaxed)).await
-    }
-
-    async fn feed(&self) -> Infallible {
-        loop {
-            let Err(cause) = self.feed_from_last_commit().await;
-            tracing::warn!(%cause, "the partition takes no input; trying again");
-            (self.condition).send_modify(|it| it.problem = Some(cause.to_string()));
-            sleep(PAUSE).await;
-        }
-    }
-
-    async fn feed_from_last_commit(&self) -> Result<Infallible, Failure> {
-        let position: Position = self.running.position(SOURCE).await?.unwrap_or_default();
-        self.done.store(position.done, Ordering::Relaxed);
-        let start = match self.partition {
-            INPUT => Reader::of_producers,
-            _ => Reader::start,
-        };
-        let mut reader = start(self.inbox.clone(), position.done + 1);
-        let (mut receiver, mut feed) = (Receiver::at(position), self.running.feed());
-        loop {
-            let mut parcels = Vec::new();
-            for read in reader.next().await {
-                self.open(&read, &mut receiver, &mut parcels)?;
+            let before = merge.reached().to_vec();
+            let entries = self.take(&mut merge, &heard, &mut moved_at);
+            for request in merge.fetches(&heard) {
+                fetches.begin(request, &heard, self.transport);
             }
-            let position = receiver.position();
-            feed.push_at(parcels, SOURCE, &position).await?;
-            feed.wait().await.into_result()?;
-            if let Some(failure) = feed.failure() {
-                return Err(failure.clone().into());
+            let pace = match entries.is_empty() {
+                true => SHORTEST_ROUND,
+                false => self.layout.borrow().pace(),
+            };
+            if !entries.is_empty() {
+                self.commit(entries, merge.taken()).await?;
             }
-            self.done.store(position.done, Ordering::Relaxed);
-            self.condition.send_modify(|it| it.problem = None);
+            if merge.reached() != before {
+                self.links.set_reached(merge.reached());
+                self.running.next_deadline().await?;
+            }
+            // A lost acknowledgement shows in the next announcement, and is then repeated.
+            let is_due = acknowledged_at.elapsed() >= ACKNOWLEDGE_EVERY;
+            if is_due {
+                acknowledged_at = Instant::now();
+            }
+            self.acknowledge(&merge, &heard, &mut acknowledged, is_due)
+                .await;
+            tokio::select! {
+                _ = news.changed() => {}
+                Some(ended) = fetches.tasks.join_next() => fetches.end(ended?, &mut merge),
+                () = sleep(ACKNOWLEDGE_EVERY) => {}
+            }
+            sleep_until(began + pace).await;
         }
     }
 
-    fn open(
+    /// The items of every stage that are due, and that the stage has room for.
+    fn take(
         &self,
-        Read { sequence, message }: &Read,
-        receiver: &mut Receiver,
-        parcels: &mut Vec<Parcel>,
-    ) -> Result<(), Failure> {
-        let (stream, missing) = (&self.inbox.name, receiver.reach(*sequence));
-        if missing > 0 {
-            tracing::error!(
-                stream,
-                missing,
-                "messages were deleted before they were read"
-            );
+        merge: &mut Merge,
+        heard: &Announcements,
+        moved_at: &mut [Instant],
+    ) -> Vec<Entry> {
+        let (mut entries, mut waits_for) = (merge.take_unordered(), None);
+        for (stage, moved_at) in (1..).zip(moved_at) {
+            let awaited = match stage {
+                1 => self.layout.borrow().readers(),
+                _ => self.layout.borrow().partitions + 1,
+            };
+            // With no input at all, deadlines go by the clock.
+            let lowest = merge.frontier(stage, heard, awaited);
+            let (frontier, from) = lowest
+                .filter(|(frontier, _)| *frontier != Position::MAX)
+                .unzip();
+            let frontier = frontier.unwrap_or_else(|| Position::at_nanos(now_in_nanos()));
+            let cursor = merge.reached()[stage as usize - 1].cursor;
+            if frontier > cursor {
+                *moved_at = Instant::now();
+            } else if moved_at.elapsed() >= STALLED {
+                waits_for = waits_for.or(from.filter(|from| *from != self.partition()));
+            }
+            if !(self.links.outboxes).is_full(Sender::Stage(stage), WINDOW_BYTES, cursor) {
+                entries.extend(merge.take(stage, frontier, heard));
+            }
         }
-        if self.partition == INPUT {
-            parcels.push((self.admit)(message)?);
-            return Ok(());
-        }
-        match receiver.take(&message.payload) {
-            Ok(new) => parcels.extend(new),
-            Err(cause) => tracing::error!(stream, sequence, %cause, "skipping a foreign message"),
-        }
+        (self.hold_up).send_replace(waits_for.map(waiting_for));
+        entries
+    }
+
+    async fn commit(&self, entries: Vec<Entry>, taken: Vec<(Lane, u64)>) -> Result<(), Failure> {
+        // A line that was read again after an edit of the flow may belong to another partition now.
+        let open = |entry: Entry| match entry.parcel.partition == self.partition() {
+            true => (entry.stamp, entry.parcel),
+            false => (entry.stamp, entry.parcel.bound_for(entry.stage)),
+        };
+        let input = |entry: &Entry| entry.stamp.input().unwrap_or(u32::MAX);
+        let inputs = entries.iter().map(input).collect();
+        let (stamps, parcels) = entries.into_iter().map(open).unzip();
+        self.links.set_stamps(stamps);
+        let mut feed = self.running.feed();
+        (feed.push_from(self.inputs, parcels, inputs, LANES, &taken)).await?;
+        feed.wait().await.into_result()?;
+        self.links.set_stamps(Vec::new());
         Ok(())
     }
 
-    /// The other partitions' deadlines go by the producers' inbox, so that keeps a message until then.
-    async fn is_handing_over_input(&self) -> Result<bool, Failure> {
-        if self.partition != INPUT {
-            return Ok(false);
-        }
-        let listeners = self.running.stats().await?.listeners;
-        Ok((listeners.iter()).any(|it| it.name == HANDOVER && it.backlog > 0))
-    }
-
-    /// Measures the lag, and deletes what has been committed.
-    async fn trim(&self) -> Infallible {
-        // How far the inbox was committed when a trim was first put off, and for how many rounds.
-        let mut put_off = None;
-        loop {
-            let round = async {
-                let (state, done) = (self.inbox.state().await?, self.done.load(Ordering::Relaxed));
-                let lag = state.last_sequence.saturating_sub(done).min(state.messages);
-                self.condition.send_modify(|it| it.lag = Some(lag));
-                if state.messages > lag {
-                    let (earlier, rounds) = put_off.take().unwrap_or((done, 0));
-                    if !self.is_handing_over_input().await? {
-                        self.inbox.trim(done + 1).await?;
-                    } else if rounds < HANDOVER_ROUNDS {
-                        put_off = Some((earlier, rounds + 1));
-                    } else {
-                        self.inbox.trim(earlier + 1).await?;
-                    }
+    async fn acknowledge(
+        &self,
+        merge: &Merge,
+        heard: &Announcements,
+        acknowledged: &mut BTreeMap<Lane, u64>,
+        is_due: bool,
+    ) {
+        let mut due = Vec::new();
+        for announcement in heard.values() {
+            for (lane, backlog) in announcement.backlogs_for(self.partition()) {
+                let taken = merge.taken_from(lane);
+                let is_urgent =
+                    backlog.count >= ACKNOWLEDGE_AFTER && acknowledged.get(&lane) != Some(&taken);
+                if backlog.first <= taken && (is_due || is_urgent) {
+                    acknowledged.insert(lane, taken);
+                    due.push((announcement.worker, lane, taken));
                 }
-                Ok::<_, Failure>(())
+            }
+        }
+        for (worker, lane, taken) in due {
+            (self
+                .transport
+                .acknowledge(worker, lane, self.partition(), taken))
+            .await;
+        }
+    }
+}
+
+impl Fetches {
+    fn begin(&mut self, request: Fetch, heard: &Announcements, transport: &Arc<Transport>) {
+        if !self.lanes.insert(request.lane) {
+            return;
+        }
+        let (from, transport) = (request.lane.from, transport.clone());
+        let (worker, term) = (heard[&from].worker, heard[&from].term);
+        self.tasks.spawn(async move {
+            let mut news = transport.announcements();
+            let has_moved = news.wait_for(|all| all[&from].term != term).map(drop);
+            let fetched = tokio::select! {
+                fetched = transport.fetch(worker, request) => fetched,
+                () = has_moved => return (request, None),
             };
-            if let Err(cause) = round.await {
-                tracing::debug!(%cause, "cannot trim the inbox");
-                self.condition.send_modify(|it| it.lag = None);
+            if fetched.as_ref().is_none_or(|it| it.entries.is_empty()) {
+                sleep(RETRY_PAUSE).await;
             }
-            sleep(PAUSE).await;
-        }
+            (request, fetched)
+        });
     }
-}
 
-/// Waits until each message that the stream has now is deleted, or is no later than `done`.
-async fn await_end(stream: &Stream, done: impl Fn() -> u64) -> Result<(), Failure> {
-    let mut state = stream.state().await?;
-    let end = state.last_sequence;
-    while state.messages > 0 && state.first_sequence <= end && done() < end {
-        sleep(LOOK_EVERY).await;
-        state = stream.state().await?;
-    }
-    Ok(())
-}
-
-/// Writes a snapshot whenever the journal is `slack` bytes longer than twice the state, and
-/// deletes what came before.
-pub(super) async fn trim_journal(journal: &Journal, stream: Stream, slack: u64) -> Infallible {
-    loop {
-        sleep(PAUSE).await;
-        let round = async {
-            if stream.state().await?.bytes > slack.saturating_add(2 * journal.size()?) {
-                let journal = journal.clone();
-                let start = tokio::task::spawn_blocking(move || journal.write_snapshot()).await??;
-                while let Err(cause) = stream.trim(start).await {
-                    stream.back_off("trim", cause).await;
-                }
-            }
-            Ok::<_, Failure>(())
-        };
-        if let Err(cause) = round.await {
-            tracing::debug!(%cause, "cannot trim the journal");
+    fn end(&mut self, (request, fetched): (Fetch, Option<Fetched>), merge: &mut Merge) {
+        self.lanes.remove(&request.lane);
+        if let Some(fetched) = fetched {
+            merge.receive(request, fetched);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The same steps on several workers, with their state replicated in NATS JetStream.
 //!
 //! Keys hash to a fixed number of partitions. Each is an [`Engine`](crate::Engine) on one worker at
-//! a time, whose journal is a stream. Producers publish JSON to one subject, with any NATS client.
+//! a time, whose journal is a stream. Producers publish JSON to its subjects, with any NATS client.
 //!
 //! ```no_run
 //! use gatherer::Aggregator;
@@ -29,26 +29,40 @@
 //! # Ok(()) }
 //! ```
 
+// Each row imports only from those below it.
+//
+//   stages, worker          the public builder and handle
+//   coordinator             keeps the beat, and starts and stops partitions by their leases
+//   owner, term             one partition's time on this worker, and its work once it runs
+//   context, partition      what a worker's parts share, and what a chain is built from
+//   input, intake, upgrade  log to exchange, exchange to chain, and the first release's hand-overs
+//   exchange, peers         items and operators' questions between workers
+//   layout, journal, lease  what is kept in JetStream
+//   the rest                settings, streams and values
 mod connection;
+mod context;
 mod coordinator;
 mod error;
-mod handover;
+mod exchange;
+mod input;
 mod intake;
 mod journal;
 mod layout;
 mod lease;
+mod owner;
 pub(crate) mod parcel;
 pub(crate) mod partition;
+pub(crate) mod peers;
+mod quota;
 mod reader;
 pub(crate) mod settings;
 mod stages;
 mod status;
 mod stream;
-mod task;
-mod tenure;
+mod sync;
+mod term;
+mod upgrade;
 mod worker;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::error::ClusterError;
 pub use self::parcel::Parcel;
@@ -56,7 +70,3 @@ pub use self::settings::Cluster;
 pub use self::stages::Stages;
 pub use self::status::Status;
 pub use self::worker::Worker;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

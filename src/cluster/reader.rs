@@ -12,11 +12,11 @@ use async_nats::jetstream::consumer::pull::{BatchConfig, Config};
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy};
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::stream::{Failure, Stream};
-use super::task::Task;
-use crate::remote::Stored;
+use super::sync::Task;
+use crate::connectors::Stored;
 
 const PULL_MESSAGES: usize = 8192;
 /// The server answers a pull within this time, if only to say that nothing came.
@@ -55,6 +55,9 @@ impl Reader {
             let mut next = from.max(1);
             loop {
                 let Err(cause) = consume(&stream, &mut next, &to).await;
+                if to.is_closed() {
+                    return;
+                }
                 stream.back_off("read", cause).await;
                 if mends && let Err(cause) = pass_malformed(&stream, &mut next, &to).await {
                     stream
@@ -127,7 +130,7 @@ async fn consume(
     let client = stream.context.client();
     let inbox = client.new_inbox();
     let mut replies = (client.subscribe(inbox.clone()).await?).ready_chunks(PULL_MESSAGES);
-    let mut delivered = 0;
+    let (mut delivered, created) = (0, Instant::now());
     loop {
         let pull = BatchConfig {
             batch: PULL_MESSAGES,
@@ -143,6 +146,15 @@ async fn consume(
             for message in replies.ok_or("the connection is closed")? {
                 // What the stream holds has a reply subject, whatever status its publisher gave it.
                 if message.reply.is_none() {
+                    // The other servers take a moment to learn of a new consumer.
+                    if message.status == Some(StatusCode::NO_RESPONDERS)
+                        && delivered == 0
+                        && created.elapsed() < PULL_TIME
+                    {
+                        sleep(PULL_TIME / 50).await;
+                        awaited = 0;
+                        continue;
+                    }
                     awaited = awaited_after(&message, awaited)?;
                     continue;
                 }

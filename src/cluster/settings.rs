@@ -3,18 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
 use uuid::Uuid;
 
-use super::{ClusterError, Parcel, Stages};
-use crate::remote::NatsServer;
-use crate::{Chain, Data};
+use super::error::ClusterError;
+use crate::connectors::NatsServer;
 
 pub(crate) const MOST_PARTITIONS: u32 = 1024;
 /// The most partitions on one worker. Each reserves a terabyte of address space for its copy, and
 /// runs several threads.
 pub(super) const CAPACITY: usize = 64;
 pub(crate) const MOST_REPLICAS: usize = 5;
+pub(crate) const SMALLEST_STREAM: u64 = 1 << 20;
 pub(crate) const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
 /// A cluster's name and settings, and this worker's. See the [module](super) for an example.
@@ -23,7 +22,10 @@ pub(crate) const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 pub struct Cluster {
     pub(super) name: String,
     pub(super) server: NatsServer,
-    pub(super) subject: String,
+    /// Empty if a flow's connector is the input.
+    pub(super) subjects: Vec<String>,
+    pub(crate) has_keyed_input: bool,
+    pub(super) max_stream_bytes: Option<u64>,
     pub(super) partitions: u32,
     pub(super) replicas: usize,
     pub(super) lease: Duration,
@@ -37,10 +39,16 @@ impl Cluster {
     /// The cluster of this name, which reads what producers publish to `subject`. It keeps a
     /// stream of its own for that, so no other stream may have the subject.
     pub fn new(name: impl Into<String>, server: NatsServer, subject: impl Into<String>) -> Self {
+        Self::without_subjects(name.into(), server).also_reading(subject)
+    }
+
+    pub(crate) fn without_subjects(name: String, server: NatsServer) -> Self {
         Self {
-            name: name.into(),
+            name,
             server,
-            subject: subject.into(),
+            subjects: Vec::new(),
+            has_keyed_input: false,
+            max_stream_bytes: None,
             partitions: 16,
             replicas: 3,
             lease: Duration::from_secs(5),
@@ -54,6 +62,28 @@ impl Cluster {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Reads a further subject, which has a stream of its own and is read by another partition.
+    /// Subjects can be added to a cluster that exists, and none can be taken away.
+    pub fn also_reading(mut self, subject: impl Into<String>) -> Self {
+        self.subjects.push(subject.into());
+        self
+    }
+
+    /// Promises that all the messages with one first key come by the same subject. The first stage
+    /// then runs where a message is read, with no hand-over. This and the subjects are then fixed
+    /// for the cluster's life.
+    pub fn keyed_input(mut self, is_keyed: bool) -> Self {
+        self.has_keyed_input = is_keyed;
+        self
+    }
+
+    /// The `max_bytes` of each stream that this worker makes. By default they have none, unless
+    /// the account requires it. They then share half of the account's storage.
+    pub fn max_stream_bytes(mut self, bytes: u64) -> Self {
+        self.max_stream_bytes = Some(bytes);
+        self
     }
 
     /// How many partitions keys hash to: 16 by default, and at most 1,024. It is fixed for the
@@ -99,19 +129,6 @@ impl Cluster {
         self
     }
 
-    /// Reads each published message as one or more JSON values of type `T`, and takes each to the
-    /// partition of its key. There it crosses the steps that `steps` adds, listeners included.
-    ///
-    /// `steps` is called whenever a partition comes to this worker. A message that cannot be
-    /// read, and an item that a step refuses, become dead letters of their partition.
-    pub fn by<T: Data, K: Serialize, Out: Data>(
-        self,
-        key: impl Fn(&T) -> K + Send + Sync + 'static,
-        steps: impl Fn(Chain<Parcel, T>) -> Chain<Parcel, Out> + Send + Sync + 'static,
-    ) -> Stages<Out> {
-        Stages::first(self, key, steps)
-    }
-
     pub(super) fn folder(&self) -> Option<PathBuf> {
         Some(self.state.as_ref()?.join(&self.name))
     }
@@ -130,8 +147,17 @@ impl Cluster {
         let rules = [
             (is_name(&self.name), format!("the name must be {NAME}")),
             (
-                is_subject(&self.subject),
+                self.subjects.iter().all(|it| is_subject(it)),
                 format!("the subject must be {SUBJECT}"),
+            ),
+            (
+                (1..self.subjects.len())
+                    .all(|it| !self.subjects[..it].contains(&self.subjects[it])),
+                "a subject is given twice".into(),
+            ),
+            (
+                self.max_stream_bytes.is_none_or(|it| it >= SMALLEST_STREAM),
+                format!("`max_stream_bytes` must be {SMALLEST_STREAM} or more"),
             ),
             (
                 partitions,

@@ -1,16 +1,22 @@
 //! A cluster's steps over the user's own types, in stages that each have one key.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::partition::{Partition, Place, Program};
-use super::{Cluster, ClusterError, Parcel, Worker};
+use super::error::ClusterError;
+use super::parcel::{Parcel, Place, Route};
+use super::partition::{Partition, Program};
+use super::settings::Cluster;
+use super::worker::Worker;
 use crate::{Chain, Code, Codec, Data, Refusal};
 
 type Earlier = dyn Fn(&Partition) -> Chain<Parcel> + Send + Sync;
 type Steps<Out> = dyn Fn(Chain<Parcel>) -> Chain<Parcel, Out> + Send + Sync;
+/// Packs an item for the partition of its key.
+type Address<T> = Arc<dyn Fn(&T, Place) -> Result<Parcel, Refusal> + Send + Sync>;
 
 /// What each partition of a [`Cluster`] runs, whose last stage gives `Out`.
 ///
@@ -19,55 +25,79 @@ type Steps<Out> = dyn Fn(Chain<Parcel>) -> Chain<Parcel, Out> + Send + Sync;
 #[must_use]
 pub struct Stages<Out> {
     cluster: Cluster,
-    /// Leaves only parcels for the last stage, or for other partitions.
+    route: Route,
+    /// Leaves only parcels for the last stage.
     earlier: Box<Earlier>,
     last: Box<Steps<Out>>,
-    count: usize,
+    count: u32,
+}
+
+impl Cluster {
+    /// Reads each published message as one or more JSON values of type `T`, and takes each to the
+    /// partition of its key. There it crosses the steps that `steps` adds, listeners included.
+    ///
+    /// `steps` is called whenever a partition comes to this worker. A message that cannot be
+    /// read, and an item that a step refuses, become dead letters of their partition.
+    pub fn by<T: Data, K: Serialize, Out: Data>(
+        self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+        steps: impl Fn(Chain<Parcel, T>) -> Chain<Parcel, Out> + Send + Sync + 'static,
+    ) -> Stages<Out> {
+        let address = address(1, key);
+        let input = Stages {
+            cluster: self,
+            route: route(address.clone()),
+            earlier: Box::new(Partition::chain),
+            last: Box::new(|chain| {
+                chain
+                    .try_map(|it| read::<T>(&it.content))
+                    .flat_map(Vec::clone)
+            }),
+            count: 0,
+        };
+        input.then(address, steps)
+    }
 }
 
 impl<Out: Data> Stages<Out> {
-    pub(super) fn first<T: Data, K: Serialize>(
-        cluster: Cluster,
-        key: impl Fn(&T) -> K + Send + Sync + 'static,
-        steps: impl Fn(Chain<Parcel, T>) -> Chain<Parcel, Out> + Send + Sync + 'static,
-    ) -> Self {
-        let input = Stages {
-            cluster,
-            earlier: Box::new(Partition::chain),
-            last: Box::new(|chain| chain.try_map(read::<T>).flat_map(Vec::clone)),
-            count: 0,
-        };
-        input.then_by(key, steps)
-    }
-
     /// Moves the results so far to the partition of another key, and goes on there. The results
-    /// are stored with the change that made them, and taken exactly once.
+    /// are stored with the change that made them, and taken exactly once, in the order of the
+    /// input that caused them.
     pub fn then_by<K: Serialize, Next: Data>(
         self,
         key: impl Fn(&Out) -> K + Send + Sync + 'static,
         steps: impl Fn(Chain<Parcel, Out>) -> Chain<Parcel, Next> + Send + Sync + 'static,
     ) -> Stages<Next> {
-        let (this, next) = (step_name(self.count), self.count + 1);
-        let (earlier, last, key) = (self.earlier, self.last, Arc::new(key));
+        let address = address(self.count + 1, key);
+        self.then(address, steps)
+    }
+
+    fn then<Next: Data>(
+        self,
+        address: Address<Out>,
+        steps: impl Fn(Chain<Parcel, Out>) -> Chain<Parcel, Next> + Send + Sync + 'static,
+    ) -> Stages<Next> {
+        let (stage, next, earlier, last) = (self.count, self.count + 1, self.earlier, self.last);
         let earlier = move |partition: &Partition| {
-            let (place, this, key) = (partition.place, this.clone(), key.clone());
-            let to: Arc<str> = next.to_string().into();
+            let (place, name, address) = (partition.place, step_name(stage), address.clone());
             let select = move |parcel: &Parcel| {
-                (parcel.step == this && parcel.partition == place.number).then(|| parcel.clone())
+                (parcel.step == name && parcel.stage.is_none()).then(|| parcel.clone())
             };
-            earlier(partition).branch(select, |parcels| {
-                last(parcels).try_map(move |item| address(item, &key(item), &to, place))
-            })
+            let chain = earlier(partition).branch(select, |parcels| {
+                last(parcels).try_map(move |item| Ok(address(item, place)?.bound_for(next)))
+            });
+            partition.enter(partition.leave(chain, stage, |it| Some(it)), next, false)
         };
         let last = move |parcels: Chain<Parcel>| {
-            let this = step_name(next);
-            steps(parcels.try_map(move |parcel| match parcel.step == this {
+            let name = step_name(next);
+            steps(parcels.try_map(move |parcel| match parcel.step == name {
                 true => parcel.unpack(),
                 false => Err(parcel.misaddressed()),
             }))
         };
         Stages {
             cluster: self.cluster,
+            route: self.route,
             earlier: Box::new(earlier),
             last: Box::new(last),
             count: next,
@@ -79,33 +109,55 @@ impl<Out: Data> Stages<Out> {
     pub async fn start(self) -> Result<Worker<Out>, ClusterError> {
         let (earlier, last) = (self.earlier, self.last);
         let program = Program {
-            admit: |message| Ok(Parcel::published(message.payload.clone())),
+            source: None,
+            route: self.route,
+            stages: self.count,
+            on_readers: Default::default(),
             chain: Arc::new(move |partition| {
-                Ok(last(partition.hand_over(earlier(partition), |it| Some(it))))
+                Ok(last(
+                    partition.with_old_outbox(earlier(partition), |it| Some(it)),
+                ))
             }),
+            respond: crate::operator::Responder::default().for_peers(),
         };
         Worker::start(self.cluster, program).await
     }
 }
 
-fn step_name(stage: usize) -> Option<Arc<str>> {
+fn step_name(stage: u32) -> Option<Arc<str>> {
     (stage > 0).then(|| stage.to_string().into())
 }
 
-fn read<T: Data>(published: &Parcel) -> Result<Vec<T>, Refusal> {
-    let items = serde_json::Deserializer::from_slice(&published.content).into_iter();
+fn read<T: Data>(published: &[u8]) -> Result<Vec<T>, Refusal> {
+    let items = serde_json::Deserializer::from_slice(published).into_iter();
     (items.collect::<Result<_, _>>())
         .map_err(|cause| Refusal::new(Code::BadInput, cause.to_string()))
 }
 
-fn address(
-    item: &impl Serialize,
-    key: &impl Serialize,
-    step: &Arc<str>,
-    place: Place,
-) -> Result<Parcel, Refusal> {
-    let partition = place.owner_of(&Codec::bytes_to_hash(key)?);
-    Parcel::pack(partition, step, item, Codec::SelfDescribing)
+fn address<T: Data, K: Serialize>(
+    stage: u32,
+    key: impl Fn(&T) -> K + Send + Sync + 'static,
+) -> Address<T> {
+    let step: Arc<str> = stage.to_string().into();
+    Arc::new(move |item, place| {
+        let partition = match stage == 1 && place.has_keyed_input {
+            true => place.number,
+            false => place.owner_of(&Codec::bytes_to_hash(&key(item))?),
+        };
+        Parcel::pack(partition, &step, item, Codec::SelfDescribing)
+    })
+}
+
+/// A message with any fault goes whole to the chain, which meets the fault again and stores it.
+fn route<T: Data>(address: Address<T>) -> Route {
+    Arc::new(move |incoming, place| {
+        let lines = || {
+            let items = read::<T>(&incoming.payload).ok()?;
+            items.iter().map(|it| address(it, place).ok()).collect()
+        };
+        let lines = catch_unwind(AssertUnwindSafe(lines)).ok().flatten();
+        lines.unwrap_or_else(|| vec![Parcel::unread(place.number, incoming.payload.into())])
+    })
 }
 
 impl<Out> fmt::Debug for Stages<Out> {

@@ -1,5 +1,7 @@
 //! Who owns what, and how far behind each partition is.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::operator::Partition;
@@ -10,8 +12,11 @@ use crate::operator::Partition;
 pub struct Status {
     /// The names of the workers that are alive, in order.
     pub workers: Vec<String>,
-    /// Partition 0, which reads the subject, and then those that keys hash to.
+    /// Partition 0, which reads the first input, and then those that keys hash to.
     pub partitions: Vec<Partition>,
+    /// The id of each one's owner. Two workers may have one name.
+    #[serde(skip)]
+    pub(crate) owners: Vec<Option<uuid::Uuid>>,
 }
 
 /// What an owner says of a partition.
@@ -19,4 +24,11 @@ pub struct Status {
 pub(super) struct Condition {
     pub lag: Option<u64>,
     pub problem: Option<String>,
+}
+
+/// What has waited this long for another partition says so.
+pub(super) const STALLED: Duration = Duration::from_secs(10);
+
+pub(super) fn waiting_for(partition: u32) -> String {
+    format!("waiting for partition {partition}")
 }

@@ -4,10 +4,13 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use async_nats::Client;
 use async_nats::jetstream::Context;
 use async_nats::jetstream::context::PublishError;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, State};
+
+use super::sync::lock;
 
 /// Room for the subject and the headers, which count against the server's message size.
 const ENVELOPE: usize = 512;
@@ -30,7 +33,7 @@ pub(super) struct Warnings(Arc<Mutex<Option<Instant>>>);
 
 impl Warnings {
     fn is_due(&self) -> bool {
-        let mut last = super::lock(&self.0);
+        let mut last = lock(&self.0);
         let is_due = last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS);
         if is_due {
             *last = Some(Instant::now());
@@ -39,14 +42,18 @@ impl Warnings {
     }
 }
 
+/// The most bytes that one message can carry.
+pub(super) fn capacity(client: &Client) -> usize {
+    client.max_payload().saturating_sub(ENVELOPE).max(ENVELOPE)
+}
+
 impl Stream {
     pub async fn api(&self) -> Result<stream::Stream<()>, Failure> {
         Ok(self.context.get_stream_no_info(&self.name).await?)
     }
 
-    /// The most bytes that one message can carry.
     pub fn capacity(&self) -> usize {
-        (self.context.client().max_payload().saturating_sub(ENVELOPE)).max(ENVELOPE)
+        capacity(&self.context.client())
     }
 
     /// Returns the message's sequence once a majority has it. After `Err` it may still be stored.

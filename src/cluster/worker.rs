@@ -4,20 +4,28 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::Arc;
 
 use async_nats::jetstream;
 use tokio::sync::{Semaphore, watch};
 use uuid::Uuid;
 
+use super::connection;
+use super::context::{WorkerContext, WorkerState};
 use super::coordinator::Coordinator;
-use super::layout::{self, Streams};
+use super::error::{ClusterError, no_thread};
+use super::exchange::Transport;
+use super::input::Subjects;
+use super::layout::{Setup, Streams};
 use super::lease::Leases;
+use super::owner::Command;
+use super::parcel::Parcel;
 use super::partition::Program;
+use super::peers::{self, Peers};
+use super::settings::Cluster;
+use super::status::Status;
 use super::stream::{Stream, Warnings};
-use super::tenure::{Order, Workplace};
-use super::{Cluster, ClusterError, Parcel, Status, connection, lock};
+use super::sync::Task;
 use crate::{Data, Handle, StoreError};
 
 const RESTORES_AT_ONCE: usize = 8;
@@ -29,26 +37,9 @@ const THREADS: usize = 2;
 /// End it with [`shutdown`](Self::shutdown). Dropping the last clone stops it as a crash would, and
 /// its partitions move once its lease has run out.
 pub struct Worker<Out> {
-    shared: Arc<Shared<Out>>,
-    orders: Arc<watch::Sender<Order>>,
+    state: Arc<WorkerState<Out>>,
+    commands: Arc<watch::Sender<Command>>,
     outcome: watch::Receiver<Option<Result<(), ClusterError>>>,
-}
-
-pub(super) struct Shared<Out> {
-    id: Uuid,
-    pub name: String,
-    pub status: watch::Sender<Status>,
-    pub alive_until: Mutex<Option<Instant>>,
-    running: Mutex<BTreeMap<u32, Handle<Parcel, Out>>>,
-}
-
-impl<Out> Shared<Out> {
-    pub fn set_running(&self, partition: u32, running: Option<Handle<Parcel, Out>>) {
-        match running {
-            Some(running) => lock(&self.running).insert(partition, running),
-            None => lock(&self.running).remove(&partition),
-        };
-    }
 }
 
 impl<Out: Data> Worker<Out> {
@@ -58,17 +49,10 @@ impl<Out: Data> Worker<Out> {
     ) -> Result<Self, ClusterError> {
         cluster.check()?;
         let folder_lock = cluster.folder().map(|it| lock_folder(&it)).transpose()?;
-        let id = Uuid::new_v4();
-        let shared = Arc::new(Shared {
-            id,
-            name: cluster.worker_name(id),
-            status: watch::Sender::default(),
-            alive_until: Mutex::default(),
-            running: Mutex::default(),
-        });
-        let (orders, ordered) = watch::channel(Order::Run);
+        let state = Arc::new(WorkerState::new(&cluster));
+        let (commands, commanded) = watch::channel(Command::Run);
         let (ended, outcome) = watch::channel(None);
-        let work = work(cluster, program, shared.clone(), ordered);
+        let work = work(cluster, program, state.clone(), commanded);
 
         // Its own runtime, because the engines' threads block on it while the caller's may be busy.
         let thread = std::thread::Builder::new().name("gatherer-cluster".into());
@@ -84,10 +68,10 @@ impl<Out: Data> Worker<Out> {
         });
         spawned.map_err(no_thread)?;
 
-        let mut status = shared.status.subscribe();
+        let mut status = state.status.subscribe();
         let worker = Self {
-            shared,
-            orders: Arc::new(orders),
+            state,
+            commands: Arc::new(commands),
             outcome,
         };
         tokio::select! {
@@ -98,28 +82,36 @@ impl<Out: Data> Worker<Out> {
 
     /// What the [`Status`] calls it.
     pub fn name(&self) -> &str {
-        &self.shared.name
+        &self.state.name
     }
 
     /// Who owns each partition of the cluster, and its lag.
     pub fn status(&self) -> Status {
-        self.shared.status.borrow().clone()
+        self.state.status.borrow().clone()
     }
 
     /// Whether a beat of its own has come back from NATS within the last lease.
     pub fn is_connected(&self) -> bool {
-        lock(&self.shared.alive_until).is_some_and(|until| Instant::now() < until)
+        self.state.is_alive()
     }
 
     /// The partitions that run here now, by number, for their counts, open groups and dead letters.
     /// A handle answers [`Error::Stopped`](crate::Error::Stopped) once its partition has moved.
     pub fn partitions(&self) -> BTreeMap<u32, Handle<Parcel, Out>> {
-        lock(&self.shared.running).clone()
+        self.state.running()
+    }
+
+    pub(crate) fn id(&self) -> Uuid {
+        self.state.id
+    }
+
+    pub(crate) fn peers(&self) -> Option<&Peers> {
+        self.state.peers.get()
     }
 
     /// Hands its partitions to the other workers, and leaves the cluster. Open groups stay open.
     pub async fn shutdown(&self) -> Result<(), ClusterError> {
-        self.orders.send_replace(Order::HandBack);
+        self.commands.send_replace(Command::HandBack);
         self.stopped().await
     }
 
@@ -136,34 +128,73 @@ impl<Out: Data> Worker<Out> {
 async fn work<Out: Data>(
     cluster: Cluster,
     program: Program<Out>,
-    shared: Arc<Shared<Out>>,
-    orders: watch::Receiver<Order>,
+    state: Arc<WorkerState<Out>>,
+    commands: watch::Receiver<Command>,
 ) -> Result<(), ClusterError> {
+    let (me, external) = (state.id, program.source.clone());
+    let client = connection::connect(&cluster).await?;
     let streams = Streams {
-        context: jetstream::new(connection::connect(&cluster).await?),
+        context: jetstream::new(client.clone()),
         cluster: cluster.name.clone(),
-        subject: cluster.subject.clone(),
         warnings: Warnings::default(),
     };
     // A second connection, so that no beat queues behind a snapshot.
     let context = jetstream::new(connection::connect(&cluster).await?);
-    let bucket = layout::prepare(&cluster, &streams, &context).await?;
-    let stream = Stream {
-        context,
-        name: bucket.stream_name.clone(),
-        subject: format!("{}>", bucket.prefix),
-        warnings: streams.warnings.clone(),
+    let on_readers = program.on_readers.clone();
+    let setup = Setup {
+        on_readers: &on_readers,
+        cluster: &cluster,
+        source: external.as_deref(),
+        streams: &streams,
+        leases: &context,
     };
-    let me = shared.id;
-    let workplace = Workplace {
-        cluster,
+    let (bucket, layout) = setup.prepare().await?;
+    let layout = watch::Sender::new(layout);
+    let leases = Leases {
+        stream: Stream {
+            context: context.clone(),
+            name: bucket.stream_name.clone(),
+            subject: format!("{}>", bucket.prefix),
+            warnings: streams.warnings.clone(),
+        },
+        bucket: bucket.clone(),
+        me,
+    };
+    let (respond, answering) = (program.respond.clone(), state.clone());
+    let answer = move |question| respond(question, answering.running());
+    let (peers, _answering) = peers::serve(&cluster, me, answer).await?;
+    let _ = state.peers.set(peers);
+
+    let (transport, own) = (
+        Arc::new(Transport::new(client, &cluster.name, me)),
+        state.clone(),
+    );
+    let live_workers = move || own.is_alive().then(|| own.status.borrow().workers.len());
+    let exchange = transport.clone().start(live_workers).await;
+    let exchange = exchange.map_err(|cause| ClusterError::Nats(cause.to_string()))?;
+    let _exchanging = Task::spawn(async { match exchange.await {} });
+
+    let subjects = Subjects {
+        streams: streams.clone(),
+        bucket: bucket.clone(),
+        layout: layout.subscribe(),
+    };
+    let coordinator = Coordinator::new(WorkerContext {
+        cluster: cluster.clone(),
         program,
-        streams,
-        leases: Leases { bucket, stream, me },
+        layout: layout.subscribe(),
+        source: external.clone().unwrap_or_else(|| Arc::new(subjects)),
+        streams: streams.clone(),
+        leases,
+        transport,
         restores: Semaphore::new(RESTORES_AT_ONCE),
-        shared,
+        state,
+    });
+    let mismatch = async {
+        let Err(error) = setup.follow(&bucket, &layout).await;
+        error
     };
-    Coordinator::new(workplace).run(orders).await
+    coordinator.run(commands, mismatch).await
 }
 
 /// Two workers in one folder would delete each other's copies.
@@ -178,16 +209,11 @@ fn lock_folder(folder: &Path) -> Result<File, StoreError> {
     }
 }
 
-fn no_thread(cause: std::io::Error) -> ClusterError {
-    let message = format!("cannot start a thread: {cause}");
-    crate::Error::from(crate::Refusal::new(crate::Code::LimitExceeded, message)).into()
-}
-
 impl<Out> Clone for Worker<Out> {
     fn clone(&self) -> Self {
         Self {
-            shared: self.shared.clone(),
-            orders: self.orders.clone(),
+            state: self.state.clone(),
+            commands: self.commands.clone(),
             outcome: self.outcome.clone(),
         }
     }
@@ -195,7 +221,7 @@ impl<Out> Clone for Worker<Out> {
 
 impl<Out> fmt::Debug for Worker<Out> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let running: Vec<_> = lock(&self.shared.running).keys().copied().collect();
+        let running: Vec<_> = self.state.running().into_keys().collect();
         (f.debug_struct("Worker").field("partitions", &running)).finish_non_exhaustive()
     }
 }

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::runtime;
 
-use super::run::Running;
+use super::running::Running;
 
 /// How many files that have left a path can still be recognised.
 const EARLIER_FILES: usize = 32;
@@ -31,12 +31,26 @@ pub struct Bookmark {
     /// In the files that were at this path before, newest first.
     #[serde(default)]
     earlier: Vec<Position>,
+    /// The file name of the log that is rotated to this path.
+    #[serde(default)]
+    log: Option<String>,
 }
 
 impl Bookmark {
     /// Where to go on from, unless that is the start.
     pub fn stopped(&self) -> Option<Position> {
         Some(self.position).filter(|it| it.offset() > 0)
+    }
+
+    /// The name under which `source` was begun, if it has been rotated since.
+    pub fn log_of(&self, source: &Source) -> Option<String> {
+        let log = self.log.as_ref().filter(|_| self.stopped().is_some())?;
+        Some(
+            Path::new(source.name())
+                .with_file_name(log)
+                .display()
+                .to_string(),
+        )
     }
 
     /// Keeps the position in a file that has left this path.
@@ -135,7 +149,8 @@ impl Bookmarks {
         path: &Path,
         mention: u32,
     ) -> io::Result<Option<PathBuf>> {
-        let mut names = names_before_rotation(path);
+        let logs = names_before_rotation(path);
+        let mut names = logs.clone();
         if source.is_compressed() {
             names.extend(names_before_compression(path));
         }
@@ -156,6 +171,8 @@ impl Bookmarks {
         let (old_key, new_key) = (key(mention, &name), key(mention, path));
         // Otherwise `--follow` would look for the rotated file, and read its rest a second time.
         let old = self.get(&old_key)?;
+        let log = name.file_name().filter(|_| logs.contains(&name));
+        let log = (old.log.clone()).or(log.map(|it| it.to_string_lossy().into()));
         let is_moved = old.position == position;
         if is_moved {
             old.replace(Position::default());
@@ -165,7 +182,9 @@ impl Bookmarks {
         if own.offset() < position.offset() || source.furthest(&self.input, &[own])?.is_none() {
             let (new, old) = (source.name(), name.display());
             tracing::warn!("{new} was read as {old}; going on from there");
-            self.get(&new_key)?.replace(position);
+            let new = self.get(&new_key)?;
+            new.replace(position);
+            new.log = log;
             self.changed.push(new_key);
         }
         Ok(is_moved.then_some(name))

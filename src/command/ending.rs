@@ -5,9 +5,10 @@ use std::time::Duration;
 use gatherer::Engine;
 
 use super::arguments::{AtEnd, Run};
-use super::run::Running;
+use super::failure::Failure;
+use super::running::Running;
 use super::signals::Signals;
-use super::{Failure, Terminal};
+use super::terminal::Terminal;
 
 /// The system's clock can be set while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);

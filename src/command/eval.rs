@@ -8,9 +8,10 @@ use gatherer::flow::{Flow, Input, Intake};
 use gatherer::message::Json;
 use gatherer::testing::Probe;
 
+use super::failure::Failure;
 use super::samples::Samples;
-use super::terminal::counted;
-use super::{Failure, Terminal};
+use super::stdout::{print, print_if_wanted};
+use super::terminal::{Terminal, counted};
 
 #[derive(Debug, Args)]
 pub struct Eval {
@@ -33,7 +34,7 @@ pub fn eval(arguments: &Eval, terminal: &Terminal) -> Result<(), Failure> {
     let flow = flow.map_err(Failure::Flow)?;
     let probe = Probe::new(&arguments.expression, flow.as_ref()).map_err(Failure::call)?;
     if let Some(value) = probe.constant().filter(|_| arguments.inputs.is_empty()) {
-        return super::print(&format!("{value}\n"));
+        return print(&format!("{value}\n"));
     }
     let input = match (&flow, &arguments.format) {
         (Some(flow), _) => flow.input().clone(),
@@ -48,13 +49,13 @@ pub fn eval(arguments: &Eval, terminal: &Terminal) -> Result<(), Failure> {
             match value(&probe, &intake, read) {
                 Ok(value) => values.extend([value.as_str(), "\n"]),
                 Err(cause) => {
-                    super::print(&std::mem::take(&mut values))?;
+                    print(&std::mem::take(&mut values))?;
                     terminal.error(cause);
                     failed += 1;
                 }
             }
         }
-        if !super::print_if_wanted(&values)? {
+        if !print_if_wanted(&values)? {
             break;
         }
     }

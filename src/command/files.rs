@@ -7,8 +7,8 @@ use gatherer::connectors::Source;
 use gatherer::flow::{Flow, Format, Input};
 use same_file::Handle;
 
-use super::Failure;
 use super::arguments::Run;
+use super::failure::Failure;
 use super::pattern::Pattern;
 
 /// What a run reads: these in order, and then the files of a pattern as they come.

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Failure, Terminal};
+use super::failure::Failure;
+use super::stdout::print;
+use super::terminal::Terminal;
 
 pub fn import(paths: &[PathBuf], terminal: &Terminal) -> Result<(), Failure> {
     let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
@@ -18,7 +20,7 @@ pub fn import(paths: &[PathBuf], terminal: &Terminal) -> Result<(), Failure> {
         [name] => Failure::Call(format!("{name}: {cause}")),
         _ => Failure::call(cause),
     })?;
-    super::print(&import.flow)?;
+    print(&import.flow)?;
     let xml = names.iter().find(|name| !name.ends_with(".properties"));
     for note in &import.notes {
         match xml.filter(|_| note.file.is_none()) {

@@ -9,14 +9,16 @@ use gatherer::{Engine, SourceProgress, Time};
 
 use super::arguments::Run;
 use super::bookmarks::Bookmarks;
+use super::context::Context;
+use super::failure::Failure;
 use super::files::Inputs;
 use super::intake::{LAST_TIME, Pump};
 use super::outputs::Outputs;
 use super::pattern::Pattern;
-use super::reading::{Context, Reading};
-use super::run::Running;
+use super::reading::Reading;
+use super::running::Running;
 use super::signals::Signals;
-use super::{Failure, Terminal};
+use super::terminal::Terminal;
 
 /// It outlives [`run`](Self::run), which is cancelled when an output fails.
 pub struct Inflow {

@@ -9,13 +9,13 @@ use gatherer::{Engine, Feed, Report, SourceProgress};
 
 use super::backlog::{PIPE_SILENCE, PipeLag};
 use super::courier::{Arrival, Event};
+use super::failure::Failure;
 use super::outputs::Outputs;
 use super::reading::Reading;
-use super::run::Running;
+use super::running::Running;
 use super::signals::Signals;
-use super::terminal::counted;
+use super::terminal::{Terminal, counted};
 use super::window::Window;
-use super::{Failure, Terminal};
 
 /// More than a window holds, so that a push never waits and is never cancelled.
 pub const IN_FLIGHT: usize = 1 << 24;

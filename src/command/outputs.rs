@@ -5,16 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gatherer::connectors::{FileSink, FolderSink, Progress, Source};
+use gatherer::connectors::{ConnectorError, FileSink, FolderSink, Progress, Source};
 use gatherer::flow::{Addressed, Flow, Intake, Layout, Output, OutputFormat};
 use gatherer::{Chain, Listener, ListenerStats, Sink, Written};
 use tokio::sync::watch;
 
 use super::arguments::Run;
+use super::failure::Failure;
 use super::files::Claims;
-use super::run::Running;
-use super::terminal::counted;
-use super::{Failure, Terminal};
+use super::running::Running;
+use super::summary::MESSAGES_BEFORE_WARNING;
+use super::terminal::{Terminal, counted};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -162,6 +163,23 @@ impl Outputs {
         failure.map_or(Ok(()), |cause| Err(Failure::Running(cause)))
     }
 
+    /// A line for each listed column that no row has had.
+    pub fn absent_columns(&self) -> impl Iterator<Item = String> {
+        (self.progress.iter()).flat_map(|(listener, it)| absent_columns(listener, it))
+    }
+
+    /// A service may never print its closing tally, so it logs those lines, once for each output.
+    pub fn warn_of_absent_columns(&self) {
+        for (listener, progress) in self.progress.clone() {
+            tokio::spawn(async move {
+                while progress.delivered() < MESSAGES_BEFORE_WARNING {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                absent_columns(&listener, &progress).for_each(|it| tracing::warn!("{it}"));
+            });
+        }
+    }
+
     /// Fails if an output could not hold some results.
     pub fn check_fit(&self) -> Result<(), Failure> {
         match self.progress.iter().map(|(_, it)| it.unfit()).sum() {
@@ -177,6 +195,25 @@ impl Outputs {
     pub async fn failure(&self) {
         let _ = self.failure.subscribe().wait_for(Option::is_some).await;
     }
+}
+
+fn absent_columns(listener: &str, progress: &Progress) -> impl Iterator<Item = String> {
+    let absent = progress.absent_columns().into_iter();
+    absent.map(move |column| format!("[{listener}] {column}"))
+}
+
+/// Fails for an output that can never work. One whose destination is away is waited for as usual.
+pub async fn verify(flow: &Flow) -> Result<(), Failure> {
+    for output in flow.outputs() {
+        if let Some(connector) = output.connector()
+            && let Err(cause) = connector.verify().await
+            && !matches!(cause, ConnectorError::Unavailable(_))
+        {
+            let name = output.name();
+            return Err(Failure::Running(format!("output `{name}`: {cause}")));
+        }
+    }
+    Ok(())
 }
 
 impl Watched {

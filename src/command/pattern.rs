@@ -1,5 +1,7 @@
 //! The files that a folder or a glob stands for.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -38,8 +40,8 @@ impl Pattern {
         self.excluded.extend(paths);
     }
 
-    /// The regular files that it matches now, by name, with `2` before `10`. Hidden files are left
-    /// out, and so are a folder's subfolders and unfinished files.
+    /// The regular files that it matches now, by name, with `2` before `10`, and a log after its
+    /// rotations. Hidden files are left out, and so are a folder's subfolders and unfinished files.
     pub fn files(&self) -> io::Result<Vec<PathBuf>> {
         let explain = |cause: io::Error| {
             let message = format!("cannot read {}: {cause}", self.path.display());
@@ -54,7 +56,18 @@ impl Pattern {
         let excluded = Vec::from_iter(self.excluded.iter().flat_map(|it| it.canonicalize()));
         let is_input = |path: PathBuf| !excluded.iter().any(|it| path.starts_with(it));
         files.retain(|path| path.is_file() && path.canonicalize().is_ok_and(is_input));
-        files.sort_by_cached_key(|path| (natural_key(&path.to_string_lossy()), path.clone()));
+        let names = HashSet::<_>::from_iter(files.iter().map(|it| it.display().to_string()));
+        files.sort_by_cached_key(|path| {
+            let name = path.to_string_lossy();
+            let rotation = rotation(&name).filter(|(log, _)| names.contains(*log));
+            let (log, age) = rotation.unwrap_or((&name, 0));
+            (
+                natural_key(log),
+                Reverse(age),
+                natural_key(&name),
+                path.clone(),
+            )
+        });
         Ok(files)
     }
 
@@ -85,6 +98,20 @@ impl Pattern {
         paths
             .filter(|it| !it.as_ref().is_err_and(is_gone))
             .collect()
+    }
+}
+
+/// The log that `app.log.2.gz` or `app.log-20240501` is a rotation of, and a number from 1 that is
+/// higher for an older one. Dates all have 1, since they sort by name.
+fn rotation(name: &str) -> Option<(&str, u32)> {
+    let plain = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    let log = plain.trim_end_matches(|it: char| it.is_ascii_digit());
+    match &plain[log.len()..] {
+        date if date.len() >= 8 => Some((log.strip_suffix(['-', '.'])?, 1)),
+        number if number.len() <= 3 => {
+            Some((log.strip_suffix('.')?, number.parse::<u32>().ok()? + 1))
+        }
+        _ => None,
     }
 }
 

@@ -1,17 +1,17 @@
 //! The thread that reads the inputs, since a read can wait for ever.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use gatherer::Time;
 use gatherer::connectors::Source;
-use gatherer::flow::Input;
-use gatherer::{Engine, Time};
 use tokio::sync::{mpsc, oneshot};
 
 use super::backlog::FileEnds;
 use super::bookmarks::{self, Bookmark, Bookmarks};
+use super::context::Context;
 use super::courier::{self, Courier, Event, Queued, STACK_BYTES};
 use super::files::Inputs;
 use super::watching::Watcher;
@@ -28,14 +28,6 @@ pub struct Reading {
     ended: oneshot::Receiver<io::Result<()>>,
     failure: Option<io::Error>,
     is_waiting: Arc<AtomicBool>,
-}
-
-/// What the thread works with.
-pub struct Context {
-    pub input: Input,
-    pub limit: usize,
-    pub engine: Engine,
-    pub bookmarks: Bookmarks,
 }
 
 impl Reading {
@@ -118,7 +110,7 @@ fn read(inputs: Inputs, mut context: Context, mut courier: Courier) -> io::Resul
     for change in context.bookmarks.take_changes() {
         courier.send(Event::Changed(change));
     }
-    let mut ends = FileEnds::default();
+    let (mut ends, mut names) = (FileEnds::default(), HashSet::new());
     let mut bytes_after: u64 = inputs.sources.iter().filter_map(Source::length).sum();
     for (source, key) in inputs.sources.into_iter().zip(keys) {
         bytes_after -= source.length().unwrap_or(0);
@@ -130,6 +122,10 @@ fn read(inputs: Inputs, mut context: Context, mut courier: Courier) -> io::Resul
             Some(key) => (source.resumed_later(), context.bookmarks.get(key)?.clone()),
             None => (source, Bookmark::default()),
         };
+        // After its successor, a rotated file's lines would join the wrong ones.
+        let log = bookmark.log_of(&source).filter(|log| !names.contains(log));
+        let source = source.rotated_from(log.as_deref());
+        names.insert(source.name().to_owned());
         let mut reader = source.open(&context.input, context.limit, bookmark.stopped())?;
         let bytes_before = courier.bytes_read;
         courier.bytes_read += reader.bytes_read();

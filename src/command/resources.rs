@@ -3,7 +3,7 @@
 use clap::Args;
 use gatherer::{Engine, EngineBuilder};
 
-use super::arguments::{LIMITS, parse_large_size};
+use super::sizes::{LIMITS, parse_large_size};
 
 #[derive(Debug, Args)]
 pub struct Resources {

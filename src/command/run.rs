@@ -4,18 +4,20 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use gatherer::connectors::Source;
-use gatherer::flow::{Addressed, Flow, Intake, Tally};
-use gatherer::{Engine, Handle, Stats, operator};
+use gatherer::flow::{Flow, Tally};
+use gatherer::{Engine, Stats, operator};
+use tracing::Level;
 
 use super::arguments::Run;
 use super::ending::Ending;
+use super::failure::Failure;
 use super::inflow::Inflow;
 use super::intake::IN_FLIGHT;
 use super::outputs::Outputs;
+use super::running::{Running, runtime};
 use super::signals::Signals;
 use super::summary::{self, DeadLetters};
-use super::terminal::counted;
-use super::{Failure, Terminal};
+use super::terminal::{Terminal, counted};
 
 /// The state belongs to the directory, whatever the flow file is called.
 const CHAIN: &str = "flow";
@@ -24,10 +26,9 @@ const GRACE: Duration = Duration::MAX;
 /// A flow that uses the network has been drained before the shutdown, or its `--grace` is over.
 const GRACE_AFTER_DRAINING: Duration = Duration::from_secs(1);
 
-pub type Running = Handle<Intake, Addressed>;
-
 pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
-    let mut flow = super::load(&arguments.flow, terminal)?;
+    let mut flow = Flow::load(&arguments.flow).map_err(Failure::Flow)?;
+    terminal.report(Level::WARN, &flow.run_warnings());
     if arguments.replay {
         flow = flow.replayed();
     }
@@ -46,7 +47,7 @@ pub fn run(arguments: &Run, terminal: &Terminal) -> Result<(), Failure> {
     inflow.awaits_end =
         !arguments.follow && super::files::are_named(&inflow.sources) && flow.read_whole_files();
     let outputs = Outputs::open(&flow, arguments, &inflow.sources, terminal)?;
-    let runtime = super::runtime()?;
+    let runtime = runtime()?;
     let work = work(arguments, (&flow, calls), inflow, outputs, terminal);
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
     terminal.hide_bar();
@@ -92,6 +93,11 @@ async fn work(
     let signals = &Signals::listen(terminal).map_err(Failure::running)?;
     #[cfg(feature = "http")]
     let mut console = super::serving::Console::listen(arguments, terminal)?;
+    tokio::select! {
+        biased;
+        verified = super::outputs::verify(flow) => verified?,
+        () = signals.first() => return Ok(()),
+    }
     let is_remote = calls > 0 || outputs.has_remote();
     let grace = if is_remote {
         GRACE_AFTER_DRAINING
@@ -101,8 +107,8 @@ async fn work(
     let (engine, running, tally) = &start(arguments, flow, &inflow, &mut outputs, grace).await?;
     #[cfg(feature = "http")]
     {
-        let controls = operator::Operator::of_flow(flow, running, tally);
         let input = inflow.readiness();
+        let controls = operator::Operator::of_flow(flow, running, tally).with_input(input.clone());
         let is_connected = move || input.as_ref().is_none_or(|it| it.is_ready());
         console.attach(arguments, controls, signals, is_connected)?;
     }
@@ -110,6 +116,7 @@ async fn work(
     // Only input with a known end is sure to reach the closing tally.
     if arguments.follow || sources.is_empty() || sources.iter().any(|it| it.length().is_none()) {
         tokio::spawn(summary::warn_of_absent_paths(tally.clone()));
+        outputs.warn_of_absent_columns();
     }
     let is_typed = io::stdin().is_terminal() && sources.iter().any(|it| it.path().is_none());
     if !is_typed && !sources.is_empty() {
@@ -165,7 +172,7 @@ async fn work(
     let stats = async {
         worked?;
         match letters.news(running).await? {
-            // A service that was told to stop has not failed, and they can be replayed.
+            // Stored dead letters can be replayed, so they do not fail a run that was told to stop.
             Some(letters) if durable && signals.have_come() => tracing::warn!("{letters}"),
             Some(letters) => return Err(Failure::Running(letters)),
             None => {}
@@ -187,6 +194,7 @@ async fn work(
         &stats,
         durable.then_some(flow),
     ));
+    outputs.absent_columns().for_each(|it| terminal.say(it));
     outputs.check_fit()?;
     summary::fail_on(&arguments.fail_on, tally)
 }

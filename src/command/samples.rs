@@ -7,9 +7,11 @@ use gatherer::flow::{Addressed, Input, Intake, Tally};
 use gatherer::testing::{Ending, Trial};
 use gatherer::{Delivery, Engine, Listener, Stats, Time};
 
-use super::arguments::DEFAULT_MESSAGE_SIZE;
+use super::failure::Failure;
+use super::files;
+use super::running::runtime;
+use super::sizes::DEFAULT_MESSAGE_SIZE;
 use super::summary::DeadLetters;
-use super::{Failure, files};
 
 /// The messages of some files, a batch at a time.
 pub(super) struct Samples {
@@ -113,5 +115,5 @@ pub fn run(
         engine.shutdown().await?;
         Ok((tally, stats))
     };
-    super::runtime()?.block_on(work)
+    runtime()?.block_on(work)
 }

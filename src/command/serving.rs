@@ -4,9 +4,10 @@ use gatherer::connectors::{Secret, Tls};
 use gatherer::operator::Controls;
 use gatherer::service::Service;
 
-use super::arguments::Run;
+use super::arguments::{Run, TOKEN};
+use super::failure::Failure;
 use super::signals::Signals;
-use super::{Failure, TOKEN, Terminal};
+use super::terminal::Terminal;
 
 pub fn token() -> Option<Secret> {
     std::env::var_os(TOKEN).map(|_| Secret::env(TOKEN))

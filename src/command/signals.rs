@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::sync::watch;
 
-use super::Terminal;
+use super::terminal::Terminal;
 
 #[derive(Clone)]
 pub struct Signals(watch::Receiver<bool>);
@@ -68,7 +68,7 @@ fn hangup() -> io::Result<impl Future<Output = ()>> {
         Ok(status) => (status.lines())
             .filter_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok())
             .any(|mask| mask >> (SignalKind::hangup().as_raw_value() - 1) & 1 == 1),
-        // Other systems tell only unsafe code, but `nohup` never leaves us a terminal to write to.
+        // Without `/proc` it takes unsafe code to ask. Under `nohup`, standard error is no terminal.
         Err(_) => !io::IsTerminal::is_terminal(&io::stderr()),
     };
     let hangups = (!is_ignored)

@@ -6,14 +6,14 @@ use gatherer::flow::{Flow, Tally};
 use gatherer::{DeadLetter, Origin, Stats};
 use indicatif::HumanCount;
 
-use super::Failure;
-use super::run::Running;
+use super::failure::Failure;
+use super::running::Running;
 use super::table::table;
 use super::terminal::counted;
 
 const LETTERS_AT_ONCE: usize = 256;
 /// A service has read this many messages when it says which paths none of them had.
-const MESSAGES_BEFORE_WARNING: u64 = 1000;
+pub const MESSAGES_BEFORE_WARNING: u64 = 1000;
 
 /// The closing tally: a row for each outlet that was used, and for each step with open groups.
 /// Then a line for each path that no message had.
@@ -65,7 +65,7 @@ pub async fn warn_of_absent_paths(tally: Tally) {
     while tally.read() < MESSAGES_BEFORE_WARNING {
         pause().await;
     }
-    // The last of them have yet to cross the steps.
+    // The messages that were read last may not have reached the steps yet.
     pause().await;
     for absent in tally.absent_paths() {
         tracing::warn!("{absent}");

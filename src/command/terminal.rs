@@ -13,7 +13,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use super::arguments::{Command, LogFormat};
+use super::arguments::{LogFormat, Run};
 use super::screen::Screen;
 
 /// Without a warning for each retry of a failed output, whose cause ends the run anyway, and with
@@ -33,10 +33,10 @@ pub struct Terminal {
 
 impl Terminal {
     /// Sends the logs here.
-    pub fn start(command: &Command) -> Self {
-        let (format, default_log) = match command {
-            Command::Run(arguments) => (arguments.log_format, RUN_LOG),
-            _ => (LogFormat::Text, OTHER_LOG),
+    pub fn start(run: Option<&Run>) -> Self {
+        let (format, default_log) = match run {
+            Some(arguments) => (arguments.log_format, RUN_LOG),
+            None => (LogFormat::Text, OTHER_LOG),
         };
         let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let terminal = Self {

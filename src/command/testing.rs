@@ -9,9 +9,10 @@ use gatherer::flow::{Input, Intake, Origin};
 use gatherer::testing::{self, Sample, Suite, Test};
 use tracing::Level;
 
+use super::failure::Failure;
 use super::samples::{self, Samples};
-use super::terminal::counted;
-use super::{Failure, Terminal};
+use super::stdout::print;
+use super::terminal::{Terminal, counted};
 
 /// The most differences that are shown for one test.
 const MOST_DIFFERENCES: usize = 10;
@@ -48,7 +49,7 @@ pub fn test(arguments: &Tests, terminal: &Terminal) -> Result<(), Failure> {
             } else {
                 &mut failed
             }) += 1;
-            super::print(&verdict(test, &faults))?;
+            print(&verdict(test, &faults))?;
         }
     }
     match (passed + failed, &arguments.name) {
@@ -62,7 +63,7 @@ pub fn test(arguments: &Tests, terminal: &Terminal) -> Result<(), Failure> {
             "{failed} of {} failed",
             counted(all, "test")
         ))),
-        (all, _) => super::print(&format!("{} passed\n", counted(all, "test"))),
+        (all, _) => print(&format!("{} passed\n", counted(all, "test"))),
     }
 }
 
@@ -127,7 +128,11 @@ fn messages(sample: &Sample, input: &Input) -> Result<Vec<Vec<Intake>>, Failure>
             let folder = tempfile::tempdir().map_err(Failure::running)?;
             let path = folder.path().join("input");
             std::fs::write(&path, text).map_err(Failure::running)?;
-            read(folder.path(), path)
+            let name = path.display().to_string();
+            read(folder.path(), path).map_err(|failure| match failure {
+                Failure::Call(cause) => Failure::Call(cause.replace(&name, "its `input`")),
+                other => other,
+            })
         }
         Sample::Envelopes(envelopes) => {
             let input = input.as_envelopes().with_source();

@@ -9,8 +9,11 @@ use gatherer::message::parse_time;
 use gatherer::testing::{self, Ending, Suite};
 use tracing::Level;
 
+use super::failure::Failure;
 use super::samples::{self, Samples};
-use super::{Failure, Terminal, summary};
+use super::stdout::print_if_wanted;
+use super::summary;
+use super::terminal::Terminal;
 
 #[derive(Debug, Args)]
 pub struct Try {
@@ -49,7 +52,7 @@ pub fn try_flow(arguments: &Try, terminal: &Terminal) -> Result<(), Failure> {
         &trial,
         batches.take_while(|_| closed.get().is_none()),
         (arguments.until, Ending::Flush),
-        move |record| match super::print_if_wanted(&format!("{}\n", testing::record(record))) {
+        move |record| match print_if_wanted(&format!("{}\n", testing::record(record))) {
             Ok(true) => {}
             Err(Failure::Running(cause)) => _ = close.set(Some(cause)),
             _ => _ = close.set(None),

@@ -12,9 +12,9 @@ use gatherer::connectors::{Batch, Reader, Source};
 use gatherer::flow::{Format, Intake, Origin};
 
 use super::bookmarks::{self, Identity};
+use super::context::Context;
 use super::courier::{Arrival, Courier, Event};
 use super::pattern::Pattern;
-use super::reading::Context;
 
 const PAUSE: Duration = Duration::from_millis(100);
 /// A file that has not changed for this long is taken to be whole.
@@ -184,7 +184,7 @@ impl Watcher {
     /// Follows the renames of those that are new. Gives those that have something to read, and
     /// whether each has been begun.
     fn plan(&mut self, paths: Vec<PathBuf>) -> io::Result<Vec<(PathBuf, bool)>> {
-        let mut due = Vec::new();
+        let (mut due, mut rotating) = (Vec::new(), HashSet::new());
         for path in paths {
             let file = &self.files[&path];
             let is_empty = file.stamp.length == 0 && file.reader.is_none();
@@ -192,10 +192,16 @@ impl Watcher {
                 continue;
             }
             if !file.is_planned && !self.follow_rename(&path)? {
+                rotating.extend(bookmarks::names_before_rotation(&path));
                 continue;
             }
             due.push(path);
         }
+        // A log that has begun again waits for the rest of its copy, which comes first.
+        due.retain(|path| {
+            let file = &self.files[path];
+            !rotating.contains(path) || file.reader.is_some() || file.appeared.elapsed() >= QUIET
+        });
         let mut with_start = |path: PathBuf| {
             let bookmark = self.context.bookmarks.get(&bookmarks::key(1, &path))?;
             Ok((path, bookmark.stopped().is_some()))
@@ -261,7 +267,7 @@ impl Watcher {
             bookmarks,
             ..
         } = &mut self.context;
-        let stopped = bookmarks.get(&bookmarks::key(1, path))?.stopped();
+        let bookmark = bookmarks.get(&bookmarks::key(1, path))?;
         let Some(file) = self.files.get_mut(path) else {
             return Ok(false);
         };
@@ -272,7 +278,9 @@ impl Watcher {
                 true => source.resumed_later(),
                 false => source.polled(),
             };
-            source.open(input, *limit, stopped).map(Some)
+            let log = bookmark.log_of(&source);
+            let source = source.rotated_from(log.as_deref());
+            source.open(input, *limit, bookmark.stopped()).map(Some)
         });
         // Another file may have taken the name since it was looked at.
         if Stamp::of(path).is_none_or(|it| it.identity != file.stamp.identity) {

@@ -10,8 +10,11 @@ use gatherer::{Chain, Listener, Sink, Stats, Written};
 use tokio::sync::watch;
 
 use super::arguments::Run;
+use super::failure::Failure;
+use super::running::runtime;
 use super::signals::Signals;
-use super::{Failure, Terminal, summary};
+use super::summary;
+use super::terminal::Terminal;
 
 pub fn run(arguments: &Run, flow: Flow, terminal: &Terminal) -> Result<(), Failure> {
     let no_cluster = || Failure::call("--worker needs a flow with a [cluster] table");
@@ -30,7 +33,7 @@ pub fn run(arguments: &Run, flow: Flow, terminal: &Terminal) -> Result<(), Failu
         output.remote_listener(None).map_err(named)?;
     }
     let work = work(arguments, Arc::new(flow), cluster, terminal);
-    tokio::task::LocalSet::new().block_on(&super::runtime()?, work)
+    tokio::task::LocalSet::new().block_on(&runtime()?, work)
 }
 
 fn check_flags(arguments: &Run) -> Result<(), Failure> {
@@ -94,6 +97,11 @@ async fn work(
     let signals = Signals::listen(terminal).map_err(Failure::running)?;
     #[cfg(feature = "http")]
     let mut console = super::serving::Console::listen(arguments, terminal)?;
+    tokio::select! {
+        biased;
+        verified = super::outputs::verify(&flow) => verified?,
+        () = signals.first() => return Ok(()),
+    }
     let (printer, name) = (Printer::default(), cluster.name().to_owned());
     let mut printing = printer.failure.subscribe();
     let (worker, tally) = tokio::select! {

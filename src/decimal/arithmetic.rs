@@ -99,7 +99,7 @@ impl Decimal {
 
     /// With at most `decimals` after the point. A negative number of them rounds to tens, and so on.
     pub fn rounded(&self, decimals: i32, rounding: Rounding) -> Self {
-        // No number has a digit further out, so the result is the same or past the limits.
+        // No number has a digit further left than this, so rounding further changes nothing.
         let furthest = MAX_EXPONENT as i32 + MAX_DECIMALS as i32;
         let decimals = decimals.max(-furthest);
         match u32::try_from(i64::from(self.scale) - i64::from(decimals)) {

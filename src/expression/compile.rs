@@ -297,7 +297,7 @@ impl Compiler<'_> {
         if let Prepared::JsonPath(_, usage) | Prepared::XPath(_, usage) = &prepared {
             self.reads.paths.push(Arc::clone(usage));
         }
-        if matches!(builtin.name, "jsonpath" | "xpath" | "xml") {
+        if matches!(builtin.name, "jsonpath" | "xpath" | "xml" | "xml_text") {
             self.reads.names.push(Name::Body);
         }
         if builtin.name == "header" {

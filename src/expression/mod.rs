@@ -7,6 +7,7 @@ mod budget;
 mod builtins;
 mod compare;
 mod compile;
+mod error;
 mod key;
 mod operators;
 mod path;
@@ -24,6 +25,9 @@ use std::sync::Arc;
 use crate::message::{Json, Kind};
 use crate::xml::Namespaces;
 use compile::{Compiler, Reads};
+use error::Cause;
+pub(crate) use error::did_you_mean;
+pub use error::{CheckError, EvalError};
 pub use key::{id_of, key_of, key_of_text};
 pub use path::PathUsage;
 use scope::Name;
@@ -31,9 +35,6 @@ pub use scope::{Folds, Scope};
 pub use strftime::Years;
 use tree::{Context, Node};
 use value::Value;
-
-/// Why a part of an expression has no value.
-type Cause = String;
 
 /// A checked expression. Cloning one is cheap.
 #[derive(Clone)]
@@ -44,46 +45,6 @@ pub struct Expression {
     tree: Arc<Node>,
     reads: Arc<Reads>,
     years: Option<Arc<Years>>,
-}
-
-/// Suggests the one of `known` that `wrong` is nearest to, if any is near.
-pub(crate) fn did_you_mean<'a>(
-    wrong: &str,
-    known: impl IntoIterator<Item = &'a str>,
-) -> Option<String> {
-    // A message can supply the name, and the distance takes time in proportion to its length.
-    let wrong = format!("{wrong:.200}").to_lowercase();
-    let (distance, nearest) = (known.into_iter())
-        .map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name))
-        .min()?;
-    (distance <= (wrong.chars().count() / 3).max(1)).then(|| format!("did you mean `{nearest}`?"))
-}
-
-/// Why some text is not an [`Expression`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
-pub struct CheckError {
-    /// What is wrong.
-    pub cause: String,
-    /// What may have been meant.
-    pub help: Option<String>,
-}
-
-impl CheckError {
-    fn new(cause: impl ToString) -> Self {
-        let cause = cause.to_string();
-        Self { cause, help: None }
-    }
-}
-
-/// Why an [`Expression`] has no usable value for one message.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{expression}`: {cause}")]
-pub struct EvalError {
-    /// The expression, as written.
-    pub expression: Arc<str>,
-    /// What went wrong.
-    pub cause: String,
 }
 
 impl Expression {

@@ -119,7 +119,7 @@ where
 /// How many items to skip and how many to take then, in the direction of `step`.
 fn span(length: usize, start: Option<i64>, stop: Option<i64>, step: i64) -> (usize, usize) {
     let place = |bound: i64| {
-        // Seen from the other end, 0 is -1 and -1 is 0.
+        // A negative step counts from the other end, where index 0 is -1 and -1 is 0.
         let bound = if step < 0 { -1 - bound } else { bound };
         if bound < 0 {
             length.saturating_sub(stride(bound))

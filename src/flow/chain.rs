@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::routes::{INPUT, Node, Target};
 use super::tally::Counter;
 use super::{Addressed, Input, Intake, Output, Tally};
+use crate::connectors::Incoming;
 use crate::message::{Message, Record};
-use crate::remote::Incoming;
 use crate::steps::{Arrival, Leaving, Outlet, Placement};
 
 /// The step that recognises redeliveries. No step of a flow can have a name in brackets.
@@ -74,7 +74,7 @@ pub(super) fn build(
     }
     let records = chain.flat_map(|transit| match transit {
         Transit::Output(addressed) => Some(Addressed::clone(addressed)),
-        // Every route leads forward, so each of these has met its step.
+        // Every route leads forward, so no message is still addressed to a step here.
         Transit::Step(..) => None,
     });
     (records, tally)

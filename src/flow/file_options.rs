@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 use super::Format;
 use super::routes::{INPUT, Node, Target};
 use super::tally::StepPaths;
-use crate::steps::options::{Setting, Table};
+use crate::options::{Setting, Table};
 use crate::steps::{Outlet, Passage};
 
 /// How CSV is written.

@@ -8,10 +8,10 @@ use gatherer_actors::{Code, Time};
 
 use super::file_options::{self, CsvOptions};
 use super::routes::INPUT;
+use crate::connectors::InputConnector;
 use crate::expression::{EvalError, Expression, Scope, Years};
 use crate::message::{Envelope, EnvelopeError, Json, JsonError, Kind, Message, Record, parse_time};
-use crate::remote::InputConnector;
-use crate::steps::options::{Setting, Table, Times, system_time};
+use crate::options::{Setting, Table, Times, system_time};
 
 /// The `[input]` table of a flow.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +34,7 @@ pub struct Input {
     max_depth: Option<usize>,
     connector: Option<InputConnector>,
     #[cfg(feature = "cluster")]
-    pub(super) header_filter: Arc<crate::remote::HeaderFilter>,
+    pub(super) header_filter: Arc<crate::connectors::HeaderFilter>,
 }
 
 /// How input is cut into messages.
@@ -194,7 +194,7 @@ impl Input {
             max_depth: table.read("max_depth", Setting::depth),
             connector: super::connectors::read_input(&mut table, &kept),
             #[cfg(feature = "cluster")]
-            header_filter: crate::remote::HeaderFilter::keeping(&kept).into(),
+            header_filter: crate::connectors::HeaderFilter::keeping(&kept).into(),
         };
         if input.connector.is_some() {
             file_options::refuse_for_network(&table.settings());

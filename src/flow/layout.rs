@@ -2,9 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use crate::connectors::Template;
 use crate::message::Message;
-use crate::remote::Template;
-use crate::steps::options::{Setting, Table};
+use crate::options::{Setting, Table};
 
 /// Most file systems take 255 bytes. The rest is room for the number that tells two files apart.
 const LONGEST_NAME: usize = 230;

@@ -41,6 +41,7 @@ mod receive;
 mod rejoin;
 mod report;
 mod routes;
+mod schema;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -59,10 +60,11 @@ pub use output::{Addressed, Output};
 pub(crate) use report::line_at;
 pub use report::{Finding, FlowError, Report};
 use routes::Node;
+pub use schema::schema;
 pub use tally::{AbsentPath, Count, Tally};
 
-use crate::remote::ConnectorError;
-use crate::steps::options::Source;
+use crate::connectors::ConnectorError;
+use crate::options::Source;
 
 /// A flow file that has passed every check.
 pub struct Flow {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use toml::de::DeTable;
 
 use super::{Flow, FlowError, Input, Report};
+use crate::options::{Reading, Source, Table};
 use crate::steps::Replies;
-use crate::steps::options::{Reading, Source, Table};
 use crate::xml::Namespaces;
 
 impl Flow {

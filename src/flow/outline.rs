@@ -2,7 +2,7 @@
 
 use super::routes::{INPUT, Node, Target};
 use super::{Flow, Output};
-use crate::steps::options::secrets::lacks_an_expression;
+use crate::options::secrets::lacks_an_expression;
 use crate::steps::{Look, Outlet};
 
 /// The types of step that move a message only when one comes or a timer fires.

@@ -7,13 +7,12 @@ use gatherer_actors::{Chain, Listener};
 use serde::{Deserialize, Serialize};
 
 use super::routes::{Node, Target};
+use super::tally::StepPaths;
 use super::{Folder, Layout, connectors};
+use crate::connectors::{ConnectorError, Outgoing, OutputConnector, Sending};
 use crate::message::Record;
-use crate::remote::{ConnectorError, Outgoing, OutputConnector, Persistence};
+use crate::options::Setting;
 use crate::steps::Outlet;
-use crate::steps::options::{Sending, Setting};
-
-const KINDS: [&str; 5] = ["file", "folder", "http", "rabbitmq", "nats"];
 
 /// The default output, or an `[output.name]` table.
 #[derive(Clone, Debug)]
@@ -39,13 +38,17 @@ impl Output {
     /// The name of the default output.
     pub const DEFAULT: &str = "output";
 
-    /// The default output, then those in `tables`.
-    pub(super) fn read_all(tables: &[Setting<'_>], flow_file: &Path) -> Vec<Self> {
+    /// The default output, then those in `tables`. `paths` gets those of their expressions.
+    pub(super) fn read_all(
+        tables: &[Setting<'_>],
+        flow_file: &Path,
+        paths: &mut Vec<StepPaths>,
+    ) -> Vec<Self> {
         let mut outputs = vec![Self::named(Self::DEFAULT)];
         for setting in tables {
             let mut output = Self::named(setting.name());
             if let Some(mut table) = setting.table() {
-                match connectors::kind_in(&mut table, &KINDS) {
+                match connectors::kind_in(&mut table, kinds()) {
                     Some("file") => {
                         output.file = table.read("file", |it| read_file(it, flow_file, &outputs));
                         output.layout = Layout::from_table(&mut table);
@@ -54,17 +57,19 @@ impl Output {
                         output.layout = Layout::from_table(&mut table);
                         output.folder = Folder::from_table(&mut table, output.layout.format);
                     }
-                    Some(kind) => {
-                        let connector = connectors::read_output(&mut table, kind);
-                        output.remote = connector.zip(Some(table.sending(true)));
+                    Some(kind) => output.remote = OutputConnector::read(kind, &mut table),
+                    None => {
+                        let mut keys = Vec::from_iter(kinds().map(|key| format!("`{key}`")));
+                        let last = keys.pop().unwrap_or_default();
+                        table.error(
+                            format!("an output needs {} or {last}", keys.join(", ")),
+                            None,
+                        );
                     }
-                    None => table.error(
-                        "an output needs `file`, `folder`, `http`, `rabbitmq` or `nats`",
-                        None,
-                    ),
                 }
                 table.finish("an output");
             }
+            paths.push(StepPaths::new(setting.name(), setting.reading.paths.take()));
             outputs.push(output);
         }
         outputs
@@ -128,17 +133,17 @@ impl Output {
             |it: &Addressed| Outgoing::body_of(&it.record)
         };
         let order = sending.clone();
-        let persistence = Persistence {
-            attempts: sending.attempts,
-            concurrency: sending.concurrency,
-        };
         let listener = connector
-            .persistent_listener(self.listener_name(), write, persistence)?
-            .retry(sending.retry(u32::MAX))
+            .listener_for_flow(self.listener_name(), write, sending)?
             .ordered_by(move |it| order.key_of(&it.record.message));
         Ok(Some(
             (sending.backlog.or(backlog).into_iter()).fold(listener, Listener::backlog),
         ))
+    }
+
+    /// The network connector that it names, if it does.
+    pub fn connector(&self) -> Option<&OutputConnector> {
+        self.remote.as_ref().map(|(connector, _)| connector)
     }
 
     /// The file, with the flow file's folder applied. The default output has none.
@@ -161,6 +166,11 @@ impl Output {
         self.file()
             .is_some_and(|file| resolve(file) == resolve(path))
     }
+}
+
+/// The keys that say where an output goes.
+fn kinds() -> impl Iterator<Item = &'static str> {
+    ["file", "folder"].into_iter().chain(connectors::names())
 }
 
 fn read_file(setting: Setting<'_>, flow_file: &Path, earlier: &[Output]) -> Option<PathBuf> {

@@ -11,8 +11,8 @@ use super::report::{Report, line_at};
 use super::routes::{self, Declared, Node};
 use super::tally::StepPaths;
 use super::{Flow, FlowError, Input, Output, file_options};
+use crate::options::{Problem, Reading, Setting, Source, Table};
 use crate::steps;
-use crate::steps::options::{Problem, Reading, Setting, Source, Table};
 
 pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let (document, syntax_errors) = DeTable::parse_recoverable(text);
@@ -33,31 +33,41 @@ pub(super) fn flow(text: &str, path: &Path) -> Result<Flow, FlowError> {
     let input = root.read("input", Setting::table).map(Input::from_table);
     let mut paths = vec![StepPaths::new(routes::INPUT, reading.paths.take())];
     #[cfg(feature = "cluster")]
-    let cluster = root
-        .read("cluster", Setting::table)
-        .map(super::cluster::read);
+    let connector = input.as_ref().and_then(Input::connector);
+    #[cfg(feature = "cluster")]
+    let cluster =
+        (root.read("cluster", Setting::table)).map(|it| super::cluster::read(it, connector));
     #[cfg(not(feature = "cluster"))]
     root.read("cluster", |it| it.table()?.not_built::<()>("cluster"));
     let output_tables = root.read("output", Setting::entries).unwrap_or_default();
-    let mut outputs = Output::read_all(&output_tables, path);
-    // These belong to no step.
-    reading.paths.take();
+    let mut output_paths = Vec::new();
+    let mut outputs = Output::read_all(&output_tables, path, &mut output_paths);
     let steps = root.peek("step").and_then(Setting::as_list);
     let declared = read_steps(&mut root, &mut paths);
+    paths.extend(output_paths);
     #[cfg(feature = "cluster")]
     if cluster.is_some() {
-        super::cluster::check(&root, &declared);
+        super::cluster::check(&root, connector, &declared);
     }
     // A run needs no tests, so they are read apart from the flow.
     root.get("test");
     root.finish("a flow");
     check_names(&declared, &output_tables);
+    #[cfg(feature = "cluster")]
+    let id_stores = super::cluster::id_stores(&declared);
     let mut nodes = routes::connect(declared, &output_tables);
+    // Only a flow without errors has a node for each step.
+    #[cfg(feature = "cluster")]
+    if let Some(cluster) = &cluster
+        && !reading.problems.borrow().iter().any(|it| it.is_error)
+    {
+        super::cluster::check_id_stores(cluster, &nodes, &id_stores);
+    }
     super::rejoin::link(&mut nodes);
     (outputs.iter_mut().skip(1)).for_each(|output| output.note_routes(&nodes));
     let mut input = input.unwrap_or_default();
     input.members = file_options::members_read(&nodes, &paths).into();
-    // Templates can read it too, so the text is asked and not the expressions.
+    // Templates can read `source` too, so the whole text is searched and not only the expressions.
     input.omits_source = !text.contains("source");
 
     let mut problems = with_syntax_errors(text, &syntax_errors, reading.problems.take());
@@ -91,7 +101,7 @@ pub(super) fn node(text: &str, path: &Path) -> Result<Flow, FlowError> {
         warnings: warnings(file, problems)?,
         namespaces: Default::default(),
         input: Input::of_envelopes(),
-        outputs: Output::read_all(&[], path),
+        outputs: Output::read_all(&[], path, &mut Vec::new()),
         nodes: alone.into_iter().collect(),
         paths: Arc::default(),
         #[cfg(feature = "cluster")]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use gatherer_actors::Code;
 
 use super::{Format, Input, Intake, Origin};
-use crate::message::{Json, Message};
-use crate::remote::{Incoming, bytes_as_json};
+use crate::connectors::{Incoming, bytes_as_json};
+use crate::message::{Envelope, Json, Message};
 
 impl Input {
     /// What the flow's chain takes for an arrival, as [`Receiver::run`](crate::connectors::Receiver::run)
@@ -38,11 +38,16 @@ impl Input {
         };
         // A document that is not JSON would otherwise be taken as a string.
         if self.format() == Format::Document
+            && !incoming.is_tombstone
             && incoming.claims_to_be_json()
             && let Err(cause) = serde_json::from_slice::<serde::de::IgnoredAny>(&payload)
         {
             let cause = format!("its content type is JSON, and it is not: {cause}");
             return refuse(&payload, cause);
+        }
+        if incoming.is_read_once {
+            let intake = self.receive_piece(&payload, None, incoming);
+            return (Vec::from_iter(intake.map(|(intake, _)| intake)), None);
         }
         let pieces = self.cut(&payload, incoming.is_request);
         if !incoming.can_be_cut_into(pieces.len()) {
@@ -120,11 +125,13 @@ impl Input {
     ) -> Option<(Intake, bool)> {
         let file = &incoming.origin;
         let origin = Origin { file, line };
-        let text = String::from_utf8_lossy(piece);
+        let checked = str::from_utf8(piece);
+        let text = checked.map_or_else(|_| String::from_utf8_lossy(piece), Into::into);
         if incoming.is_request && self.format() != Format::Text && text.trim_start().is_empty() {
             return None;
         }
-        let decoded = match str::from_utf8(piece) {
+        let decoded = match checked {
+            _ if incoming.is_tombstone => Ok(Envelope::around(Json::NULL)),
             Ok(text) => self.decode(text).map_err(|cause| cause.to_string()),
             Err(_) => Err("it is not UTF-8 text".into()),
         };
@@ -226,6 +233,7 @@ fn dress(
         let given = incoming.correlation_id.as_deref();
         message.correlation_id = given.map_or_else(|| message.id.clone(), Into::into);
     }
+    message.at = message.at.or(incoming.at);
     let own = &message.headers;
     message.headers = if own.members().next().is_none() {
         incoming.headers.clone()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::steps::options::{Problem, Source};
+use crate::options::{Problem, Source};
 
 /// Why there is no [`Flow`](super::Flow).
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Output;
-use crate::steps::options::{Setting, suggest};
+use crate::options::{Setting, suggest};
 use crate::steps::{Outlet, Step, TYPES};
 
 /// The step name on records of input that was turned away.

@@ -59,7 +59,7 @@ fn the_json_scanner_agrees_with_serde_json() {
             return false;
         };
         let (walked, canonical) = (walked(&ours), ours.canonical());
-        // It refuses huge numbers and half surrogates, which we pass on as written.
+        // serde_json refuses huge numbers and half surrogates, which we pass on as written.
         if let Ok(theirs) = serde_json::from_str::<Value>(text) {
             assert_eq!(walked, theirs);
             assert_eq!(
@@ -128,7 +128,9 @@ fn cut_and_merge(document: &Document, path: &XPath) {
     let _ = path.first(document);
     let mut preserving = SplitOptions::default();
     (preserving.preserve, preserving.max_parts) = (true, 50);
-    let parts = xml::split(document, path, preserving).unwrap_or_default();
+    let mut parts = xml::split(document, path, preserving).unwrap_or_default();
+    preserving.detach = true;
+    parts.extend(xml::split(document, path, preserving).unwrap_or_default());
     let merged =
         (xml::cut(document, path).ok()).map(|(base, matches)| xml::rejoin(base, path, matches));
     for text in parts.iter().chain(&merged) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::values::jinja_string;
+use super::text::jinja_string;
 
 #[derive(Clone, Default)]
 pub(super) struct Context {
@@ -43,13 +43,32 @@ pub(super) enum Variable {
         start_tag: String,
         end_tag: String,
     },
+    /// Its header has what an `enrich` copied, which only another `enrich` can read.
+    Copy(Content),
     /// The flow does not have its value.
     Unknown,
+}
+
+/// What an `enrich` copies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    Text,
+    Element,
+    /// Any number of them.
+    Elements,
+    Envelope,
+    Json,
+    /// One element, or JSON: whichever the body was.
+    Payload,
 }
 
 /// The prefix keeps a variable from replacing a header or a query parameter of the same name.
 pub(super) fn variable_header(name: &str) -> String {
     format!("vars.{name}")
+}
+
+pub(super) fn variable_expression(name: &str) -> String {
+    format!("headers[{}]", jinja_string(&variable_header(name)))
 }
 
 impl Context {
@@ -84,11 +103,10 @@ impl Context {
 
     /// The expression for a variable. One that nothing has set is taken from the input's headers.
     pub fn variable(&self, name: &str) -> Option<String> {
-        let header = || format!("headers[{}]", jinja_string(&variable_header(name)));
         match self.variables.get(name) {
-            Some(Variable::Header) => Some(header()),
+            Some(Variable::Header) => Some(variable_expression(name)),
             Some(Variable::Text(text)) => Some(jinja_string(text)),
-            None if !self.is_release => Some(header()),
+            None if !self.is_release => Some(variable_expression(name)),
             _ => None,
         }
     }

@@ -5,8 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use super::Note;
-use super::print::one_line;
-use super::values::pattern;
+use super::text::{one_line, pattern};
 use crate::xml::{Document, Kind, NodeId, Scope, XmlError};
 
 /// Holds a fragment's elements. An unclosed tag is then reported as meeting `</end-of-file>`.

@@ -17,7 +17,11 @@ pub(super) struct Files {
 impl Files {
     pub fn read(files: &[(&str, &str)]) -> Result<Self, ImportError> {
         let (mut read, mut lines) = (Self::default(), 0);
-        for (name, text) in files {
+        for (index, file @ (name, text)) in files.iter().enumerate() {
+            // Overlapping globs name a file twice.
+            if files[..index].contains(file) {
+                continue;
+            }
             if name.ends_with(".properties") {
                 read.properties.extend(text.lines().filter_map(property));
                 continue;

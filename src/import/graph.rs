@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use toml::Value;
 
 use super::context::Context;
-use super::print::one_line;
-use super::values::jinja_string;
+use super::text::{jinja_string, one_line};
 
 pub(super) const OUTPUT: &str = "output";
 pub(super) const DROP: &str = "drop";
@@ -59,7 +58,7 @@ impl Graph {
     pub fn add(&mut self, name: &str, kind: &'static str, from: &[End]) -> usize {
         let name = match one_line(name) {
             name if name.trim().is_empty() => kind.to_owned(),
-            // A flow reserves the names that start so.
+            // A flow reserves the names that start with a bracket.
             name if name.starts_with('(') => format!("{kind} {name}"),
             name => name,
         };

@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::element::Element;
 use super::files::Files;
-use super::values::pattern;
+use super::text::pattern;
 
 const MULE_STEPS: [&str; 4] = [
     "size-based-aggregator",
@@ -167,6 +167,7 @@ impl<'a> Outline<'a> {
         let names = found.filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str()));
         self.read_variables.extend(names);
         (self.read_variables).extend(element.peek("enclosingElementProperty"));
+        (self.read_variables).extend(element.child("source").and_then(|it| it.peek("property")));
         element
             .children
             .iter()
@@ -279,7 +280,7 @@ fn mule_role(element: &Element) -> Role {
         | "incremental-aggregation" => Role::Scope,
         "set-payload" | "transform" | "parse-template" | "dynamic-evaluate" => Role::Change,
         "set-variable" | "remove-variable" => Role::Assignment,
-        // The nameless one is text, such as a manual's `...`. Sources are the flow's input.
+        // An element with no name is text, such as a manual's `...`. Sources are the flow's input.
         "" | "logger" | "description" | "annotations" | "error-handler" | "scheduler"
         | "subscriber" => Role::Passive,
         kind if kind.ends_with("listener") => Role::Passive,
@@ -295,6 +296,7 @@ fn synapse_role(element: &Element) -> Role {
         | "case" | "default" | "onComplete" | "invalidate" | "propertyGroup" => Role::Scope,
         "payloadFactory" | "enrich" | "xslt" | "fastXSLT" | "xquery" | "script" | "smooks"
         | "datamapper" | "jsontransform" | "makefault" | "foreach" | "drop" => Role::Change,
+        "header" if element.peek("name").is_none_or(|name| name.contains(':')) => Role::Change,
         "property" | "header" => Role::Assignment,
         "" | "log" | "description" | "parameter" | "with-param" | "faultSequence" => Role::Passive,
         _ => Role::Other,

@@ -6,6 +6,7 @@ use toml::{Table, Value};
 
 use super::Note;
 use super::graph::{DROP, Graph, OUTPUT, Step, TIMED_OUT};
+use super::text::one_line;
 
 /// Outlets that go to the output when no route names them.
 const ON_BY_DEFAULT: [&str; 2] = ["partial", "late"];
@@ -92,13 +93,4 @@ fn block(step: &Step, default: Option<&str>) -> String {
 
 fn comment(text: &str) -> String {
     format!("# {}\n", one_line(text))
-}
-
-/// Text that can neither leave a comment nor steer a terminal.
-pub(super) fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
 }

@@ -8,12 +8,15 @@ use toml::Value;
 use super::Note;
 use super::element::{Attribute, Element};
 use super::mule::dataweave;
+use super::text::pattern;
 use super::walk::Importer;
 use crate::expression::Expression;
 use crate::xml::Namespaces;
 
 /// No expression, path, number or duration, so `check` refuses any option that holds it.
 pub(super) const UNTRANSLATED: &str = "<untranslated>";
+pub(super) const UNSET_PROPERTY: &str =
+    "uses a property that is not set; import its `.properties` file too";
 
 /// Each unit, the one that a flow writes for it, and its length in nanoseconds.
 const UNITS: [(&str, &str, i128); 7] = [
@@ -34,32 +37,6 @@ pub(super) type Special = [(i64, Option<&'static str>)];
 pub(super) const EVICTION: &Special = &[(-1, Some("forever")), (0, Some("0s"))];
 pub(super) const UNLIMITED: &Special = &[(-1, None)];
 pub(super) const UNLIMITED_OR_ZERO: &Special = &[(-1, None), (0, None)];
-
-pub(super) fn pattern(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
-}
-
-pub(super) fn jinja_string(text: &str) -> String {
-    let mut literal = String::from("'");
-    for c in text.chars() {
-        match c {
-            '\'' | '\\' => literal.extend(['\\', c]),
-            _ if c.is_control() => literal.push_str(&format!("\\u{:04x}", u32::from(c))),
-            _ => literal.push(c),
-        }
-    }
-    literal + "'"
-}
-
-/// The selector of a member, as both Jinja and JSONPath spell it.
-pub(super) fn member(name: &str) -> String {
-    let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    match is_plain {
-        true => format!(".{name}"),
-        false => format!("[{}]", jinja_string(name)),
-    }
-}
 
 impl Importer<'_> {
     /// The flow's prefixes so far.
@@ -98,7 +75,7 @@ impl Importer<'_> {
         let why = if !self.outline.is_mule || self.resolve(attribute).is_some() {
             why
         } else {
-            "uses a property that is not set; import its `.properties` file too"
+            UNSET_PROPERTY
         };
         self.block(attribute.line, format!("{attribute} {why}"))
     }

@@ -40,7 +40,8 @@ impl<'a> Importer<'a> {
         let given = files.properties.iter();
         (outline.properties).extend(given.map(|(name, value)| (name.as_str(), value.as_str())));
         let mut chains = std::mem::take(&mut outline.chains);
-        // What is referred to, or waits for a release or for parts, is reached from the others.
+        // Entry points go first. A chain that is referred to, or that waits for a release or for parts,
+        // is reached from one of them.
         chains.sort_by_cached_key(|chain| {
             let holds = |kind| chain.subtree().any(|element| element.kind() == kind);
             (
@@ -119,7 +120,7 @@ impl<'a> Importer<'a> {
             let is_fed = !from.is_empty() || element.kind() == "aggregate";
             (if is_fed { from } else { self.enter(element) }, Vec::new())
         } else {
-            // Past a gap the flow has ended, unless a step comes.
+            // After an untranslated element, a path is followed only if a step comes later.
             from.into_iter().partition(|end| end.context.gap.is_none())
         };
         if from.is_empty() && !effects.has(Effects::STEP) {

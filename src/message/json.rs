@@ -143,7 +143,7 @@ impl Json {
     }
 
     /// The value that `fill` writes, which must be valid and compact.
-    pub(super) fn written(fill: impl FnOnce(&mut Vec<u8>)) -> Self {
+    pub(crate) fn written(fill: impl FnOnce(&mut Vec<u8>)) -> Self {
         let mut out = Vec::with_capacity(256);
         fill(&mut out);
         let text = String::from_utf8(out).expect("only text was written");

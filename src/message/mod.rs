@@ -33,6 +33,8 @@ pub(crate) use splice::{ListEnd, ListPlace};
 pub(crate) use surroundings::Surroundings;
 pub use time::{TimeError, parse_time};
 pub(crate) use time::{ZONES, rfc3339};
+#[cfg(feature = "kafka")]
+pub(crate) use write::Object;
 
 /// A body with its identity and headers. Cloning one copies no text.
 #[derive(Clone, Debug, PartialEq)]

@@ -46,7 +46,7 @@ fn time(out: &mut Vec<u8>, time: Time) {
 }
 
 /// An object that is being appended. The names are our own, so they need no escapes.
-pub(super) struct Object<'a> {
+pub(crate) struct Object<'a> {
     out: &'a mut Vec<u8>,
     empty: bool,
 }

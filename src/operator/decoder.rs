@@ -43,6 +43,11 @@ impl ViewDecoder {
         self.is_flow() && with_groups.count() == self.keyed_steps().count()
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn has_one_step_with_groups(&self) -> bool {
+        self.0.iter().filter(|step| step.look.is_some()).count() == 1
+    }
+
     pub fn steps(&self, tally: Option<&Tally>) -> Vec<StepStatus> {
         let absent = tally.map(Tally::absent_paths).unwrap_or_default();
         let status = |step: &Outline| StepStatus {
@@ -89,6 +94,14 @@ impl ViewDecoder {
     }
 
     pub fn letter(&self, letter: DeadLetter, with_item: bool) -> LetterView {
+        #[cfg(feature = "cluster")]
+        if let Some((step, record)) = self.is_flow().then(|| in_transit(&letter)).flatten() {
+            return LetterView {
+                step: Some(step),
+                item: with_item.then(|| line(&record)).flatten(),
+                ..Self::default().letter(letter, false)
+            };
+        }
         let item = match &letter.origin {
             _ if !with_item => None,
             _ if !self.is_flow() => letter.item::<Value>().ok().as_ref().and_then(json),
@@ -166,6 +179,20 @@ fn plain_sight(group: &OpenGroup) -> Sight {
         body: group.body::<Value>().ok().as_ref().and_then(json),
         missing: Some(Json::array(group.aggregation.missing.iter().map(part))),
     }
+}
+
+/// The step and the message of a parcel that its partition could not take, as when its worker
+/// lacked that step. The engine knows the place only by a number, as in `+2`.
+#[cfg(feature = "cluster")]
+fn in_transit(letter: &DeadLetter) -> Option<(String, Record)> {
+    let is_unnamed = matches!(&letter.origin, Origin::Step(step) if step.starts_with('+'));
+    let parcel: crate::cluster::Parcel = is_unnamed.then(|| letter.item().ok())??;
+    let record = Record {
+        step: parcel.step.clone()?,
+        outlet: "failure".into(),
+        message: parcel.unpack().ok()?,
+    };
+    Some((record.step.to_string(), record))
 }
 
 fn taken(intake: Intake) -> Option<Json> {

@@ -174,6 +174,11 @@ pub(super) fn interventions(action: &Action, groups: &[Picked]) -> Vec<Intervent
     groups.chunks(CLOSED_AT_ONCE).map(ids).map(close).collect()
 }
 
+#[cfg(feature = "cluster")]
+pub(super) fn has_one_reading(key: &str) -> bool {
+    BTreeSet::from_iter(readings(key)).len() == 1
+}
+
 /// A key is shown as plain text, so `"A"` or `[1]` may be JSON or a string that looks like it.
 /// People also type a compound key without its brackets and quotes, as in `A, 1`.
 fn readings(key: &str) -> Vec<Option<String>> {

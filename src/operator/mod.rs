@@ -19,9 +19,13 @@ use uuid::Uuid;
 
 pub use request::{Action, GroupFilter, GroupSet, LetterFilter};
 pub use running::Operator;
-pub use status::{ListenerStatus, OutletStatus, Partition, Status, StepStatus, StoreStatus};
+pub use status::{
+    InputStatus, ListenerStatus, OutletStatus, Partition, Status, StepStatus, StoreStatus,
+};
 pub use stored::{StateDirectory, remember};
 pub use view::{Effect, GroupCount, GroupView, LetterView};
+#[cfg(feature = "cluster")]
+pub(crate) use worker::Responder;
 #[cfg(feature = "cluster")]
 pub use worker::WorkerOperator;
 
@@ -29,6 +33,12 @@ pub use worker::WorkerOperator;
 pub trait Controls: Send + Sync {
     /// What each step holds and has done.
     fn status(&self) -> impl Future<Output = Result<Status, ControlError>> + Send;
+
+    /// The part of the [`status`](Self::status) that is this process's, for metrics and health
+    /// checks. It differs only on a cluster's worker, where it counts the partitions that run there.
+    fn local_status(&self) -> impl Future<Output = Result<Status, ControlError>> + Send {
+        self.status()
+    }
 
     /// Open groups, oldest first, without their contents.
     fn groups(
@@ -54,7 +64,7 @@ pub trait Controls: Send + Sync {
     /// One open group, with what it holds and what it awaits.
     fn group(&self, id: Uuid) -> impl Future<Output = Result<GroupView, ControlError>> + Send;
 
-    /// Dead letters, oldest first.
+    /// Dead letters, by id. That is oldest first, within each partition of a cluster.
     fn dead_letters(
         &self,
         filter: LetterFilter,
@@ -77,6 +87,10 @@ pub enum ControlError {
     /// The engine or its store failed.
     #[error(transparent)]
     Engine(#[from] crate::Error),
+    /// The answer depends on a cluster's partition that cannot be reached now. The text says which
+    /// and why, and what an action did on the others.
+    #[error("{0}")]
+    Unavailable(String),
     /// A service wants a token, or another one.
     #[error("the service's token is missing or wrong")]
     Unauthorized,

@@ -1,5 +1,7 @@
 //! What an operator asks for.
 
+use std::ops::Not;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -22,6 +24,9 @@ pub struct GroupFilter {
     pub opened_until: Option<Time>,
     /// At most this many; 50 by default. A running chain lists at most 10,000 of each step.
     pub limit: usize,
+    /// In a cluster, leave out partitions that cannot be reached, and do not wait or fail.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub partial: bool,
 }
 
 impl Default for GroupFilter {
@@ -31,6 +36,7 @@ impl Default for GroupFilter {
             key: None,
             opened_until: None,
             limit: DEFAULT_LIMIT,
+            partial: false,
         }
     }
 }
@@ -63,6 +69,9 @@ pub struct LetterFilter {
     pub items: bool,
     /// At most this many; 50 by default.
     pub limit: usize,
+    /// In a cluster, leave out partitions that cannot be reached, and do not wait or fail.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub partial: bool,
 }
 
 impl Default for LetterFilter {
@@ -72,6 +81,7 @@ impl Default for LetterFilter {
             text: None,
             items: true,
             limit: DEFAULT_LIMIT,
+            partial: false,
         }
     }
 }

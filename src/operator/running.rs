@@ -10,6 +10,7 @@ use super::{
     Action, ControlError, Controls, Effect, GroupCount, GroupFilter, GroupView, LetterFilter,
     LetterView, Status, check_step, letters,
 };
+use crate::connectors::Readiness;
 use crate::flow::{Addressed, Flow, Intake, Tally};
 use crate::{Data, Handle};
 
@@ -34,6 +35,7 @@ pub struct Operator<In: Data, Out> {
     handle: Handle<In, Out>,
     decoder: ViewDecoder,
     tally: Option<Tally>,
+    input: Option<Readiness>,
 }
 
 impl<In: Data, Out: Data> Operator<In, Out> {
@@ -43,7 +45,15 @@ impl<In: Data, Out: Data> Operator<In, Out> {
             handle: handle.clone(),
             decoder: ViewDecoder::default(),
             tally: None,
+            input: None,
         }
+    }
+
+    /// Also shows the lag and the failures of the chain's input.
+    #[must_use]
+    pub fn with_input(self, input: impl Into<Option<Readiness>>) -> Self {
+        let input = input.into();
+        Self { input, ..self }
     }
 }
 
@@ -61,11 +71,10 @@ impl Operator<Intake, Addressed> {
 impl<In: Data, Out: Data> Controls for Operator<In, Out> {
     async fn status(&self) -> Result<Status, ControlError> {
         let stats = self.handle.stats().await?;
-        Ok(Status::of(
-            stats,
-            self.decoder.steps(self.tally.as_ref()),
-            true,
-        ))
+        Ok(Status {
+            input: self.input.as_ref().map(Into::into),
+            ..Status::of(stats, self.decoder.steps(self.tally.as_ref()), true)
+        })
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
@@ -101,20 +110,10 @@ impl<In: Data, Out: Data> Controls for Operator<In, Out> {
                 self.handle.intervene(intervention).await?
             }
         };
-        match action {
-            Action::Release { group } | Action::Discard { group } if affected == 0 => {
-                Err(ControlError::no_group(group))
-            }
-            Action::Forget { step, key } if affected == 0 => {
-                self.status().await?.check_step(&step)?;
-                let cause = format!("step `{step}` does not remember `{key}`");
-                Err(ControlError::NotFound(cause))
-            }
-            _ => Ok(Effect {
-                affected,
-                queued: false,
-            }),
+        if let (Action::Forget { step, .. }, 0) = (&action, affected) {
+            check_step(self, Some(step)).await?;
         }
+        Effect::of(&action, affected)
     }
 }
 

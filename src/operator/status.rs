@@ -1,8 +1,11 @@
 //! A whole chain at one moment, as an operator is shown it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{ControlError, wire};
+use crate::connectors::Readiness;
 use crate::flow::AbsentPath;
 use crate::{Counts, ListenerStats, Stats, StepStats, StoreStats, Time};
 
@@ -15,6 +18,9 @@ pub struct Status {
     /// Why its service takes no input now: it is stopping, or its input is not connected.
     #[serde(default)]
     pub problem: Option<String>,
+    /// How its input connector is doing, if it is running with one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<InputStatus>,
     /// The time on the chain's clock, which ages are measured against.
     #[serde(with = "wire")]
     pub now: Time,
@@ -30,6 +36,31 @@ pub struct Status {
     pub store: Option<StoreStatus>,
     /// Empty unless it is part of a cluster.
     pub partitions: Vec<Partition>,
+    /// The partitions that gave no answer, and so are in none of the figures. Each has a `problem`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<u32>,
+}
+
+/// The input connector of a [`Status`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InputStatus {
+    /// Whether it is serving, or connected.
+    pub connected: bool,
+    /// Why it is not, if that is for a failure.
+    pub failure: Option<String>,
+    /// How many messages wait unread in each of its partitions or tables, if it can tell.
+    pub lag: BTreeMap<String, u64>,
+}
+
+impl From<&Readiness> for InputStatus {
+    fn from(input: &Readiness) -> Self {
+        Self {
+            connected: input.is_ready(),
+            failure: input.failure(),
+            lag: BTreeMap::from_iter(input.lag()),
+        }
+    }
 }
 
 /// One step of a [`Status`].
@@ -93,6 +124,9 @@ pub struct ListenerStatus {
     /// Why its latest delivery failed, while it is retrying.
     #[serde(default)]
     pub failure: Option<String>,
+    /// Whether its destination refuses everything, until somebody changes that or the flow.
+    #[serde(default)]
+    pub refused: bool,
 }
 
 /// A [`StoreStats`], with durations in seconds.
@@ -123,8 +157,7 @@ pub struct Partition {
     pub number: u32,
     /// The name of the worker that has its lease, if any does.
     pub owner: Option<String>,
-    /// How many NATS messages wait for it; none unless it is running. One message between
-    /// partitions carries many items.
+    /// The unread messages of its inputs, and the items under way to it; none unless it is running.
     pub lag: Option<u64>,
     /// What holds it up.
     pub problem: Option<String>,
@@ -146,6 +179,7 @@ impl Status {
         Self {
             running,
             problem: None,
+            input: None,
             now: stats.now.unwrap_or_else(|| chrono::Utc::now().into()),
             steps,
             listeners: stats.listeners.into_iter().map(listener).collect(),
@@ -153,6 +187,7 @@ impl Status {
             queued_actions: stats.queued_actions,
             store: stats.store.map(store),
             partitions: Vec::new(),
+            left_out: Vec::new(),
         }
     }
 
@@ -191,6 +226,7 @@ fn listener(stats: ListenerStats) -> ListenerStatus {
         backlog: stats.backlog as u64,
         away: stats.away,
         failure: stats.failure,
+        refused: stats.refused,
     }
 }
 

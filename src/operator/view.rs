@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::wire;
+use super::{Action, ControlError, wire};
 use crate::message::Json;
 use crate::{Code, Time};
 
@@ -83,7 +83,7 @@ pub struct LetterView {
     pub item: Option<Json>,
 }
 
-/// What came of an [`Action`](super::Action).
+/// What came of an [`Action`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Effect {
@@ -91,4 +91,23 @@ pub struct Effect {
     pub affected: u64,
     /// Whether it waits in the store for the chain's next start, and has changed nothing yet.
     pub queued: bool,
+}
+
+impl Effect {
+    /// Of an action that was carried out. One that names a single thing fails if that was not there.
+    pub(super) fn of(action: &Action, affected: u64) -> Result<Self, ControlError> {
+        match action {
+            Action::Release { group } | Action::Discard { group } if affected == 0 => {
+                Err(ControlError::no_group(*group))
+            }
+            Action::Forget { step, key } if affected == 0 => {
+                let cause = format!("step `{step}` does not remember `{key}`");
+                Err(ControlError::NotFound(cause))
+            }
+            _ => Ok(Self {
+                affected,
+                queued: false,
+            }),
+        }
+    }
 }

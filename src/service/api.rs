@@ -1,31 +1,35 @@
-//! The routes, and how their answers and failures are written.
+//! The routes, and how their answers are written.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::guard::{self, Guard};
-use super::{Served, page};
-use crate::operator::{Action, ControlError, Controls, GroupFilter, LetterFilter};
+use super::page;
+use super::refusal::{JSON, Refusal};
+use crate::operator::{Action, Controls, GroupFilter, LetterFilter};
 
 /// A chain that takes longer to answer, as on a stalled disk, is not ready.
 const READY_WITHIN: Duration = Duration::from_secs(10);
-const JSON: &str = "application/json";
 
 type Shared<C> = State<Arc<Served<C>>>;
 type Answer = Result<Response, Refusal>;
 
-pub(super) struct Refusal(pub StatusCode, pub String);
+pub(super) struct Served<C> {
+    pub controls: OnceLock<C>,
+    pub is_willing: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
+    pub is_connected: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
+}
 
 pub(super) fn router<C: Controls + 'static>(served: Arc<Served<C>>, guard: Guard) -> Router {
     let unknown = async || Refusal(StatusCode::NOT_FOUND, "there is no such path".into());
@@ -38,7 +42,7 @@ pub(super) fn router<C: Controls + 'static>(served: Arc<Served<C>>, guard: Guard
         .route("/api/dead-letters", get(dead_letters))
         .route("/api/actions", post(act))
         .route_layer(from_fn_with_state(guard, guard::check))
-        // These hold nothing of the chain's.
+        // The routes below show none of the chain's data, so they need no token.
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .merge(page::router())
@@ -67,7 +71,7 @@ async fn readiness<C: Controls>(State(served): Shared<C>) -> Response {
         None => "starting\n",
         Some(_) if served.is_stopping() => "stopping\n",
         Some(_) if served.is_disconnected() => "the input is not connected\n",
-        Some(controls) => match tokio::time::timeout(READY_WITHIN, controls.status()).await {
+        Some(controls) => match tokio::time::timeout(READY_WITHIN, controls.local_status()).await {
             Ok(Ok(status)) => match status.store {
                 Some(store) if store.failing => "commits fail\n",
                 Some(store) if store.full => "the store is past its limit\n",
@@ -78,6 +82,7 @@ async fn readiness<C: Controls>(State(served): Shared<C>) -> Response {
                 {
                     "a listener has died\n"
                 }
+                _ if status.listeners.iter().any(|it| it.refused) => "an output is refused\n",
                 _ => return "ready\n".into_response(),
             },
             _ => "the engine does not answer\n",
@@ -87,14 +92,27 @@ async fn readiness<C: Controls>(State(served): Shared<C>) -> Response {
 }
 
 async fn metrics<C: Controls>(State(served): Shared<C>) -> Answer {
-    let text = super::metrics(&served.controls()?.status().await?);
+    let text = super::metrics(&served.controls()?.local_status().await?);
     let kind = "text/plain; version=0.0.4; charset=utf-8";
     Ok(([(header::CONTENT_TYPE, kind)], text).into_response())
 }
 
-async fn status<C: Controls>(State(served): Shared<C>) -> Answer {
+#[derive(Deserialize)]
+struct Scope {
+    #[serde(default)]
+    local: bool,
+}
+
+async fn status<C: Controls>(
+    State(served): Shared<C>,
+    scope: Result<Query<Scope>, QueryRejection>,
+) -> Answer {
+    let status = match scope?.local {
+        true => served.controls()?.local_status().await,
+        false => served.controls()?.status().await,
+    };
     let stopping = "it is stopping";
-    let mut status = match served.controls()?.status().await {
+    let mut status = match status {
         Err(_) if served.is_stopping() => {
             return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, stopping.into()));
         }
@@ -112,7 +130,7 @@ async fn groups<C: Controls>(
     State(served): Shared<C>,
     filter: Result<Query<GroupFilter>, QueryRejection>,
 ) -> Answer {
-    let Query(filter) = filter.map_err(|cause| Refusal(cause.status(), cause.body_text()))?;
+    let Query(filter) = filter?;
     json(&served.controls()?.groups(filter).await?)
 }
 
@@ -120,7 +138,7 @@ async fn count_groups<C: Controls>(
     State(served): Shared<C>,
     filter: Result<Query<GroupFilter>, QueryRejection>,
 ) -> Answer {
-    let Query(filter) = filter.map_err(|cause| Refusal(cause.status(), cause.body_text()))?;
+    let Query(filter) = filter?;
     json(&served.controls()?.count_groups(filter).await?)
 }
 
@@ -136,7 +154,7 @@ async fn dead_letters<C: Controls>(
     State(served): Shared<C>,
     filter: Result<Query<LetterFilter>, QueryRejection>,
 ) -> Answer {
-    let Query(filter) = filter.map_err(|cause| Refusal(cause.status(), cause.body_text()))?;
+    let Query(filter) = filter?;
     json(&served.controls()?.dead_letters(filter).await?)
 }
 
@@ -168,34 +186,4 @@ async fn act<C: Controls + 'static>(
 fn json(value: &impl Serialize) -> Answer {
     let text = serde_json::to_string(value).map_err(Refusal::internal)?;
     Ok(([(header::CONTENT_TYPE, JSON)], text).into_response())
-}
-
-impl Refusal {
-    fn internal(cause: impl ToString) -> Self {
-        Self(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
-    }
-}
-
-impl From<ControlError> for Refusal {
-    fn from(error: ControlError) -> Self {
-        let status = match error {
-            ControlError::NotFound(_) => StatusCode::NOT_FOUND,
-            ControlError::Invalid(_) => StatusCode::BAD_REQUEST,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Self(status, error.to_string())
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let Self(status, cause) = self;
-        let body = serde_json::json!({ "error": cause }).to_string();
-        let mut response = (status, [(header::CONTENT_TYPE, JSON)], body).into_response();
-        if status == StatusCode::UNAUTHORIZED {
-            let scheme = HeaderValue::from_static("Bearer");
-            (response.headers_mut()).insert(header::WWW_AUTHENTICATE, scheme);
-        }
-        response
-    }
 }

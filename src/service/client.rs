@@ -136,6 +136,10 @@ impl Controls for Client {
         self.get("status", ()).await
     }
 
+    async fn local_status(&self) -> Result<Status, ControlError> {
+        (self.get("status", serde_json::json!({ "local": true }))).await
+    }
+
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
         self.get("groups", filter).await
     }

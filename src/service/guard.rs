@@ -10,7 +10,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use sha2::{Digest, Sha256};
 
-use super::api::Refusal;
+use super::refusal::Refusal;
 use crate::connectors::Secret;
 
 #[derive(Clone, Copy)]

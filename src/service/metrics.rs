@@ -2,15 +2,17 @@
 
 use std::fmt::{Display, Write};
 
-use crate::operator::{Status, StepStatus, StoreStatus};
+use crate::operator::{InputStatus, Status, StepStatus, StoreStatus};
 
-/// What `/metrics` serves, for a program that has a server of its own.
+/// What `/metrics` serves, for a program that has a server of its own. Give it the
+/// [`local_status`](crate::operator::Controls::local_status), so that workers' figures can be added up.
 pub fn metrics(status: &Status) -> String {
     let mut page = Page::default();
     page.gauge("build_info", "The version that runs.");
     page.sample(&[("version", &env!("CARGO_PKG_VERSION"))], 1);
     work(&mut page, &status.steps);
     holdings(&mut page, status);
+    status.input.iter().for_each(|it| input(&mut page, it));
     page.gauge(
         "backlog",
         "Releases that a listener or an output has not acknowledged.",
@@ -116,6 +118,21 @@ fn holdings(page: &mut Page, status: &Status) {
                 status.now.since(watermark).as_secs_f64(),
             );
         }
+    }
+}
+
+fn input(page: &mut Page, input: &InputStatus) {
+    page.gauge(
+        "input_connected",
+        "1 while the input is serving, or connected.",
+    );
+    page.sample(&[], u8::from(input.connected));
+    page.gauge(
+        "input_lag",
+        "Messages that wait unread in a partition or a table.",
+    );
+    for (source, lag) in &input.lag {
+        page.sample(&[("source", source)], lag);
     }
 }
 

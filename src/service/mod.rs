@@ -6,6 +6,7 @@ mod guard;
 mod metrics;
 mod notice;
 mod page;
+mod refusal;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::Path;
@@ -14,13 +15,14 @@ use std::{fmt, io};
 
 use tokio::sync::oneshot;
 
+use self::api::Served;
 pub use self::client::Client;
 use self::guard::Guard;
 pub use self::metrics::metrics;
 use self::notice::Notice;
+use crate::connectors::{Acceptor, Share};
 use crate::connectors::{Secret, Tls};
 use crate::operator::Controls;
-use crate::remote::{Acceptor, Share};
 
 /// A server for one chain's operators. It runs on a thread of its own until it is dropped.
 ///
@@ -49,12 +51,6 @@ pub struct Service<C> {
     served: Arc<Served<C>>,
     notice: Option<Notice>,
     _stop: oneshot::Sender<()>,
-}
-
-struct Served<C> {
-    controls: OnceLock<C>,
-    is_willing: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
-    is_connected: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl<C: Controls + 'static> Service<C> {

@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 use gatherer_actors::{Call, Code, Delivery, Nack, Refusal};
 use serde::{Deserialize, Serialize};
 
-use super::options::{Sending, Setting, Table, suggest};
 use super::{Arrival, Arrivals, Departures, Home, Leaving, Outlet, Placement, Replies, Step};
+use crate::connectors::{
+    ConnectorError, HttpClient, HttpEndpoint, Outgoing, Sending, bytes_as_json,
+};
 use crate::expression::Expression;
 use crate::message::{Message, Record};
-use crate::remote::{ConnectorError, HttpClient, HttpEndpoint, Outgoing, bytes_as_json};
+use crate::options::{Setting, Table, suggest};
 
 const DEFAULT_ATTEMPTS: u32 = 3;
 const DEFAULT_CONCURRENCY: usize = 8;
@@ -172,7 +174,11 @@ fn unknown_endpoint(message: Message, name: &str) -> Leaving {
 
 impl Step for Arc<Calling> {
     fn home(&self) -> Home {
-        Home::Anywhere
+        let sending = self.sending.clone();
+        Home::InOrder(Arc::new(move |message| match sending.concurrency {
+            Some(1) => Some(String::new()),
+            _ => sending.key_of(message),
+        }))
     }
 
     fn outlets(&self) -> Vec<Outlet> {

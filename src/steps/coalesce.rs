@@ -5,11 +5,11 @@ use std::time::Duration;
 use gatherer_actors::{CorrelationId, Mergeable, Merged, Queue, Refusal};
 use serde::{Deserialize, Serialize};
 
-use super::options::{Setting, Table};
 use super::refusal::{impossible, keyless};
 use super::{Arrival, Arrivals, Departures, Leaving, Outlet, Placement, Step};
 use crate::expression::{Expression, key_of};
 use crate::message::{Aggregation, Json, Kind, Message, uuid_text};
+use crate::options::{Setting, Table};
 
 const PRIORITY: &str = "a whole number that fits in 32 bits";
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use gatherer_actors::{Code, Refusal, Validator};
 
-use super::options::{Setting, Table};
 use super::{
     Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Passage, Placement,
     Step,
 };
 use crate::expression::{Expression, key_of_text};
+use crate::options::{Setting, Table};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(5 * 60);
 
@@ -18,6 +18,13 @@ pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
         table.warn(
             "the input gives no correlation id, so no message will match an earlier one",
             "set this step's `id`, as in `id = \"body.id\"` or `id = \"sha256(body)\"`",
+        );
+    }
+    if !table.has("id") && table.reading.is_correlated_by_key.get() {
+        table.error(
+            "with no `id`, records that share a key would be dropped as duplicates",
+            "set `id`, as in `id = \"body.id\"`, or `id = \"correlation_id\"` to go by the key"
+                .to_owned(),
         );
     }
     let is_durable = (table.peek("durable").and_then(Setting::as_scalar))

@@ -1,10 +1,10 @@
 //! The `filter` step: passes what meets a condition.
 
-use super::options::{Setting, Table};
 use super::{
     Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Passage, Placement, Step,
 };
 use crate::expression::Expression;
+use crate::options::{Setting, Table};
 
 const REJECTED: Outlet = Outlet::off("rejected");
 

@@ -63,11 +63,20 @@ impl Rejoin {
         is_sound.then_some(()).ok_or_else(|| self.refusal(&help()))
     }
 
-    pub(super) fn check_xml(&self, whole: &Document, split: &XPath) -> Result<(), Refusal> {
+    pub(super) fn check_xml(
+        &self,
+        whole: &Document,
+        split: &XPath,
+        detached: Option<&[String]>,
+    ) -> Result<(), Refusal> {
         let Path::Xml(path) = &self.path else {
             return Ok(());
         };
-        match xml::round_trip(whole, split, path) {
+        let outcome = match detached {
+            Some(parts) if !xml::takes_alike(whole, split, path, parts) => RoundTrip::Alters,
+            _ => xml::round_trip(whole, split, path),
+        };
+        match outcome {
             RoundTrip::Restores | RoundTrip::Unrelated => Ok(()),
             // This gathers the content of each reply's envelope.
             RoundTrip::Wraps if self.is_after_work => Ok(()),

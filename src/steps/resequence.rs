@@ -8,7 +8,6 @@ use gatherer_actors::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::options::{Setting, Table};
 use super::refusal::{keyless, no_outlet};
 use super::{
     Arrival, Arrivals, Departures, Home, Leaving, Look, Outlet, Passage, Placement, Sight, Step,
@@ -16,6 +15,7 @@ use super::{
 };
 use crate::expression::{Expression, id_of, key_of_text};
 use crate::message::{Aggregation, Json, Message, uuid_text};
+use crate::options::{Setting, Table};
 
 const GAP: Outlet = Outlet::on("gap");
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::options::{Problem, Setting, Source, Table};
 use super::{Arrivals, Departures, Leaving, Look, Outlet, Placement, Sight, Step, Unread};
+use crate::options::{Problem, Setting, Source, Table};
 use crate::rules::{self, Node, Severity};
 
 pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {

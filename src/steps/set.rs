@@ -1,12 +1,12 @@
 //! The `set` step: replaces parts of a message.
 
-use super::options::{Setting, Table};
 use super::{
     Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Outlet, Passage, Placement,
     Step,
 };
 use crate::expression::{EvalError, Expression};
 use crate::message::Message;
+use crate::options::{Setting, Table};
 
 pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
     let parts = ["body", "correlation_id", "headers"];
@@ -16,6 +16,7 @@ pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
     }
     if table.has("correlation_id") {
         table.reading.is_correlated.set(true);
+        table.reading.is_correlated_by_key.set(false);
     }
     let headers = table
         .read("headers", Setting::entries)

@@ -1,16 +1,16 @@
-//! The `split` step: one message for each match of a path.
+//! The `split` step: one message for each match of a path, or each item of a list.
 
 use std::sync::Arc;
 
 use gatherer_actors::{Code, Refusal};
 
-use super::options::{Setting, Table};
-use super::rejoin::Path;
 use super::{
     Arrival, Arrivals, Departures, Home, Leaving, Outlet, Passage, Placement, Rejoin, Step, Unread,
     document,
 };
-use crate::message::{Json, JsonPath, Message, Parent, Sequence, Surroundings};
+use crate::expression::Expression;
+use crate::message::{Json, JsonPath, Kind, Message, Parent, Sequence, Surroundings};
+use crate::options::{Setting, Table};
 use crate::xml::{self, SplitOptions, XPath, XmlError};
 
 const EMPTY: Outlet = Outlet::on("empty");
@@ -20,28 +20,43 @@ const MAX_PARTS: usize = 1_000_000;
 const MAX_BYTES: usize = 256 << 20;
 
 pub(super) fn read(table: &mut Table<'_>) -> Box<dyn Step> {
-    match (table.peek("json"), table.peek("xml")) {
-        (Some(_), Some(xml)) => xml.key_error("`xml` cannot be used with `json`", None),
-        (None, None) => {
-            let help = "give it `json`, a JSONPath, or `xml`, an XPath".to_owned();
-            table.error("a split needs a path to its parts", help);
-        }
-        _ => {}
-    }
+    check_keys(table);
     let json = table.read("json", |path| path.parsed(JsonPath::parse));
     let xml = table.read("xml", Setting::nodes);
+    let list = table.read("list", Setting::expression);
     let options = SplitOptions {
         preserve: table.read("preserve", Setting::boolean).unwrap_or(false),
+        detach: table.read("detach", Setting::boolean).unwrap_or(false),
         max_parts: table.read("max_parts", Setting::limit).unwrap_or(MAX_PARTS),
         max_bytes: table.read("max_bytes", Setting::limit).unwrap_or(MAX_BYTES),
     };
-    match json.map(Path::Json).or(xml.map(Path::Xml)) {
-        Some(path) => Box::new(Split {
-            path,
+    match (json.map(By::Json).or(xml.map(By::Xml))).or(list.map(By::List)) {
+        Some(by) => Box::new(Split {
+            by,
             options,
             rejoins: Vec::new(),
         }),
         None => Box::new(Unread(outlets())),
+    }
+}
+
+fn check_keys(table: &mut Table<'_>) {
+    const EXCLUSIVE: [(&str, &str); 6] = [
+        ("xml", "json"),
+        ("list", "json"),
+        ("list", "xml"),
+        ("preserve", "list"),
+        ("detach", "list"),
+        ("detach", "json"),
+    ];
+    for (key, other) in EXCLUSIVE {
+        if let (Some(setting), Some(_)) = (table.peek(key), table.peek(other)) {
+            setting.key_error(format!("`{key}` cannot be used with `{other}`"), None);
+        }
+    }
+    if ["json", "xml", "list"].map(|key| table.peek(key).is_none()) == [true; 3] {
+        let help = "give it `json`, a JSONPath; `xml`, an XPath; or `list`, an expression";
+        table.error("a split needs a path to its parts", help.to_owned());
     }
 }
 
@@ -50,8 +65,15 @@ fn outlets() -> Vec<Outlet> {
 }
 
 #[derive(Clone)]
+enum By {
+    Json(JsonPath),
+    Xml(XPath),
+    List(Expression),
+}
+
+#[derive(Clone)]
 struct Split {
-    path: Path,
+    by: By,
     options: SplitOptions,
     /// Those that would be given the document around each part.
     rejoins: Vec<Rejoin>,
@@ -80,9 +102,10 @@ impl Step for Split {
         let (split, continues) = (self.clone(), placement.routed.contains(&&PARENT));
         chain.flat_map(move |arrival: &Arrival| {
             let message = &*arrival.message;
-            let bodies = match &split.path {
-                Path::Json(path) => split.by_json(path, message),
-                Path::Xml(path) => split.by_xml(path, message),
+            let bodies = match &split.by {
+                By::Json(path) => split.by_json(path, message),
+                By::Xml(path) => split.by_xml(path, message),
+                By::List(list) => split.by_list(list, arrival),
             };
             let mut leaving = match bodies {
                 Err(refusal) => return vec![Leaving::failed(message.clone(), refusal)],
@@ -129,8 +152,23 @@ impl Split {
             _ => bad(error.to_string()),
         })?;
         self.check_bytes(whole, parts.iter().map(String::len))?;
-        (self.rejoins.iter()).try_for_each(|rejoin| rejoin.check_xml(&document, path))?;
+        let detached = self.options.detach.then_some(&parts[..]);
+        (self.rejoins.iter()).try_for_each(|it| it.check_xml(&document, path, detached))?;
         Ok(parts.into_iter().map(|part| Json::string(&part)).collect())
+    }
+
+    fn by_list(&self, list: &Expression, whole: &Arrival) -> Result<Vec<Json>, Refusal> {
+        let value = list.value(whole.scope())?;
+        if !matches!(value.kind(), Kind::Array | Kind::Null) {
+            return Err(list.error("it must give a list").into());
+        }
+        let count = value.elements().count();
+        if count > self.options.max_parts {
+            return Err(self.too_many(count));
+        }
+        let items = Vec::from_iter(value.elements());
+        self.check_bytes(&whole.message, items.iter().map(|it| it.as_str().len()))?;
+        Ok(items)
     }
 
     /// Every part repeats the headers and ids of the whole, so they count too.

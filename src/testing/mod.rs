@@ -19,7 +19,7 @@ pub use probe::{Probe, ProbeError};
 
 use crate::flow::{Addressed, Flow, FlowError, Output};
 use crate::message::Json;
-use crate::steps::options::Source;
+use crate::options::Source;
 use crate::steps::{Replies, Reply};
 
 /// The tests in a flow file, and those in `NAME.test.toml` beside it.

@@ -8,8 +8,8 @@ use toml::de::{DeTable, DeValue};
 use super::{Ending, Sample, Test};
 use crate::flow::{Flow, FlowError, Report, line_at};
 use crate::message::{Json, Kind, Message, parse_time};
+use crate::options::{Problem, Reading, Setting, Source, Table, suggest};
 use crate::steps::Reply;
-use crate::steps::options::{Problem, Reading, Setting, Source, Table, suggest};
 
 const ENDINGS: [(&str, Ending); 3] = [
     ("flush", Ending::Flush),

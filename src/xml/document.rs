@@ -98,10 +98,6 @@ impl Document {
             .unwrap_or(ROOT)
     }
 
-    pub(super) fn markup(&self, id: NodeId) -> &str {
-        &self.source[self.nodes[id].span.clone()]
-    }
-
     /// What lies between an element's tags. None if it is written as one tag.
     pub(super) fn content(&self, id: NodeId) -> Option<Range<usize>> {
         let Node {

@@ -33,7 +33,7 @@ pub enum XmlError {
     /// Nodes were needed, and the expression gives a string, a number or a boolean.
     #[error("XPath `{0}` computes a value and selects no nodes")]
     NotNodes(String),
-    /// A merge found nothing at its path.
+    /// A merge or an edit found nothing at its path.
     #[error("XPath `{0}` matches nothing in the document")]
     NoMatch(String),
     /// A merge's first match has no element around it.
@@ -42,6 +42,9 @@ pub enum XmlError {
     /// A merge matched an attribute.
     #[error("XPath `{0}` matches an attribute, which cannot be appended to an element")]
     Attribute(String),
+    /// An edit cannot be made at the node that its path matches.
+    #[error("XPath `{0}` must match {1} for this edit")]
+    WrongNode(String, &'static str),
     /// A split would pass its limit on parts.
     #[error("the document splits into {parts} parts, and the limit is {limit}")]
     TooManyParts {

@@ -15,6 +15,11 @@ pub struct Fragment {
 
 impl Fragment {
     pub(super) fn of(document: &Document, id: NodeId) -> Self {
+        Self::without(document, id, &[])
+    }
+
+    /// The node less these nodes inside it, which are in order and apart.
+    pub(super) fn without(document: &Document, id: NodeId, inner: &[NodeId]) -> Self {
         let node = &document.nodes[id];
         let mut inherited = Scope::new();
         let mut opening = 0;
@@ -28,11 +33,18 @@ impl Fragment {
                 inherited.remove("");
             }
         }
-        let (opening, rest) = document.markup(id).split_at(opening);
+        let (source, mut rest) = (&document.source, String::new());
+        let mut copied = node.span.start + opening;
+        let opening = source[node.span.start..copied].to_owned();
+        for span in inner.iter().map(|&id| &document.nodes[id].span) {
+            push_markup(&mut rest, &source[copied..span.start]);
+            copied = span.end;
+        }
+        rest.push_str(&source[copied..node.span.end]);
         Self {
-            opening: opening.to_owned(),
+            opening,
             inherited,
-            rest: rest.to_owned(),
+            rest,
         }
     }
 

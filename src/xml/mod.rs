@@ -4,6 +4,7 @@
 //! as they were written.
 
 mod document;
+mod edit;
 mod error;
 mod fragment;
 mod limits;
@@ -20,13 +21,14 @@ mod xpath;
 
 pub use document::Document;
 pub(crate) use document::{Kind, NodeId, Scope};
+pub(crate) use edit::{Action, edit};
 pub use error::{XPathError, XmlError};
 pub use fragment::Fragment;
 pub use merge::{Base, Matches};
-pub(crate) use payload::{SOAP_NAMESPACES, markup, with_payload};
+pub(crate) use payload::{SOAP_NAMESPACES, markup, texts, with_payload};
 pub use place::Place;
 pub use rejoin::{cut, rejoin};
-pub(crate) use round_trip::{RoundTrip, round_trip};
+pub(crate) use round_trip::{RoundTrip, round_trip, takes_alike};
 pub use split::{SplitOptions, split};
 pub(crate) use xpath::Value;
 pub use xpath::{Namespaces, XPath};

@@ -30,6 +30,31 @@ pub(crate) fn markup(document: &Document, path: &XPath) -> Result<Option<String>
     Ok((!nodes.is_empty()).then_some(markup))
 }
 
+/// For each match its own text, or the markup of an element that has none.
+pub(crate) fn texts<'a>(
+    document: &'a Document,
+    path: &XPath,
+) -> Result<impl Iterator<Item = String> + use<'a>, XmlError> {
+    let nodes = path.select(document)?;
+    limits::check_inherited(document, &nodes)?;
+    Ok(nodes.into_iter().map(|id| {
+        if document.nodes[id].kind != Kind::Element {
+            return document.nodes[id].value.clone();
+        }
+        let children = document.children(id).map(|it| &document.nodes[it]);
+        let mut text = String::from_iter(
+            children
+                .filter(|it| it.kind == Kind::Text)
+                .map(|it| &*it.value),
+        );
+        if text.trim_ascii().is_empty() {
+            text.clear();
+            Fragment::of(document, id).write(&Scope::new(), &mut text);
+        }
+        text
+    }))
+}
+
 /// The document with `payload`, if any, as all that its SOAP Body holds. None unless it is an envelope.
 pub(crate) fn with_payload(document: &Document, payload: Option<&Document>) -> Option<String> {
     let is_soap = |id: usize, name| {

@@ -29,7 +29,7 @@ pub(crate) fn round_trip(document: &Document, split: &XPath, merge: &XPath) -> R
     if merge.goes_by_names() && taken.is_empty() {
         return RoundTrip::Unrelated;
     }
-    // Texts are not safe, since two of them become one when what lay between is cut out.
+    // Only elements are sure to be restored: two text nodes merge when what lay between is cut out.
     if merge.goes_by_names()
         && taken == own
         && own.iter().all(|&id| nodes[id].kind == Kind::Element)
@@ -50,6 +50,19 @@ pub(crate) fn round_trip(document: &Document, split: &XPath, merge: &XPath) -> R
     let agreed =
         (parts.next()).filter(|one| *one != RoundTrip::Alters && parts.all(|it| it == *one));
     agreed.unwrap_or(RoundTrip::Alters)
+}
+
+/// Whether the merge takes alike from all these parts, some of which were detached from others.
+pub(crate) fn takes_alike(
+    document: &Document,
+    split: &XPath,
+    merge: &XPath,
+    parts: &[String],
+) -> bool {
+    let taken = |part: &String| Some(outermost(&Document::parse(part).ok()?, merge).len());
+    let mut counts = parts.iter().map(taken);
+    parts.len() == outermost(document, split).len()
+        || (counts.next().flatten()).is_some_and(|one| one <= 1 && counts.all(|it| it == Some(one)))
 }
 
 fn of_part(part: &str, own: Range<usize>, merge: &XPath) -> RoundTrip {

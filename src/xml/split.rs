@@ -11,6 +11,8 @@ use super::{XPath, XmlError};
 pub struct SplitOptions {
     /// Keep the document around each part, less the other matches.
     pub preserve: bool,
+    /// Take each element that matches out of any match around it.
+    pub detach: bool,
     /// The most parts that one document may give.
     pub max_parts: usize,
     /// The most bytes in all of its parts together, which `preserve` multiplies.
@@ -21,6 +23,7 @@ impl Default for SplitOptions {
     fn default() -> Self {
         Self {
             preserve: false,
+            detach: false,
             max_parts: usize::MAX,
             max_bytes: usize::MAX,
         }
@@ -30,7 +33,7 @@ impl Default for SplitOptions {
 /// One part for each match, in document order.
 ///
 /// A bare element declares the namespaces that were in scope; a bare attribute or text node is
-/// its plain value. A part is always whole, even when other matches lie inside it. With `preserve`
+/// its plain value. Unless they are detached, matches inside another stay there. With `preserve`
 /// those give no parts of their own, since a merge would then hold them twice.
 pub fn split(
     document: &Document,
@@ -38,8 +41,15 @@ pub fn split(
     options: SplitOptions,
 ) -> Result<Vec<String>, XmlError> {
     let mut nodes = path.select(document)?;
+    let is_detached = |&id: &NodeId| {
+        let node = &document.nodes[id];
+        options.detach && node.kind == Kind::Element && node.parent != Some(ROOT)
+    };
+    let mut outermost = Vec::new();
     if options.preserve {
-        document.keep_outermost(&mut nodes);
+        outermost.clone_from(&nodes);
+        document.keep_outermost(&mut outermost);
+        nodes.retain(|id| is_detached(id) || outermost.binary_search(id).is_ok());
     }
     if nodes.len() > options.max_parts {
         return Err(XmlError::TooManyParts {
@@ -47,13 +57,17 @@ pub fn split(
             limit: options.max_parts,
         });
     }
-    let frame = options.preserve.then(|| Frame::new(document, &nodes));
+    let frame = options.preserve.then(|| Frame::new(document, &outermost));
     let mut room = options.max_bytes;
     let mut parts = Vec::with_capacity(nodes.len());
     for (index, &id) in nodes.iter().enumerate() {
+        let later = nodes[index + 1..].iter().copied();
+        let within = later.take_while(|&it| options.detach && it < document.nodes[id].after);
+        let mut inner = Vec::from_iter(within.filter(is_detached));
+        document.keep_outermost(&mut inner);
         let part = match &frame {
-            Some(frame) => frame.around(index).0,
-            None => bare(document, id),
+            None => bare(document, id, &inner),
+            Some(frame) => preserved(document, id, &inner, frame, &outermost),
         };
         room = room
             .checked_sub(part.len())
@@ -63,13 +77,29 @@ pub fn split(
     Ok(parts)
 }
 
-fn bare(document: &Document, id: NodeId) -> String {
+fn bare(document: &Document, id: NodeId, inner: &[NodeId]) -> String {
     if matches!(document.nodes[id].kind, Kind::Attribute | Kind::Text) {
         return document.text(id).into_owned();
     }
     let mut part = String::new();
-    Fragment::of(document, id).write(&Scope::new(), &mut part);
+    Fragment::without(document, id, inner).write(&Scope::new(), &mut part);
     part
+}
+
+/// The match, less `inner`, in the place of the outermost match that it is or lies in.
+fn preserved(
+    document: &Document,
+    id: NodeId,
+    inner: &[NodeId],
+    frame: &Frame<'_>,
+    outermost: &[NodeId],
+) -> String {
+    let hole = outermost.partition_point(|&it| it <= id) - 1;
+    if outermost[hole] == id && inner.is_empty() {
+        return frame.around(hole).0;
+    }
+    let scope = document.scope(document.nodes[outermost[hole]].parent.unwrap_or(ROOT));
+    frame.filled(hole, &Fragment::without(document, id, inner), &scope)
 }
 
 /// The document with the matches cut out. They are cut once, so a part costs its own length and
@@ -103,5 +133,14 @@ impl<'a> Frame<'a> {
         push_markup(&mut part, markup);
         let span = at..part.len();
         (part + &self.text[at..], span)
+    }
+
+    /// The document with `fragment` in the place of one match, where `scope` is in force.
+    fn filled(&self, index: usize, fragment: &Fragment, scope: &Scope) -> String {
+        let (at, markup) = self.holes[index];
+        let indent = &markup[..markup.len() - markup.trim_ascii_start().len()];
+        let mut part = [&self.text[..at], indent].concat();
+        fragment.write(scope, &mut part);
+        part + &self.text[at..]
     }
 }

@@ -150,6 +150,7 @@ fn a_split_keeps_to_its_limits() {
                 preserve: false,
                 max_parts,
                 max_bytes,
+                ..SplitOptions::default()
             },
         )
     };

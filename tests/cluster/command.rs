@@ -1,42 +1,47 @@
 //! A worker as its operator meets it.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
 use async_nats::jetstream::stream;
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, PARTITIONS, others};
+use crate::fleet::{Fleet, others};
 use crate::nats::wait_until;
 use crate::servers::Servers;
 
-const ORDERS: &str =
+pub const ORDERS: &str =
     "[[step]]\nname = 'orders'\ntype = 'group'\ngroup_by = 'body.order'\nsize = 2\n";
 
-fn publish(servers: &Servers, orders: std::ops::Range<u64>) {
+pub fn publish(servers: &Servers, orders: std::ops::Range<u64>) {
     let lines = orders.map(|order| json!({ "order": order }).to_string());
     servers.client.publish(Vec::from_iter(lines).join("\n"));
 }
 
 /// The sum of a figure over the workers that answer.
-fn total(fleet: &Fleet, names: &[&str], figure: impl Fn(gatherer::operator::Status) -> u64) -> u64 {
+pub fn total(
+    fleet: &Fleet,
+    names: &[&str],
+    figure: impl Fn(gatherer::operator::Status) -> u64,
+) -> u64 {
     (names.iter().filter_map(|it| fleet.status(it)).map(figure)).sum()
 }
 
-fn open_groups(fleet: &Fleet, names: &[&str]) -> u64 {
+pub fn open_groups(fleet: &Fleet, names: &[&str]) -> u64 {
     total(fleet, names, |it| it.steps[1].open_groups)
 }
 
-fn run(mut command: Command) -> (Option<i32>, String) {
+pub fn run(mut command: Command) -> (Option<i32>, String) {
     let output = command.output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (output.status.code(), text)
 }
 
 /// The lines of JSON that an operator's subcommand prints.
-fn ask(fleet: &Fleet, arguments: &str) -> Vec<Value> {
+#[track_caller]
+pub fn ask(fleet: &Fleet, arguments: &str) -> Vec<Value> {
     let (status, text) = run(fleet.command(&format!("{arguments} --json")));
     assert_eq!(status, Some(0), "{text}");
     text.lines().map(|it| it.parse().unwrap()).collect()
@@ -52,7 +57,7 @@ fn timers_fire_on_the_new_owner_at_their_old_deadlines() {
         open_groups(&fleet, &["a", "b", "c"]) == 40
     });
     let held = ask(&fleet, &format!("groups {}", fleet.url("a")));
-    assert!(!held.is_empty());
+    assert!(held.len() == 40 && open_groups(&fleet, &["a"]) > 0);
     fleet.destroy("a");
 
     wait_until("all have timed out", || fleet.records().len() >= 40);
@@ -112,77 +117,6 @@ fn undelivered_releases_outlive_their_worker() {
 
 #[test]
 #[ignore = "needs nats-server 2.10"]
-fn an_operator_sees_the_owners_and_the_lag_and_acts_on_a_workers_own_partitions() {
-    let servers = Servers::start();
-    // Nothing takes these, and one attempt is all that they get.
-    let output = format!(
-        "route = {{ done = 'nowhere' }}\n[output.nowhere]\nnats = '{}'\nsubject = 'nowhere'\n\
-         attempts = 1\nbacklog = 1000",
-        servers.urls()
-    );
-    let fleet = Fleet::start(&servers.urls(), &format!("{ORDERS}{output}"));
-    let (all, url) = (["a", "b", "c"], fleet.url("a"));
-
-    let mut console = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
-    let mut metrics = String::new();
-    write!(console, "GET /metrics HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n").unwrap();
-    console.read_to_string(&mut metrics).unwrap();
-    for family in ["gatherer_partition_owner{", "gatherer_partition_lag{"] {
-        assert_eq!(
-            metrics.matches(family).count(),
-            PARTITIONS as usize + 1,
-            "{metrics}"
-        );
-    }
-    assert!(
-        all.iter()
-            .all(|it| metrics.contains(&format!("owner=\"{it}\"}} 1")))
-    );
-    assert!(
-        run(fleet.command("status a"))
-            .1
-            .contains("PARTITION  OWNER  LAG")
-    );
-
-    servers.client.publish("{not json");
-    publish(&servers, 0..40);
-    wait_until("all are open", || open_groups(&fleet, &all) == 40);
-    wait_until("the bad line is a record", || {
-        (fleet.records().iter())
-            .any(|it| it["error"]["code"] == "BAD_INPUT" && it["body"] == "{not json")
-    });
-    let id = ask(&fleet, &format!("groups {url}"))[0]["id"].clone();
-    let id = id.as_str().unwrap();
-    assert_eq!(ask(&fleet, &format!("show {url} {id}"))[0]["count"], 1);
-    let elsewhere = run(fleet.command(&format!("release b {id}"))).1;
-    assert!(
-        elsewhere.contains("on the worker `b`; another may have it"),
-        "{elsewhere}"
-    );
-    assert_eq!(
-        ask(&fleet, &format!("release {url} {id}"))[0]["affected"],
-        1
-    );
-
-    publish(&servers, 0..40);
-    wait_until("the rest are dead letters", || {
-        total(&fleet, &all, |it| it.dead_letters) == 39
-    });
-    let owner = all
-        .into_iter()
-        .max_by_key(|it| total(&fleet, &[it], |it| it.dead_letters));
-    let list = || ask(&fleet, &format!("dead-letters list {}", owner.unwrap()));
-    let letters = list();
-    let last = &letters.last().unwrap()["id"];
-    ask(
-        &fleet,
-        &format!("dead-letters discard {} {last}", owner.unwrap()),
-    );
-    assert_eq!(list(), letters[..letters.len() - 1]);
-}
-
-#[test]
-#[ignore = "needs nats-server 2.10"]
 fn parts_rejoin_their_split_across_partitions_and_a_queue_has_one_reader() {
     let steps = "[[step]]\nname = 'parts'\ntype = 'split'\njson = '$[*]'\n\
         [[step]]\nname = 'once'\ntype = 'dedupe'\nid = 'body'\n\
@@ -227,7 +161,9 @@ fn the_manuals_worker_ends_when_it_cannot_print_and_the_next_one_prints() {
     };
     let mut first = start();
     drop(first.stdout.take());
-    servers.client.publish(r#"{"order":7,"of":1,"item":"mug"}"#);
+    servers
+        .client
+        .publish(r#"{"order":7,"lines":1,"item":"mug"}"#);
     assert_eq!(first.wait().unwrap().code(), Some(1));
 
     let mut second = start();
@@ -235,6 +171,17 @@ fn the_manuals_worker_ends_when_it_cannot_print_and_the_next_one_prints() {
     second.kill().unwrap();
     second.wait().unwrap();
     assert!(line.unwrap().unwrap().contains(r#""body":["mug"]"#));
+}
+
+#[test]
+fn a_workers_directory_is_named_as_one() {
+    let fleet = Fleet::of("");
+    drop(gatherer::store::LmdbStore::open(fleet.path("state/shop/3")).unwrap());
+    let (status, text) = run(fleet.command("status state"));
+    assert!(
+        status == Some(2) && text.contains("a worker's directory"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -340,4 +287,25 @@ fn windows_and_their_watermark_outlive_their_worker() {
             json!(Vec::from_iter((first..120).step_by(4)))
         );
     }
+}
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
+fn an_input_that_is_held_up_names_the_partition_that_it_waits_for() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let steps = format!(
+        "[[step]]\nname = 'once'\ntype = 'dedupe'\nid = 'body.n'\nroute.done = 'far'\n\
+         [output.far]\nhttp = 'http://{}'\nbacklog = 1",
+        silent.local_addr().unwrap()
+    );
+    let servers = Servers::start();
+    let fleet = Fleet::start(&servers.urls(), &steps);
+    let mut lines = (0..).map(|n| json!({ "n": n, "pad": "x".repeat(15_000) }).to_string());
+    wait_until("partition 0 says what it waits for", || {
+        (lines.by_ref().take(20)).for_each(|line| servers.client.publish(line));
+        let problem = fleet
+            .status("a")
+            .and_then(|it| it.partitions[0].problem.clone());
+        problem.is_some_and(|it| it.contains("waiting for partition"))
+    });
 }

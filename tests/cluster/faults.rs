@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, PARTITIONS, others};
 use crate::nats::wait_until;
-use crate::servers::{Client, Servers, inbox, journal};
+use crate::servers::{CLUSTER, Client, Servers, journal};
 
 /// Three keys in a row, the last of them none. A release of `tens` is larger than a NATS message.
 const STEPS: &str = r#"
@@ -53,7 +53,12 @@ fn name_of(order: u64, index: u64) -> String {
 
 fn publish(client: &Client, orders: impl Iterator<Item = u64>, index: u64) {
     let line = |order| {
-        let (line, padding) = (name_of(order, index), "x".repeat(PADDING));
+        // Random, so that the journal cannot compress it.
+        let (line, mut random) = (
+            name_of(order, index),
+            fastrand::Rng::with_seed(order ^ index),
+        );
+        let padding = String::from_iter((0..PADDING).map(|_| random.alphanumeric()));
         json!({ "line": line, "order": order, "of": size_of(order), "padding": padding })
             .to_string()
     };
@@ -126,8 +131,10 @@ fn survives(fault: impl FnOnce(&mut Servers, &mut Fleet, &Load)) {
         let _ending = Ending(&load);
         load.await_progress(&fleet);
         // So whoever takes a partition over must start from a snapshot.
-        wait_until("every journal and inbox has been trimmed", || {
-            let mut streams = (0..=PARTITIONS).flat_map(|it| [journal(it), inbox(it)]);
+        wait_until("every journal and the input have been trimmed", || {
+            let mut streams = (0..=PARTITIONS)
+                .map(journal)
+                .chain([format!("gatherer_{CLUSTER}_input_0")]);
             streams.all(|stream| client.state_of(&stream).first_sequence > 1)
         });
         fault(&mut servers, &mut fleet, &load);

@@ -30,22 +30,29 @@ struct Process {
 impl Fleet {
     /// Starts the workers `a`, `b` and `c` on these steps, and waits until they share the work.
     pub fn start(urls: &str, steps: &str) -> Self {
-        let mut fleet = Self {
+        let mut fleet = Self::of(&format!("{}lease = '3s'\n{steps}", table(urls)));
+        fleet.join(&["a", "b", "c"]);
+        fleet
+    }
+
+    /// It has no workers yet.
+    pub fn of(flow: &str) -> Self {
+        let fleet = Self {
             workers: BTreeMap::new(),
             folder: tempfile::tempdir().unwrap(),
             runtime: Runtime::new().unwrap(),
         };
-        let flow = format!(
-            "[cluster]\nname = '{CLUSTER}'\nnats = '{urls}'\nsubject = '{SUBJECT}'\n\
-             partitions = {PARTITIONS}\nlease = '3s'\nsnapshot_after = 20_000\n{steps}"
-        );
         fs::write(fleet.path("flow.toml"), flow).unwrap();
-        ["a", "b", "c"].into_iter().for_each(|name| fleet.add(name));
-        fleet.await_sharing(&["a", "b", "c"]);
         fleet
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    /// Starts its first workers, and waits until they share the work.
+    pub fn join(&mut self, names: &[&str]) {
+        names.iter().for_each(|name| self.add(name));
+        self.await_sharing(names);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
@@ -99,19 +106,20 @@ impl Fleet {
         format!("http://127.0.0.1:{}", self.workers[name].console)
     }
 
+    /// It counts the worker's own partitions.
     pub fn status(&self, name: &str) -> Option<Status> {
         let client = Client::new(&self.url(name), None).unwrap();
-        self.runtime.block_on(client.status()).ok()
+        self.runtime.block_on(client.local_status()).ok()
     }
 
     /// Waits until each of these workers sees every partition running, and spread evenly over them.
     pub fn await_sharing(&self, names: &[&str]) {
-        let share = (PARTITIONS as usize + 1) / names.len();
         let is_shared = |status: Status| {
+            let share = status.partitions.len() / names.len();
             let running = status.partitions.iter().filter(|it| it.lag.is_some());
             let owners = Vec::from_iter(running.filter_map(|it| it.owner.as_deref()));
             let held = |name: &&str| owners.iter().filter(|owner| *owner == name).count();
-            names.iter().map(held).sum::<usize>() == PARTITIONS as usize + 1
+            names.iter().map(held).sum::<usize>() == status.partitions.len()
                 && names
                     .iter()
                     .all(|name| (share..=share + 1).contains(&held(name)))
@@ -153,6 +161,14 @@ impl Fleet {
     pub fn log(&self, name: &str) -> String {
         fs::read_to_string(self.path(&format!("{name}.log"))).unwrap()
     }
+}
+
+/// The start of a flow, which further keys of `[cluster]` may follow.
+pub fn table(urls: &str) -> String {
+    format!(
+        "[cluster]\nname = '{CLUSTER}'\nnats = '{urls}'\nsubject = '{SUBJECT}'\n\
+         partitions = {PARTITIONS}\nsnapshot_after = 20_000\n"
+    )
 }
 
 /// The workers that are left without this one.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use gatherer::cluster::{Cluster, ClusterError, Stages, Status, Worker};
 use gatherer::connectors::NatsServer;
-use gatherer::{Aggregator, Code, Delivery, Listener, Release};
+use gatherer::{Aggregator, Call, Code, Delivery, Listener, Release};
 use serde::{Deserialize, Serialize};
 
 use crate::link::{Link, Mode};
@@ -218,7 +218,7 @@ fn a_lost_answer_or_message_counts_once_and_costs_no_restart() {
 
     let writes = [
         "PUB gatherer.shop.journal.1",
-        "PUB gatherer.shop.inbox.1",
+        "PUB gatherer.shop.progress",
         "PUB gatherer.shop.journal.0",
     ];
     for (order, write) in (0..).zip(writes) {
@@ -318,7 +318,7 @@ fn settings_that_do_not_fit_the_servers_or_the_cluster_are_refused() {
         "{elsewhere}"
     );
     let taken = refusal(Cluster::new("rival", NatsServer::new(nats.url()), SUBJECT).replicas(1));
-    assert!(taken.contains("subjects overlap"), "{taken}");
+    assert!(taken.contains("`shop.lines` overlaps"), "{taken}");
 }
 
 #[tokio::test]
@@ -349,4 +349,95 @@ async fn a_server_before_2_10_is_refused_by_name() {
         words.contains("`attic` is version 2.9.10, and a cluster needs 2.10"),
         "{words}"
     );
+}
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
+fn a_hand_over_outlasts_the_loss_of_its_messages() {
+    let (servers, released) = (Servers::start(), Released::default());
+    let link = Link::to(servers.each[0].port);
+    let start = |url, name| {
+        let stages = orders(cluster(url, name).lease(NEVER / 120), NEVER, &released);
+        servers.client.run(stages.start()).unwrap()
+    };
+    let (a, _b) = (start(link.url(), "a"), start(servers.urls(), "b"));
+    wait_until("both share", || is_shared(&a.status(), &["a", "b"]));
+    let faults = ["PUB gatherer.shop.worker", "MSG gatherer.shop.worker"];
+    for (round, fault) in (0..).zip(faults) {
+        link.set(Mode::Lose(fault));
+        (0..2).for_each(|index| publish(&servers, round * 50..round * 50 + 50, index));
+        wait_until("the orders are released", || {
+            link.is_open() && released.sorted().len() as u64 >= round * 50 + 50
+        });
+    }
+    let wanted = Vec::from_iter((0..100).map(|order| (order, vec![0, 1])));
+    assert_eq!(released.sorted(), wanted);
+}
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
+fn the_answers_of_a_call_keep_their_order_through_takeovers() {
+    const LINES: u64 = 300;
+    let (servers, released) = (Servers::start(), Released::default());
+    let called = Arc::new(Mutex::new(0));
+    let start = || {
+        let (called, released) = (called.clone(), released.clone());
+        let call = move |lines: gatherer::Chain<_, Line>| {
+            let called = called.clone();
+            lines.call(Call::new("slow", move |line: Delivery<Line>| {
+                *called.lock().unwrap() = line.order;
+                async move {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                    Ok::<_, gatherer::Nack>(line.order)
+                }
+            }))
+        };
+        let stages = cluster(servers.urls(), "a").by(|_| (), call);
+        let stages = stages.then_by(
+            |_| 0,
+            move |orders| {
+                let all = Aggregator::groups("all", |_: &u64| 0).size(|_| LINES);
+                orders.aggregate(all.listener(released.listener(|order| *order)))
+            },
+        );
+        servers.client.run(stages.start()).unwrap()
+    };
+    let mut worker = start();
+    publish(&servers, 0..LINES, 0);
+    for reached in [50, 120, 190] {
+        wait_until("the calls go on", || *called.lock().unwrap() >= reached);
+        drop(worker);
+        worker = start();
+    }
+    wait_until("all is released", || !released.sorted().is_empty());
+    assert_eq!(released.sorted(), [(0, Vec::from_iter(0..LINES))]);
+}
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
+fn one_worker_starts_many_partitions_and_inputs_at_once() {
+    let (servers, released) = (Servers::start(), Released::default());
+    let many = cluster(servers.urls(), "a").partitions(15).replicas(1);
+    let many = (1..16).fold(many, |all, it| all.also_reading(format!("more.{it}")));
+    let many = orders(many.lease(NEVER / 120), NEVER, &released).start();
+    let worker = servers.client.run(many).unwrap();
+    (0..2).for_each(|index| publish(&servers, 0..100, index));
+    wait_until("all are released", || released.sorted().len() == 100);
+    servers.client.run(worker.shutdown()).unwrap();
+}
+
+#[test]
+#[ignore = "needs nats-server 2.10"]
+fn a_servers_answer_that_strays_into_a_journal_loses_nothing() {
+    let (servers, released) = (Servers::start(), Released::default());
+    let only = orders(cluster(servers.urls(), "a").partitions(1), NEVER, &released);
+    let only = servers.client.run(only.start()).unwrap();
+    publish(&servers, 0..10, 0);
+    wait_until("all are in", || open_groups(&servers, &only) == 10);
+    let (subject, answer) = ("gatherer.shop.journal.1", r#"{"stream":"other","seq":1}"#);
+    (servers.client).retry(async |it| it.publish(subject, answer.into()).await?.await);
+    publish(&servers, 0..10, 1);
+    wait_until("all are released", || released.sorted().len() >= 10);
+    let wanted = Vec::from_iter((0..10).map(|order| (order, vec![0, 1])));
+    assert_eq!(released.sorted(), wanted);
 }

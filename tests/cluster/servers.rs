@@ -1,9 +1,10 @@
-//! Three private servers that form a JetStream cluster, and a producer.
+//! Private NATS servers, and a producer.
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use async_nats::ConnectOptions;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, Context, stream};
@@ -28,14 +29,33 @@ pub struct Servers {
 }
 
 impl Servers {
+    /// Three that form a JetStream cluster.
     pub fn start() -> Self {
+        Self::three("")
+    }
+
+    /// `settings` are further lines for each one's configuration file.
+    pub fn three(settings: &str) -> Self {
+        Self::of(nats::three, settings, ConnectOptions::new())
+    }
+
+    /// One alone, for a cluster with `replicas = 1`. The producer connects with `login`.
+    pub fn one(settings: &str, login: ConnectOptions) -> Self {
+        Self::of(
+            |it| vec![Server::start(nats::program(), it)],
+            settings,
+            login,
+        )
+    }
+
+    fn of(start: fn(&str) -> Vec<Server>, settings: &str, login: ConnectOptions) -> Self {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let filter = EnvFilter::try_from_env("GATHERER_LOG").unwrap_or("gatherer=info".into());
         let logs = tracing_subscriber::fmt().with_env_filter(filter);
         let _ = logs.with_ansi(false).with_test_writer().try_init();
-        let each = nats::three(&format!("max_payload: {MAX_PAYLOAD}"));
+        let each = start(&format!("max_payload: {MAX_PAYLOAD}\n{settings}"));
         Self {
-            client: Client::connect(&nats::urls(&each)).into(),
+            client: Client::connect(&nats::urls(&each), login).into(),
             each,
             _turn: turn,
         }
@@ -62,15 +82,19 @@ pub struct Client {
 }
 
 impl Client {
-    fn connect(urls: &str) -> Self {
+    pub fn connect(urls: &str, login: ConnectOptions) -> Self {
         let runtime = Runtime::new().unwrap();
         let urls: Vec<_> = urls.split(',').collect();
-        let context = async { jetstream::new(async_nats::connect(urls).await.unwrap()) };
+        let context = async { jetstream::new(login.connect(urls).await.unwrap()) };
         Self {
             context: runtime.block_on(context),
             published: Mutex::new(0),
             runtime,
         }
+    }
+
+    pub fn nats(&self) -> async_nats::Client {
+        self.context.client()
     }
 
     pub fn run<V>(&self, work: impl Future<Output = V>) -> V {
@@ -111,8 +135,4 @@ impl Client {
 
 pub fn journal(partition: u32) -> String {
     format!("gatherer_{CLUSTER}_journal_{partition}")
-}
-
-pub fn inbox(partition: u32) -> String {
-    format!("gatherer_{CLUSTER}_inbox_{partition}")
 }

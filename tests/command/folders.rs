@@ -98,6 +98,42 @@ fn a_followed_glob_takes_each_line_of_a_rotated_log_once() {
 }
 
 #[test]
+fn a_log_comes_after_its_rotations() {
+    let folder = with_inbox(Folder::with(SINGLES));
+    let names = "a.10 a.2.gz a.1 a b-20240430 b-20240501 b c.1 c.2";
+    for (name, number) in names.split(' ').zip(1..) {
+        folder.write(&format!("in/{name}"), format!("{number}"));
+    }
+    let wanted = "[1] [2] [3] [4] [5] [6] [7] [8] [9]";
+    assert_eq!(folder.run("in", "").bodies(), wanted);
+}
+
+#[test]
+fn the_rest_of_a_rotated_log_comes_first_and_under_the_name_of_the_log() {
+    let step = "[[step]]\nname = 's'\ntype = 'set'\nbody = '[source.file, body]'\n";
+    let line = |number: u8| format!(r#"["in/app.log",{number}]"#);
+    for (follows, copies) in [(false, false), (false, true), (true, false), (true, true)] {
+        let folder = with_inbox(Folder::with(step));
+        folder.write("in/app.log", "1\n");
+        assert_eq!(folder.run("in --state state", "").bodies(), line(1));
+        folder.append("in/app.log", "2\n");
+        match copies {
+            true => folder.write("in/app.log.1", folder.read("in/app.log")),
+            false => rename(&folder, "in/app.log", "in/app.log.1"),
+        }
+        folder.write("in/app.log", "3\n");
+        if follows {
+            let mut live = folder.start("in --follow --state state");
+            assert_eq!([live.body(), live.body()], [2, 3].map(line));
+            stop(live);
+        } else {
+            let wanted = [2, 3].map(line).join(" ");
+            assert_eq!(folder.run("in --state state", "").bodies(), wanted);
+        }
+    }
+}
+
+#[test]
 fn more_files_than_are_kept_open_are_all_finished() {
     let folder = with_inbox(Folder::with(SINGLES));
     for number in 0..70 {

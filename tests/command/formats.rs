@@ -160,12 +160,34 @@ fn rows_and_elements_resume_wherever_the_file_ends() {
 }
 
 #[test]
+fn what_is_unclear_in_a_csv_file_is_named() {
+    for (text, status, words) in [
+        (
+            "a,b\n1,\"x\n2,y\n",
+            0,
+            "line 2 opens a quote that is not closed",
+        ),
+        (
+            "Sales,March\na,b,c\nx,y,z\n",
+            0,
+            "line 2 is taken for the header",
+        ),
+        ("a\0,\0b\0\n\0", 2, "utf-16le"),
+    ] {
+        let folder = with_input("format = 'csv'", SINGLES);
+        folder.write("in", text);
+        folder.run(RESUME, "").expect(status, words);
+    }
+}
+
+#[test]
 fn an_array_that_is_saved_again_with_more_elements_goes_on() {
     let folder = with_input("format = 'array'", SINGLES);
     for (text, wanted) in [
         ("[]", ""),
         ("[1, 2\n]", "[1]\n[2]\n"),
         ("[1, 2,\n3]", "[3]\n"),
+        ("[1, 2,\n34]", "[1]\n[2]\n[34]\n"),
     ] {
         folder.write("in", text);
         assert_eq!(folder.run(RESUME, "").expect(0, "").stdout, wanted);
@@ -223,6 +245,11 @@ fn a_damaged_archive_fails_and_is_finished_once_it_is_whole() {
             "{}",
             cut.stderr
         );
+        let mut flipped = bytes.clone();
+        flipped[bytes.len() / 2] ^= 4;
+        folder.write("in", flipped);
+        folder.run(&flags, "").expect(1, "damaged");
+        assert_eq!(folder.read("out"), "");
         folder.write("in", &bytes);
         folder.run(&flags, "").expect(0, "");
         assert_eq!(folder.read("out").replace(['[', ']'], ""), text);
@@ -272,7 +299,7 @@ fn a_log_that_is_rotated_and_compressed_goes_on() {
     assert_eq!(folder.run("app.log* --state state", "").bodies(), "[1]");
     folder.write("app.log.1.gz", gzip("1\n2\n"));
     folder.write("app.log", "3\n");
-    assert_eq!(folder.run("app.log* --state state", "").bodies(), "[3] [2]");
+    assert_eq!(folder.run("app.log* --state state", "").bodies(), "[2] [3]");
 }
 
 #[test]

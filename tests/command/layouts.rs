@@ -84,6 +84,36 @@ fn a_csv_file_has_one_header_over_all_runs() {
 }
 
 #[test]
+fn a_listed_column_is_found_in_any_case_and_its_own_spelling_comes_first() {
+    let folder = to_output("file = 'out.csv'\nformat = 'csv'\ncolumns = ['Unit Price', 'b']");
+    let input = r#"{"unit_price":1,"B":2,"b":3}"#;
+    folder.run("", input).expect(0, "");
+    assert_eq!(folder.read("out.csv"), "Unit Price,b\n1,3\n");
+}
+
+#[test]
+fn a_listed_column_that_no_row_had_is_named() {
+    for target in ["file = 'out.csv'", "folder = 'out'"] {
+        let folder = to_output(&format!(
+            "{target}\nformat = 'csv'\ncolumns = ['totl', 'note']"
+        ));
+        let finished = folder.run("", "{\"total\":1}\n{\"note\":null}");
+        let words = "no row of this run had the column `totl`; did you mean `total`?";
+        assert!(!finished.expect(0, words).stderr.contains("`note`"));
+    }
+}
+
+#[test]
+fn rows_are_not_appended_to_a_file_of_another_kind() {
+    let folder = to_output("file = 'out.csv'\nformat = 'csv'");
+    for text in ["a;b\r\n1;2\r\n", "a\tb\n", "{\"a\":1}\n"] {
+        folder.write("out.csv", text);
+        folder.run("", "").expect(2, "no header with commas");
+        assert_eq!(folder.read("out.csv"), text);
+    }
+}
+
+#[test]
 fn a_name_stays_in_its_folder_and_overwrites_nothing() {
     let folder = to_output("folder = 'out'\nname = '{{ body }}.txt'\nformat = 'body'");
     let long = "é".repeat(300);

@@ -2,7 +2,7 @@
 //!
 //! The reader is asked by giving it a key or a value that is like none of its own: it then lists them all.
 
-#![cfg(all(feature = "cluster", feature = "http", feature = "rabbitmq"))]
+#![cfg(all(feature = "cluster", feature = "http"))]
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,13 +13,16 @@ use serde_json::Value;
 use crate::support::{Folder, PAIRS};
 
 const ODD: &str = "zzzzzzzzzzzz";
-const KINDS: [&str; 5] = ["file", "folder", "http", "rabbitmq", "nats"];
+const FILES: [&str; 2] = ["file", "folder"];
 
 struct Check {
     folder: Folder,
     schema: Value,
     /// For each table's definition, the flow files that end inside such a table.
     places: BTreeMap<String, Vec<String>>,
+    /// The keys that name a kind of output, and those of them that this build lacks.
+    kinds: BTreeSet<String>,
+    not_built: Vec<String>,
 }
 
 impl Check {
@@ -30,6 +33,8 @@ impl Check {
             folder,
             schema,
             places: BTreeMap::new(),
+            kinds: BTreeSet::new(),
+            not_built: Vec::new(),
         };
         let step = |kind: &str| format!("[[step]]\nname = 's'\ntype = '{kind}'\n");
         let test = format!("{}http = 'http://a'\n[[test]]\n", step("call"));
@@ -57,16 +62,17 @@ impl Check {
         for kind in check.choices("[[step]]\n", &format!("type = '{ODD}'")) {
             places.push((format!("step.{kind}"), step(&kind)));
         }
-        let kinds = check.choices("[output.a]\n", &format!("{ODD} = 1"));
-        assert_eq!(kinds, KINDS.map(String::from).into());
-        for kind in KINDS {
-            places.push((
-                format!("output.{kind}"),
-                format!("[output.a]\n{kind} = 'a'\n"),
-            ));
-        }
-        for kind in &KINDS[2..] {
-            places.push((format!("input.{kind}"), format!("[input]\n{kind} = 'a'\n")));
+        check.kinds = check.choices("[output.a]\n", &format!("{ODD} = 1"));
+        for kind in &check.kinds {
+            let output = format!("[output.a]\n{kind} = 'a'\n");
+            if check.choices(&output, &format!("{ODD} = 1")).is_empty() {
+                check.not_built.push(kind.clone());
+                continue;
+            }
+            places.push((format!("output.{kind}"), output));
+            if !FILES.contains(&kind.as_str()) {
+                places.push((format!("input.{kind}"), format!("[input]\n{kind} = 'a'\n")));
+            }
         }
         for (name, start) in places {
             check.places.entry(name).or_default().push(start);
@@ -123,6 +129,31 @@ impl Check {
 }
 
 #[test]
+fn the_manual_has_the_schema_that_the_command_prints() {
+    assert!(
+        Folder::with("").ask("schema") == include_str!("../../docs/flow.schema.json"),
+        "run `gatherer schema > docs/flow.schema.json`"
+    );
+}
+
+#[test]
+fn a_connector_that_is_not_built_says_how_to_get_it() {
+    let check = Check::new();
+    for kind in &check.not_built {
+        for table in ["input", "output.a"] {
+            let flow = format!("{PAIRS}[{table}]\n{kind} = 'a'\n");
+            let error = gatherer::flow::Flow::parse(&flow, "flow.toml").unwrap_err();
+            let error = error.to_string();
+            assert!(error.contains(&format!("--features {kind}")), "{error}");
+        }
+    }
+    assert_eq!(
+        check.not_built.contains(&"rabbitmq".into()),
+        !cfg!(feature = "rabbitmq")
+    );
+}
+
+#[test]
 fn each_table_has_the_reader_s_keys() {
     let check = Check::new();
     for (name, starts) in &check.places {
@@ -132,7 +163,7 @@ fn each_table_has_the_reader_s_keys() {
         let mut read = BTreeSet::from_iter(read);
         // The reader looks for each kind of connector in every input and output.
         if let Some(("input" | "output", kind)) = name.split_once('.') {
-            read.retain(|key| key == kind || !KINDS.contains(&key.as_str()));
+            read.retain(|key| key == kind || !check.kinds.contains(key));
         }
         let listed = BTreeSet::from_iter(check.properties(name).into_keys().map(String::from));
         assert_eq!(
@@ -146,8 +177,11 @@ fn each_table_has_the_reader_s_keys() {
             text.contains(&format!("\"#/definitions/{name}\"")),
             "`{name}` is not used"
         );
+        let is_left_out = |(_, kind): (_, &str)| check.not_built.iter().any(|it| it == kind);
         assert!(
-            name.starts_with("option.") || check.places.contains_key(name),
+            name.starts_with("option.")
+                || check.places.contains_key(name)
+                || name.split_once('.').is_some_and(is_left_out),
             "{name}"
         );
     }

@@ -9,9 +9,13 @@ mod console;
 mod follow;
 mod http_input;
 mod http_output;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod manual;
 mod nats;
 mod operations;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod rabbitmq;
 mod support;
 

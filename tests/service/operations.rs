@@ -238,8 +238,9 @@ fn metrics_count_what_happened_and_are_those_of_the_manual() {
     let names = |text: &str, before: &str| {
         let rests = text.lines().filter_map(|line| line.strip_prefix(before));
         let names = rests.filter_map(|rest| rest.split([' ', '`']).next());
-        let of_one_node = names.filter(|name| !name.starts_with("partition"));
-        BTreeSet::from_iter(of_one_node.map(String::from))
+        // The tests of clusters and of brokers cover these.
+        let is_elsewhere = |name: &str| name.starts_with("partition") || name.starts_with("input");
+        BTreeSet::from_iter(names.filter(|it| !is_elsewhere(it)).map(String::from))
     };
     // Only a window has a watermark.
     let folder =

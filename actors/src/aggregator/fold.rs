@@ -57,6 +57,10 @@ pub trait Fold<T>: Send + Sync + 'static {
     /// The state before any part. The opening item is then read and applied like every other.
     fn start(&self, opening: &T) -> Self::State;
 
+    /// As [`Policy::prefetch`](crate::Policy::prefetch).
+    #[inline]
+    fn prefetch(&self, _item: &T) {}
+
     /// Takes the part from an item, or refuses the item.
     fn read(&self, item: &T) -> Result<Self::Part, Refusal>;
 

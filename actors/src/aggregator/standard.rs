@@ -104,6 +104,11 @@ impl<T: Data, K: Key, F: Fold<T>> Policy for Standard<T, K, F> {
         (self.key)(item)
     }
 
+    #[inline]
+    fn prefetch(&self, item: &T) {
+        self.fold.prefetch(item);
+    }
+
     fn receive(&self, group: &mut Slot<'_, Self>, item: &mut T) -> Result<(), Refusal> {
         self.admit(group, &*item, F::read)
     }

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::control::Controller;
 use super::ledger::Ledger;
+use super::progress::Hold;
 use super::settings::Settings;
 use crate::clock::Clock;
 use crate::listener::{ListenerControl, Room, segment};
@@ -25,6 +26,8 @@ pub(crate) struct ChainContext {
     pub wakeup: Arc<Wakeup>,
     /// What timers wait on. There is none when the items drive the clock.
     pub timers: Option<Clock>,
+    /// The sources that have partitions.
+    pub partitioned: Vec<Arc<Hold>>,
     /// Firing later deadlines than this, or taking more items than this, in one epoch could
     /// activate too many passivated groups.
     pub horizon: Cell<Time>,
@@ -56,10 +59,11 @@ impl ChainContext {
             chain: chain.into(),
             durable: durable.is_some(),
             codec: settings.codec,
-            dead_letters: DeadLetters::load(persistence.clone(), space)?,
+            dead_letters: DeadLetters::load(persistence.clone(), space, runtime.span.clone())?,
             persistence,
             wakeup: Arc::default(),
             timers: (!replay).then(|| runtime.clock.clone()),
+            partitioned: Hold::partitioned(&settings.holds),
             runtime,
             horizon: Cell::new(Time::NEVER),
             activation_limit: Cell::new(usize::MAX),

@@ -4,6 +4,7 @@
 //! defers the rest, and the epoch then takes further passes.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::admin::Admin;
 use super::context::ChainContext;
@@ -118,6 +119,10 @@ pub(crate) struct Epoch {
     pub until: Option<Time>,
     /// An earlier step has items whose results are yet to come, so silence here means nothing.
     pub has_backlog: bool,
+    /// Results of an earlier window are on their way, so its watermark is not to be followed yet.
+    pub awaits_windows: bool,
+    /// How long items take to come this far when nothing holds them up.
+    pub transit: Duration,
     pub flush: Flush,
     /// The flush or the move of the clock takes further epochs.
     pub unfinished: bool,
@@ -126,6 +131,8 @@ pub(crate) struct Epoch {
     pub writes: Writes,
     /// The right to use state that other chains share, held until the commit has returned.
     pub turn: Option<tokio::sync::OwnedMutexGuard<()>>,
+    /// The [slot](super::Hold::slot) of the partition that each input came from. It may end early.
+    pub partitions: Vec<Option<u32>>,
     /// What the senders will be told, by input.
     pub refusals: Refusals,
     /// In order of input.
@@ -144,6 +151,8 @@ impl Epoch {
             step_holds: StepHolds::default(),
             until: None,
             has_backlog: false,
+            awaits_windows: false,
+            transit: Duration::ZERO,
             flush: Flush::Nothing,
             unfinished: false,
             pass: Pass {
@@ -155,6 +164,7 @@ impl Epoch {
             upcoming: Upcoming::NOTHING,
             writes: Writes::default(),
             turn: None,
+            partitions: Vec::new(),
             refusals: Refusals::default(),
             watchers: Vec::new(),
             admin: Admin::default(),
@@ -198,6 +208,12 @@ impl Epoch {
                 ..state
             });
         }
+    }
+
+    /// The slot of the partition whose item caused this, if one did.
+    #[inline]
+    pub fn partition_of(&self, stamp: Stamp) -> Option<u32> {
+        *self.partitions.get(stamp.input()?)?
     }
 
     pub fn watcher(&mut self, stamp: Stamp) -> Option<&mut Watcher> {

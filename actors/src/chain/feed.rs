@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use super::admission::Admission;
 use super::entrance::Entrance;
 use super::inbox::{Inbox, Submission};
+use super::progress::{Hold, SourceProgress};
 use super::receipt::{BatchAnswer, Refusals, Reply};
 use super::settings::Settings;
 use crate::persistence::Lane;
@@ -53,6 +54,7 @@ pub(super) struct Submitter<T: Data> {
     pub admission: Admission<T>,
     items: Bound,
     bytes: Option<Bound>,
+    partitioned: Vec<Arc<Hold>>,
     pub engine: Engine,
 }
 
@@ -71,11 +73,18 @@ impl<T: Data> Submitter<T> {
             admission,
             items: Bound::new(settings.in_flight),
             bytes: bytes.map(Bound::new),
+            partitioned: Hold::partitioned(&settings.holds),
             engine,
         }
     }
 
-    pub async fn submit(&self, items: Vec<T>, position: Option<(u128, Vec<u8>)>, reply: Reply<T>) {
+    pub async fn submit(
+        &self,
+        items: Vec<T>,
+        position: Option<(u128, Vec<u8>)>,
+        partitions: Vec<u32>,
+        reply: Reply<T>,
+    ) {
         // Before the wait for room, which is no lateness of the sender's.
         let unread = self.inbox.unread.add(self.engine.now());
         let makes_room = match self.admission.joining(&items, unread.sent.at) {
@@ -92,6 +101,7 @@ impl<T: Data> Submitter<T> {
             bytes,
             unread,
             position,
+            partitions,
             makes_room,
             reply,
             permits,
@@ -204,7 +214,9 @@ pub struct Feed<T: Data> {
     submitter: Arc<Submitter<T>>,
     lane: Lane,
     /// The items are kept, to be handed back if they are refused.
-    unanswered: VecDeque<(Vec<T>, oneshot::Receiver<BatchAnswer>)>,
+    unanswered: VecDeque<(Arc<Vec<T>>, oneshot::Receiver<BatchAnswer>)>,
+    stores_refusals: bool,
+    committed: u64,
     report: Report<T>,
     failure: Option<Refusal>,
 }
@@ -215,16 +227,27 @@ impl<T: Data> Feed<T> {
             submitter,
             lane: Lane::default(),
             unanswered: VecDeque::new(),
+            stores_refusals: false,
+            committed: 0,
             report: Report::default(),
             failure: None,
         }
+    }
+
+    /// Makes each item that the first step refuses a dead letter, unless it is a duplicate. That is
+    /// in its batch's commit, so a stored position never passes an item that is nowhere. The
+    /// reports still have them.
+    #[must_use]
+    pub fn storing_refusals(mut self) -> Self {
+        self.stores_refusals = true;
+        self
     }
 
     /// Sends a batch, which is committed as one. It waits only while too much is in flight.
     ///
     /// `Err` means that the feed has failed; [`wait`](Self::wait) hands back what was not taken.
     pub async fn push(&mut self, items: Vec<T>) -> Result<(), Refusal> {
-        self.submit(items, Ok(None)).await
+        self.submit(items, Ok(None), Vec::new()).await
     }
 
     /// Like [`push`](Self::push), and stores in the same commit how far `source` has been read.
@@ -235,11 +258,30 @@ impl<T: Data> Feed<T> {
         source: &str,
         position: &impl Serialize,
     ) -> Result<(), Refusal> {
-        let mut entry = Vec::new();
-        codec::own_frame(SOURCE, &source, &mut entry);
-        let encoded = Codec::SelfDescribing.frame(POSITION, position, &mut entry);
-        self.submit(items, encoded.map(|()| Some((position_id(source), entry))))
-            .await
+        let entry = position_entry(source, position);
+        self.submit(items, entry.map(Some), Vec::new()).await
+    }
+
+    /// Like [`push_at`](Self::push_at), for a [partitioned](SourceProgress::partitioned) source that
+    /// the chain waits for. `partitions` has the number of each item's partition.
+    pub async fn push_from(
+        &mut self,
+        progress: &SourceProgress,
+        items: Vec<T>,
+        mut partitions: Vec<u32>,
+        source: &str,
+        position: &impl Serialize,
+    ) -> Result<(), Refusal> {
+        let (own, all) = (progress.hold(), &self.submitter.partitioned);
+        match all.iter().position(|hold| Arc::ptr_eq(hold, &own)) {
+            Some(place) => {
+                partitions.truncate(items.len());
+                (partitions.iter_mut()).for_each(|it| *it = Hold::slot(place, all.len(), *it));
+            }
+            None => partitions.clear(),
+        }
+        let entry = position_entry(source, position);
+        self.submit(items, entry.map(Some), partitions).await
     }
 
     /// Reports on the batches answered since the last report, without waiting for the others.
@@ -267,6 +309,11 @@ impl<T: Data> Feed<T> {
         std::mem::take(&mut self.report)
     }
 
+    /// How many of its batches are committed, as far as the answers so far tell. They are the first.
+    pub fn committed(&self) -> u64 {
+        self.committed
+    }
+
     /// Why the feed has failed, if it has, as far as the answers so far tell.
     pub fn failure(&self) -> Option<&Refusal> {
         self.failure.as_ref()
@@ -280,16 +327,21 @@ impl<T: Data> Feed<T> {
         &mut self,
         items: Vec<T>,
         position: Result<Option<(u128, Vec<u8>)>, Refusal>,
+        partitions: Vec<u32>,
     ) -> Result<(), Refusal> {
         self.collect();
+        let items = Arc::new(items);
         let (to, answer) = oneshot::channel();
         match self.failure.clone().map_or(position, Err) {
             Ok(position) => {
                 let reply = Reply::Batch {
                     to,
                     feed: self.lane.clone(),
+                    kept: self.stores_refusals.then(|| items.clone()),
                 };
-                self.submitter.submit(items.clone(), position, reply).await;
+                self.submitter
+                    .submit(items.to_vec(), position, partitions, reply)
+                    .await;
             }
             Err(refusal) => drop(to.send(Err(self.failure.insert(refusal).clone()))),
         }
@@ -310,8 +362,12 @@ impl<T: Data> Feed<T> {
         let Some((items, _)) = self.unanswered.pop_front() else {
             return;
         };
+        let items = Arc::unwrap_or_clone(items);
         match answer.unwrap_or_else(|| Err(Refusal::stopped())) {
-            Ok(refusals) => self.report.add(items, refusals),
+            Ok(refusals) => {
+                self.committed += 1;
+                self.report.add(items, refusals);
+            }
             Err(refusal) => {
                 let refusal = &*self.failure.get_or_insert(refusal);
                 self.report
@@ -331,6 +387,13 @@ impl<T: Data> fmt::Debug for Feed<T> {
             .field("unanswered", &self.unanswered.len())
             .finish_non_exhaustive()
     }
+}
+
+fn position_entry(source: &str, position: &impl Serialize) -> Result<(u128, Vec<u8>), Refusal> {
+    let mut entry = Vec::new();
+    codec::own_frame(SOURCE, &source, &mut entry);
+    Codec::SelfDescribing.frame(POSITION, position, &mut entry)?;
+    Ok((position_id(source), entry))
 }
 
 /// A source's name may have any length, and an entry's id may not.

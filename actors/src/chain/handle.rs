@@ -94,7 +94,9 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         let name = plan.name.clone();
         let mut reservation = engine.reserve(&name)?;
         let (reply, started) = oneshot::channel();
-        let span = tracing::info_span!(parent: None, "chain", name);
+        // Both are entered, since a filter may disable the inner one.
+        let outer = engine.runtime().span.clone();
+        let span = tracing::info_span!(parent: &outer, "chain", name);
 
         // All on the chain's thread, so that dropping this future cannot leave the work half done.
         let launch = move || async move {
@@ -118,7 +120,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
         engine
             .runtime()
             .chain_threads
-            .run(|| drop(spawn_local(launch().instrument(span))))
+            .run(|| drop(spawn_local(launch().instrument(span).instrument(outer))))
             .await?;
         let handle: Self = started.await.unwrap_or(Err(Error::Stopped))?;
         // The first epoch stores the subscriptions. If it fails, the chain recovers as from any other.
@@ -171,7 +173,7 @@ impl<In: Data, Out: Data> Handle<In, Out> {
     pub async fn send(&self, item: In) -> Result<Receipt<In>, Refused<In>> {
         let (reply, answer) = oneshot::channel();
         self.submitter
-            .submit(vec![item.clone()], None, Reply::One(reply))
+            .submit(vec![item.clone()], None, Vec::new(), Reply::One(reply))
             .await;
         match answer.await.unwrap_or_else(|_| Err(Refusal::stopped())) {
             Ok(acceptance) => Ok(Receipt::new(item, acceptance)),

@@ -84,6 +84,8 @@ pub(super) struct Submission<T> {
     pub unread: UnreadGuard,
     /// An entry of the chain's positions, to be stored with the items.
     pub position: Option<(u128, Vec<u8>)>,
+    /// The [slot](Hold::slot) of each item's partition, if they have one.
+    pub partitions: Vec<u32>,
     /// Its items complete open groups, so a full store takes it.
     pub makes_room: bool,
     pub reply: Reply<T>,
@@ -103,6 +105,7 @@ impl<T: Data> Submission<T> {
             bytes: weigh(&item),
             unread,
             position: None,
+            partitions: Vec::new(),
             makes_room: false,
             reply: match to {
                 Some(to) => Reply::Mail { item, to },

@@ -1,6 +1,6 @@
 //! How far a source has been read, so that deadlines can wait for input that is waiting for us.
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::Time;
@@ -43,6 +43,9 @@ struct Reporter(Arc<Hold>);
 #[derive(Debug)]
 pub(crate) struct Hold {
     millis: AtomicI64,
+    /// How many partitions the source has found, if it has any.
+    partitions: Option<AtomicU32>,
+    connected_since: AtomicI64,
     chains: Mutex<Vec<Weak<Wakeup>>>,
 }
 
@@ -50,6 +53,33 @@ impl SourceProgress {
     /// The progress of a source of which nothing has been read.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The same for a source with partitions, which are each in order but not among themselves. The
+    /// watermark of a [`Window`](crate::Window) is then the lowest of those that are not quiet.
+    /// Send its items with [`Feed::push_from`](crate::Feed::push_from), and call
+    /// [`read_up_to`](Self::read_up_to) with a time that every partition has been read up to.
+    pub fn partitioned() -> Self {
+        let partitions = Some(AtomicU32::new(0));
+        Self(Arc::new(Reporter(Arc::new(Hold {
+            partitions,
+            ..Hold::default()
+        }))))
+    }
+
+    /// The source has this many partitions, numbered from 0. The number can only grow. Say so before
+    /// pushing from any of them, so that the watermark waits for all.
+    pub fn set_partitions(&self, count: u32) {
+        if let Some(partitions) = &self.0.0.partitions {
+            partitions.fetch_max(count, SeqCst);
+        }
+    }
+
+    /// The partitions have been within reach since this time, or with [`Time::NEVER`], are not.
+    /// Unless a source says so, each leap of its progress is taken for an outage, after which no
+    /// partition is quiet. One that only ever leaps would then wait for an idle partition for ever.
+    pub fn connected_since(&self, time: Time) {
+        self.0.0.connected_since.store(time.as_millis(), SeqCst);
     }
 
     /// Everything that was in the source at `time` has been pushed, so deadlines up to then may fire.
@@ -79,6 +109,8 @@ impl Default for Hold {
     fn default() -> Self {
         Self {
             millis: Time::MIN.as_millis().into(),
+            partitions: None,
+            connected_since: Time::NEVER.as_millis().into(),
             chains: Mutex::default(),
         }
     }
@@ -87,6 +119,25 @@ impl Default for Hold {
 impl Hold {
     pub fn time(&self) -> Time {
         Time::from_millis(self.millis.load(SeqCst))
+    }
+
+    pub fn connected_since(&self) -> Time {
+        Time::from_millis(self.connected_since.load(SeqCst))
+    }
+
+    pub fn partitions(&self) -> Option<u32> {
+        Some(self.partitions.as_ref()?.load(SeqCst))
+    }
+
+    /// Those that have partitions, in the order that slots go by.
+    pub fn partitioned(holds: &[Arc<Self>]) -> Vec<Arc<Self>> {
+        let partitioned = holds.iter().filter(|hold| hold.partitions.is_some());
+        partitioned.cloned().collect()
+    }
+
+    /// A partition's number among those of all the `sources` of a chain.
+    pub fn slot(source: usize, sources: usize, partition: u32) -> u32 {
+        (partition.saturating_mul(sources as u32)).saturating_add(source as u32)
     }
 
     pub fn watch(&self, wakeup: &Arc<Wakeup>) {

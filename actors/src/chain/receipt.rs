@@ -1,6 +1,7 @@
 //! How senders are answered.
 
 use std::fmt;
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
@@ -87,6 +88,8 @@ pub(super) enum Reply<T> {
     Batch {
         to: oneshot::Sender<BatchAnswer>,
         feed: Lane,
+        /// The items, if those that are refused are to become dead letters.
+        kept: Option<Arc<Vec<T>>>,
     },
     One(oneshot::Sender<Result<Acceptance, Refusal>>),
     /// An actix `send`.
@@ -109,7 +112,10 @@ impl<T> Reply<T> {
             acceptance.refused_later = refusals.later.pop().map(|(_, refusal)| refusal);
         }
         match (self, acceptance) {
-            (Self::Batch { to, .. }, _) => drop(to.send(Ok(refusals))),
+            (Self::Batch { to, kept, .. }, _) => {
+                drop(kept);
+                let _ = to.send(Ok(refusals));
+            }
             (reply, _) if !refusals.returned.is_empty() => {
                 drop(reply.fail(refusals.returned.remove(0).1))
             }
@@ -124,7 +130,7 @@ impl<T> Reply<T> {
     /// Says that nothing was taken. Returns the item if there is nobody to hand it to.
     pub fn fail(self, refusal: Refusal) -> Option<T> {
         match self {
-            Self::Batch { to, feed } => {
+            Self::Batch { to, feed, .. } => {
                 feed.mark_broken();
                 let _ = to.send(Err(refusal));
             }

@@ -1,6 +1,6 @@
 //! Reads the default codec's [format](super::format), and any plain MessagePack.
 
-use serde::de::value::SeqDeserializer;
+use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer, U64Deserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Error as _, Unexpected, Visitor};
 use serde::forward_to_deserialize_any;
 
@@ -48,6 +48,28 @@ enum Token<'de> {
     Some,
     Newtype,
     Extension(i8, &'de [u8]),
+}
+
+impl Token<'_> {
+    #[cold]
+    fn is_not(&self, expected: &dyn de::Expected) -> Error {
+        let found = match *self {
+            Self::Nil => Unexpected::Unit,
+            Self::Bool(value) => Unexpected::Bool(value),
+            Self::Unsigned(value) => Unexpected::Unsigned(value),
+            Self::Signed(value) => Unexpected::Signed(value),
+            Self::U128(_) | Self::I128(_) => Unexpected::Other("a 128-bit integer"),
+            Self::F32(value) => Unexpected::Float(value.into()),
+            Self::F64(value) => Unexpected::Float(value),
+            Self::Str(text) => Unexpected::Str(text),
+            Self::Bytes(bytes) => Unexpected::Bytes(bytes),
+            Self::Array(_) => Unexpected::Seq,
+            Self::Map(_) => Unexpected::Map,
+            Self::Some => Unexpected::Option,
+            Self::Newtype | Self::Extension(..) => Unexpected::NewtypeStruct,
+        };
+        Error::invalid_type(found, expected)
+    }
 }
 
 fn cut_short() -> Error {
@@ -162,6 +184,34 @@ impl<'de> Deserializer<'de> {
         Ok(value)
     }
 
+    /// `read` must take all the entries of the array or the map that has begun.
+    fn entries<T>(
+        &mut self,
+        left: usize,
+        read: impl FnOnce(&mut Entries<'_, 'de>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.nested(|from| {
+            let mut entries = Entries { from, left };
+            let value = read(&mut entries)?;
+            match entries.left {
+                0 => Ok(value),
+                _ => Err(Error::custom("the stored value has more fields")),
+            }
+        })
+    }
+
+    /// The name of a field. If it is the one expected, it need not be checked as UTF-8.
+    fn field(&mut self, expected: Option<&'static str>) -> Result<Token<'de>, Error> {
+        if let (Some(name), [marker @ FIXSTR..NIL, rest @ ..]) = (expected, self.rest)
+            && usize::from(marker - FIXSTR) == name.len()
+            && let Some(rest) = rest.strip_prefix(name.as_bytes())
+        {
+            self.rest = rest;
+            return Ok(Token::Str(name));
+        }
+        self.token()
+    }
+
     fn visit<V: Visitor<'de>>(&mut self, token: Token<'de>, visitor: V) -> Result<V::Value, Error> {
         match token {
             Token::Nil => visitor.visit_unit(),
@@ -174,17 +224,8 @@ impl<'de> Deserializer<'de> {
             Token::F64(value) => visitor.visit_f64(value),
             Token::Str(text) => visitor.visit_borrowed_str(text),
             Token::Bytes(bytes) => visitor.visit_borrowed_bytes(bytes),
-            Token::Array(left) | Token::Map(left) => self.nested(|from| {
-                let mut entries = Entries { from, left };
-                let value = match token {
-                    Token::Map(_) => visitor.visit_map(&mut entries),
-                    _ => visitor.visit_seq(&mut entries),
-                }?;
-                match entries.left {
-                    0 => Ok(value),
-                    _ => Err(Error::custom("the stored value has more fields")),
-                }
-            }),
+            Token::Array(length) => self.entries(length, |entries| visitor.visit_seq(entries)),
+            Token::Map(length) => self.entries(length, |entries| visitor.visit_map(entries)),
             Token::Some => self.nested(|from| visitor.visit_some(from)),
             Token::Newtype => self.nested(|from| visitor.visit_newtype_struct(from)),
             Token::Extension(kind, data) => {
@@ -234,8 +275,24 @@ impl<'de> de::Deserializer<'de> for &mut Deserializer<'de> {
     }
 
     forward_to_deserialize_any! {
-        bool u8 u16 u32 u64 i8 i16 i32 i64 f32 f64 char str string bytes byte_buf unit map struct
-        identifier ignored_any
+        bool u8 u16 u32 u64 i8 i16 i32 i64 f32 f64 char str string bytes byte_buf unit map identifier
+        ignored_any
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        match self.token()? {
+            Token::Map(length) => self.entries(length, |entries| {
+                let names = names.iter();
+                visitor.visit_map(Fields { entries, names })
+            }),
+            Token::Array(length) => self.entries(length, |entries| visitor.visit_seq(entries)),
+            other => Err(other.is_not(&visitor)),
+        }
     }
 
     fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -283,7 +340,8 @@ impl<'de> de::Deserializer<'de> for &mut Deserializer<'de> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.token()? {
             Token::Bytes(bytes) => visitor.visit_seq(SeqDeserializer::new(bytes.iter().copied())),
-            token => self.visit(token, visitor),
+            Token::Array(length) => self.entries(length, |entries| visitor.visit_seq(entries)),
+            other => Err(other.is_not(&visitor)),
         }
     }
 
@@ -359,6 +417,36 @@ impl<'de> de::MapAccess<'de> for Entries<'_, 'de> {
     }
 }
 
+/// What is left of a struct, and the names that its type would write next.
+struct Fields<'a, 'b, 'de> {
+    entries: &'a mut Entries<'b, 'de>,
+    names: std::slice::Iter<'static, &'static str>,
+}
+
+impl<'de> de::MapAccess<'de> for Fields<'_, '_, 'de> {
+    type Error = Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Error> {
+        if self.entries.left == 0 {
+            return Ok(None);
+        }
+        self.entries.left -= 1;
+        match self.entries.from.field(self.names.next().copied())? {
+            Token::Str(name) => seed.deserialize(BorrowedStrDeserializer::new(name)),
+            Token::Unsigned(index) => seed.deserialize(U64Deserializer::new(index)),
+            other => Err(other.is_not(&"the name of a field")),
+        }
+        .map(Some)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        seed.deserialize(&mut *self.entries.from)
+    }
+}
+
 /// A variant: its name alone, or a map from its name to its content.
 struct Variant<'a, 'de> {
     from: &'a mut Deserializer<'de>,
@@ -401,10 +489,10 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, 'de> {
 
     fn struct_variant<V: Visitor<'de>>(
         self,
-        _: &'static [&'static str],
+        names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        de::Deserializer::deserialize_any(self.content()?, visitor)
+        de::Deserializer::deserialize_struct(self.content()?, "", names, visitor)
     }
 }
 

@@ -58,7 +58,8 @@ impl<'a> Serializer<'a> {
         }
     }
 
-    #[inline]
+    /// Always inlined, so that a field's name becomes a few stores and not a call.
+    #[inline(always)]
     fn string(&mut self, text: &str) {
         match text.len() {
             length @ 0..32 => self.out.push(FIXSTR | length as u8),
@@ -138,7 +139,7 @@ pub struct Compound<'s, 'a> {
 }
 
 impl Compound<'_, '_> {
-    #[inline]
+    #[inline(always)]
     fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
         self.written += 1;
         value.serialize(&mut *self.to)
@@ -244,7 +245,7 @@ impl<'s, 'a> ser::Serializer for &'s mut Serializer<'a> {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_str(self, value: &str) -> Result<(), Error> {
         self.string(value);
         Ok(())
@@ -389,7 +390,7 @@ macro_rules! compounds {
             type Ok = ();
             type Error = Error;
 
-            #[inline]
+            #[inline(always)]
             fn $method<T: Serialize + ?Sized>(
                 &mut self,
                 $($name: &'static str,)?

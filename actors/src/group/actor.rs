@@ -114,6 +114,7 @@ impl<P: Policy> GroupActor<P> {
         if let Some(command) = mail.command {
             machine.obey(command, config, shard, time);
         } else {
+            (mail.items.iter()).for_each(|envelope| config.policy.prefetch(&envelope.item));
             let mut items = mail.items.into_iter();
             while let Some(envelope) = items.next() {
                 if machine.receive(config, shard, time, envelope).is_err() {

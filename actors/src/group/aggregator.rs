@@ -18,7 +18,7 @@ use super::config::GroupConfig;
 use super::loading;
 use super::policy::{EventOf, Policy};
 use super::restored::Restored;
-use super::shard_state::{Cause, Envelope};
+use super::shard_state::{Cause, Envelope, sort_events};
 use super::supervisor::{StopShard, Supervisor};
 use super::unreadable::Unreadable;
 use crate::budget::Generations;
@@ -130,8 +130,8 @@ impl<P: Policy> AggregatorActor<P> {
             shards,
             next_number: found.next_number,
         };
-        let unreadable =
-            (found.unreadable.into_iter()).map(|(number, cause)| Unreadable::new(number, cause));
+        let unreadable = (found.groups.unreadable.into_iter())
+            .map(|(number, cause)| Unreadable::new(number, cause));
         Ok((actor, unreadable.collect()))
     }
 
@@ -194,7 +194,7 @@ impl<P: Policy> AggregatorActor<P> {
             }
         }
         // Each shard's are in order already, so this only merges runs.
-        events.sort_by_key(|(time, cause, _)| (*time, *cause));
+        sort_events(&mut events);
         Ok(Aggregated {
             events,
             records,

@@ -1,18 +1,17 @@
 //! Reading an aggregator's state from the store, and dealing it out to the shards.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::config::GroupConfig;
 use super::machine::{ACTOR_BYTES, Machine, with_users_types};
 use super::passivated::{Passivated, PassivatedGroups};
 use super::policy::{Policy, StateOf};
+use super::rebuilding::{Readability, Rebuilder};
 use super::stored::Parts;
 use crate::budget::{Account, Budget, Usage};
 use crate::expiring::ExpiringSet;
 use crate::fingerprint::Fingerprint;
 use crate::persistence::{Persistence, Space};
-use crate::threads::no_thread;
 use crate::{Error, codec};
 
 const INDEXED_AT_ONCE: usize = 1024;
@@ -29,26 +28,8 @@ pub(super) struct LoadedShard<P: Policy> {
 #[derive(Default)]
 pub(super) struct Found {
     pub next_number: u64,
-    /// The groups that no shard has, by number, each with the cause.
-    pub unreadable: BTreeMap<u64, String>,
-    /// Whether the types have read any group, or any item of one.
-    reads_any: bool,
-}
-
-impl Found {
-    /// Notes what the types make of a group.
-    fn read<P: Policy>(
-        &mut self,
-        config: &GroupConfig<P>,
-        number: u64,
-        parts: &Parts<'_>,
-    ) -> Option<Machine<P>> {
-        let machine = Machine::read(config, number, parts);
-        self.reads_any = self.reads_any || machine.is_ok() || reads_an_item(config, parts);
-        machine
-            .map_err(|cause| self.unreadable.insert(number, cause))
-            .ok()
-    }
+    /// No shard has those that are unreadable.
+    pub groups: Readability,
 }
 
 /// Returns a shard for each set of closed keys. Types that read nothing refuse a start, but not a
@@ -79,18 +60,20 @@ pub(super) fn load<P: Policy>(
             &mut shards,
             &mut found,
         )?;
-        let known = found.unreadable.len();
-        found.unreadable.extend(checked.unreadable);
-        found.reads_any |= checked.reads_any;
-        if let Some(cause) = found
-            .unreadable
+        let known = found.groups.unreadable.len();
+        found.groups.add(checked);
+        let Readability {
+            unreadable,
+            reads_any,
+        } = &found.groups;
+        if let Some(cause) = unreadable
             .values()
             .next()
-            .filter(|_| !found.reads_any && !is_reload)
+            .filter(|_| !reads_any && !is_reload)
         {
             return Err(Error::undecodable(&config.name, "open groups", cause));
         }
-        if found.unreadable.len() == known {
+        if unreadable.len() == known {
             return Ok((shards, found));
         }
         // Some that were dealt out as passivated have turned out to be unreadable.
@@ -106,7 +89,7 @@ fn deal<P: Policy>(
     budget: &Budget,
     shards: &mut [LoadedShard<P>],
     found: &mut Found,
-) -> Result<Found, Error> {
+) -> Result<Readability, Error> {
     // Half is left for the indexes of the others.
     let room = match P::MAY_SLEEP {
         true => budget.room() / 2,
@@ -114,11 +97,15 @@ fn deal<P: Policy>(
     };
     let mut taken = 0;
     let mut unindexed = vec![Vec::new(); shards.len()];
+    let rebuild = |found: &mut Readability, number, parts: &Parts<'_>| {
+        found.read(config, number, parts);
+    };
     let checked = std::thread::scope(|scope| {
-        let mut check = None;
+        let mut rebuilder = Rebuilder::new(scope, &rebuild);
         persistence.scan(space, 0, |number, entry| {
             let (number, parts) = (number as u64, Parts::of(entry)?);
             found.next_number = number + 1;
+            let found = &mut found.groups;
             if found.unreadable.contains_key(&number) {
                 return Ok(true);
             }
@@ -138,11 +125,7 @@ fn deal<P: Policy>(
                 shard.active.push(machine);
                 taken += bytes;
             } else {
-                if check.is_none() {
-                    let rebuild = move || rebuild_from(number, config, persistence, space);
-                    let thread = std::thread::Builder::new().spawn_scoped(scope, rebuild);
-                    check = Some(thread.map_err(no_thread)?);
-                }
+                rebuilder.add(number, &parts)?;
                 let unindexed = &mut unindexed[place];
                 unindexed.push(Passivated {
                     print,
@@ -159,10 +142,7 @@ fn deal<P: Policy>(
             shard.state.count_in(&parts.progress);
             Ok(true)
         })?;
-        let lost = |_| Err(Error::lost("check of the sleeping groups"));
-        check.map_or(Ok(Found::default()), |check| {
-            check.join().unwrap_or_else(lost)
-        })
+        rebuilder.finish()
     })?;
     // The next aggregator to load must see that the room is taken.
     let awake = match P::MAY_SLEEP {
@@ -177,31 +157,4 @@ fn deal<P: Policy>(
         }
     }
     Ok(checked)
-}
-
-/// Rebuilds and drops each group that stays passivated, so that a changed type is found out at the
-/// start, and not one group at a time.
-fn rebuild_from<P: Policy>(
-    first: u64,
-    config: &GroupConfig<P>,
-    persistence: &Persistence,
-    space: Space,
-) -> Result<Found, Error> {
-    let mut found = Found::default();
-    persistence.scan(space, first.into(), |number, entry| {
-        found.read(config, number as u64, &Parts::of(entry)?);
-        Ok(true)
-    })?;
-    Ok(found)
-}
-
-/// Whether the types fit a group but for some of its items.
-fn reads_an_item<P: Policy>(config: &GroupConfig<P>, parts: &Parts<'_>) -> bool {
-    let fits = with_users_types(|| {
-        codec::decode::<P::Key>(parts.key)?;
-        let mut state = codec::decode(parts.state)?;
-        let change = parts.changes().find_map(|it| codec::decode(it).ok());
-        Ok(change.map(|change| config.policy.apply(&mut state, change)))
-    });
-    matches!(fits, Ok(Some(())))
 }

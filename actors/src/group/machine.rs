@@ -113,8 +113,20 @@ impl<P: Policy> Machine<P> {
 
     /// Fires each deadline that is at or before `due`. Only this comparison closes a group by time,
     /// so a timer that is late, early or left over from an earlier group changes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn expire(
+        &mut self,
+        config: &GroupConfig<P>,
+        shard: &mut StateOf<P>,
+        time: &BatchTime,
+        due: Time,
+    ) {
+        if self.deadline() <= due {
+            self.fire_deadlines(config, shard, time, due);
+        }
+    }
+
+    fn fire_deadlines(
         &mut self,
         config: &GroupConfig<P>,
         shard: &mut StateOf<P>,

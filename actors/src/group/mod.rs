@@ -21,6 +21,7 @@ mod open_group;
 mod openings;
 mod passivated;
 mod policy;
+mod rebuilding;
 mod restored;
 mod shard_state;
 mod slot;

@@ -92,6 +92,11 @@ pub trait Policy: Sized + Send + Sync + 'static {
     /// The item's key.
     fn key(&self, item: &Self::Item) -> Result<Self::Key, Refusal>;
 
+    /// Sees the items that have come for one key, before it receives the first. It may read the
+    /// memory that they point to, so that the waits for it overlap. It must not panic.
+    #[inline]
+    fn prefetch(&self, _item: &Self::Item) {}
+
     /// Handles an item whose key is not remembered as closed. What it does to `group` stands even
     /// if it then refuses the item or panics. A change to `item` shows where the item passes through.
     fn receive(&self, group: &mut Slot<'_, Self>, item: &mut Self::Item) -> Result<(), Refusal>;

@@ -33,6 +33,11 @@ impl Cause {
     }
 }
 
+/// By time and cause. The sort is stable, since one cause can have several events.
+pub(super) fn sort_events<Event>(events: &mut [(Time, Cause, Event)]) {
+    events.sort_by_key(|(time, cause, _)| (*time, *cause));
+}
+
 /// An item on its way to its group.
 pub(super) struct Envelope<T> {
     pub stamp: Stamp,

@@ -22,7 +22,7 @@ use super::config::GroupConfig;
 use super::loading::LoadedShard;
 use super::passivated::PassivatedGroups;
 use super::policy::Policy;
-use super::shard_state::Envelope;
+use super::shard_state::{Envelope, sort_events};
 use super::table::GroupTable;
 use crate::budget::{Account, Generations, Usage};
 use crate::fingerprint::Fingerprint;
@@ -308,8 +308,7 @@ impl<P: Policy> Supervisor<P> {
         if let Some(failure) = shard.failure.take() {
             return Err(failure);
         }
-        // Stable, since one cause can have several events.
-        shard.events.sort_by_key(|(time, cause, _)| (*time, *cause));
+        sort_events(&mut shard.events);
         self.keep_to_budget(round);
         let status = self.status(round);
         Ok(BatchResult {

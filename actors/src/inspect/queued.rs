@@ -22,8 +22,11 @@ impl Engine {
         let _not_running = self.reserve(chain)?;
         store.committed().await?;
         let name = |role| SpaceName::new(chain, "", role);
-        let letters =
-            DeadLetters::load(store.clone(), store.space(name(Role::DeadLetters)).await?)?;
+        let letters = DeadLetters::load(
+            store.clone(),
+            store.space(name(Role::DeadLetters)).await?,
+            self.runtime().span.clone(),
+        )?;
         let mut record = Record::default();
         match command.for_existing(letters.next_id()) {
             AdminCommand::DiscardLetters(ids) => letters.remove_all(ids, &mut record)?,

@@ -41,6 +41,7 @@ impl Inspector {
                 backlog: more,
                 away: true,
                 failure: None,
+                refused: false,
             }),
         };
         if matches!(name.role, Role::Groups | Role::SeenIds | Role::Queue) {

@@ -226,6 +226,12 @@ impl<T> Backlog<T> {
         }
     }
 
+    pub(super) fn forget_cursor(&mut self) {
+        if let Some(space) = self.space {
+            self.record.delete(space.key(segment::CURSOR));
+        }
+    }
+
     pub(super) fn has_changes(&self) -> bool {
         !self.done.is_empty() || !self.record.is_empty()
     }

@@ -148,7 +148,8 @@ impl<T: Data> Listener<T> {
         (listener, releases)
     }
 
-    /// Delivers to a [`Sink`], many at a time. A sink is retried until it works, and its failures make no dead letters.
+    /// Delivers to a [`Sink`], many at a time. A sink is retried until it works, and only what it
+    /// [rejects](crate::Written::rejecting) becomes a dead letter.
     pub fn sink(name: impl Into<String>, sink: impl Sink<T>) -> Self {
         Self::of(name.into(), Target::Sink(Box::new(sink)))
     }

@@ -95,7 +95,7 @@ impl<T> Deliverer<T> {
                 self.gauge.note_failure(cause.message());
                 Verdict::DeadLetter(cause)
             }
-            // The far side has answered, so the listener is not what is failing.
+            // The destination has answered, so the listener is not what is failing.
             Terms::Reject | Terms::RejectOnly(_) => {
                 self.gauge.note_success();
                 Verdict::DeadLetter(cause)

@@ -132,7 +132,7 @@ impl Nack {
         }
     }
 
-    /// The far side is away, through no fault of this result. The delivery is tried again after the
+    /// The destination is away, through no fault of this result. The delivery is tried again after the
     /// usual pauses for as long as that lasts, and uses up none of its attempts.
     pub fn unavailable(cause: impl Display) -> Self {
         let (counts, least_pause) = (false, Duration::ZERO);
@@ -156,7 +156,7 @@ impl Nack {
     }
 
     /// Has one of the results that wait behind this one attempted now, out of turn. If that is
-    /// acknowledged, the far side works and this result is at fault; if not, it keeps its place.
+    /// acknowledged, the destination works and this result is at fault; if not, it keeps its place.
     /// Each probe takes another result.
     ///
     /// It has no effect on a queue's listener.

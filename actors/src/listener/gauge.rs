@@ -1,5 +1,6 @@
 //! How far behind a listener is. The chain raises it and the listener's actor lowers it.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
@@ -34,6 +35,7 @@ pub(crate) struct Gauge {
     /// Whether there is a `failure`, which a success can tell without the lock.
     failing: AtomicBool,
     failure: Mutex<Option<String>>,
+    refused: AtomicBool,
     wakeup: Arc<Wakeup>,
 }
 
@@ -55,6 +57,7 @@ impl Gauge {
             unanswered: Mutex::default(),
             failing: false.into(),
             failure: Mutex::default(),
+            refused: false.into(),
             wakeup: wakeup.clone(),
         })
     }
@@ -154,10 +157,17 @@ impl Gauge {
         self.failing.store(true, SeqCst);
     }
 
+    pub fn note_sink_failure(&self, cause: &io::Error) {
+        let is_refusal = cause.kind() == io::ErrorKind::PermissionDenied;
+        self.refused.store(is_refusal, SeqCst);
+        self.note_failure(&cause.to_string());
+    }
+
     #[inline]
     pub fn note_success(&self) {
         if self.failing.load(SeqCst) && !self.dead.load(SeqCst) {
             self.failing.store(false, SeqCst);
+            self.refused.store(false, SeqCst);
             *lock(&self.failure) = None;
         }
     }
@@ -170,6 +180,7 @@ impl Gauge {
             backlog: self.backlog(),
             away: self.is_away(),
             failure: lock(&self.failure).clone(),
+            refused: self.refused.load(SeqCst),
         };
         (self.is_subscribed() || stats.backlog > 0).then_some(stats)
     }

@@ -1,5 +1,7 @@
 //! Listeners that write many results at once, and remember where they were.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
@@ -58,12 +60,29 @@ pub trait Sink<T>: Send + 'static {
 pub struct Written {
     pub(super) count: usize,
     pub(super) cursor: Vec<u8>,
+    /// The cause for each place that is rejected.
+    pub(super) rejected: BTreeMap<usize, String>,
 }
 
 impl Written {
     /// The first `count` results are written, and the sink now stands at `cursor`. A count of 0
     /// only moves the cursor.
     pub fn new(count: usize, cursor: Vec<u8>) -> Self {
-        Self { count, cursor }
+        Self {
+            count,
+            cursor,
+            rejected: BTreeMap::new(),
+        }
+    }
+
+    /// The results at these places, among the first `count`, can never be written. Each becomes a
+    /// dead letter with its cause, in the commit that stores the cursor.
+    #[must_use]
+    pub fn rejecting(mut self, results: impl IntoIterator<Item = (usize, impl Display)>) -> Self {
+        let causes = results
+            .into_iter()
+            .map(|(at, cause)| (at, cause.to_string()));
+        self.rejected.extend(causes);
+        self
     }
 }

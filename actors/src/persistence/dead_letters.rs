@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
+use tracing::Span;
+
 use super::catalog::Space;
 use super::handle::Persistence;
 use crate::store::Record;
@@ -53,10 +55,12 @@ pub(crate) struct DeadLetters {
     count: Arc<AtomicI64>,
     /// What the epoch under way adds to the count.
     change: Arc<AtomicI64>,
+    /// The engine's. A listener's thread is not within it, and an id means nothing without it.
+    span: Span,
 }
 
 impl DeadLetters {
-    pub fn load(persistence: Persistence, space: Space) -> Result<Self, Error> {
+    pub fn load(persistence: Persistence, space: Space, span: Span) -> Result<Self, Error> {
         let (mut next, mut count) = (1, 0);
         persistence.scan(space, 0, |id, entry| {
             next = match id as u64 {
@@ -72,6 +76,7 @@ impl DeadLetters {
             next: Arc::new(next.into()),
             count: Arc::new(count.into()),
             change: Arc::default(),
+            span,
         })
     }
 
@@ -83,6 +88,7 @@ impl DeadLetters {
     pub fn add(&self, mut letter: DeadLetter, record: &mut Record) {
         letter.id = self.next.fetch_add(1, Ordering::Relaxed);
         self.change.fetch_add(1, Ordering::Relaxed);
+        let _within = self.span.enter();
         tracing::warn!(id = letter.id, origin = ?letter.origin, cause = %letter.refusal, "dead letter");
         let mut entry = Vec::new();
         codec::own_frame(ABOUT, &letter, &mut entry);

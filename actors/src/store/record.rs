@@ -143,7 +143,8 @@ impl Record {
         self.push(APPEND, key, value);
     }
 
-    pub(crate) fn delete(&mut self, key: EntryKey) {
+    /// Adds the change that removes an entry.
+    pub fn delete(&mut self, key: EntryKey) {
         self.push(DELETE, key, &[]);
     }
 

@@ -102,3 +102,66 @@ async fn a_sink_that_gets_nowhere_is_given_a_pause() {
     send(&handle, [1]).await;
     assert_eq!(rig.take(&writes).await.len(), 1);
 }
+
+/// Rejects odd numbers.
+struct Picky(Seen<u32>);
+
+impl Sink<u32> for Picky {
+    fn open(&mut self, _: Option<&[u8]>) -> io::Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    fn write(&mut self, numbers: &[Arc<u32>]) -> io::Result<Written> {
+        let (odd, even): (Vec<_>, Vec<_>) =
+            (numbers.iter().enumerate()).partition(|(_, number)| ***number % 2 == 1);
+        even.into_iter().for_each(|(_, it)| self.0.push(**it));
+        let causes = odd.into_iter().map(|(at, it)| (at, format!("{it} is odd")));
+        Ok(Written::new(numbers.len(), Vec::new()).rejecting(causes))
+    }
+}
+
+#[tokio::test]
+async fn what_a_sink_rejects_is_a_dead_letter_and_the_rest_is_acknowledged() {
+    let (mut rig, written) = (Rig::lmdb(), Seen::default());
+    let handle = start(&rig, Picky(written.clone())).await;
+    send(&handle, 1..=4).await;
+    assert_eq!(rig.take(&written).await, [2, 4]);
+    rig.crash(handle);
+
+    let handle = start(&rig, Picky(written.clone())).await;
+    let letters = rig.letters(&handle).await;
+    let causes = Vec::from_iter(letters.iter().map(|it| it.refusal.message()));
+    assert_eq!(causes, ["1 is odd", "3 is odd"]);
+    assert!(rig.take(&written).await.is_empty());
+}
+
+/// Notes whether each opening had a cursor.
+struct Opened(Seen<bool>);
+
+impl Sink<u32> for Opened {
+    fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
+        self.0.push(cursor.is_some());
+        Ok(vec![1])
+    }
+
+    fn write(&mut self, numbers: &[Arc<u32>]) -> io::Result<Written> {
+        Ok(Written::new(numbers.len(), vec![1]))
+    }
+}
+
+#[tokio::test]
+async fn a_cursor_is_forgotten_once_a_handler_has_taken_the_sink_s_place() {
+    let (mut rig, had_cursor) = (Rig::lmdb(), Seen::default());
+    for has_sink in [true, true, false, true] {
+        let listener = match has_sink {
+            true => Listener::sink("out", Opened(had_cursor.clone())),
+            false => Listener::from_fn("out", |_| async {}),
+        };
+        let chain = Chain::new("numbers").listener(listener);
+        let handle = chain.start(&rig.engine).await.unwrap();
+        send(&handle, [1]).await;
+        rig.settle().await;
+        rig.crash(handle);
+    }
+    assert_eq!(had_cursor.take(), [false, true, false]);
+}

@@ -113,6 +113,27 @@ async fn at_a_start_it_costs_only_its_group_which_a_replay_reopens() {
 }
 
 #[tokio::test]
+async fn a_start_finds_each_one_among_many_sleeping_groups_large_or_small() {
+    let rare = [RARE, 2_999, 3_000, 7_500, 11_999];
+    let item = |number| {
+        let tags = Vec::from_iter((!rare.contains(&number)).then_some(1));
+        let length = if number % 1_500 == 0 { 200_000 } else { 100 };
+        (Note { number, tags }, "x".repeat(length))
+    };
+    let pairs = || pairs(|it: &(Note, String)| it.0.number);
+    let mut rig = Rig::memory_store();
+    rig.shards = 1;
+    rig.crash(());
+    let handle = rig.start(pairs()).await;
+    send(&handle, (0..12_000).map(item)).await;
+    rig.memory_budget = 0;
+    rig.crash(handle);
+    let handle = rig.start(pairs()).await;
+    assert_eq!(rig.letters(&handle).await.len(), rare.len());
+    assert_eq!(held(&handle).await.sleeping_groups, 12_000 - rare.len());
+}
+
+#[tokio::test]
 async fn a_replayed_group_whose_key_has_another_is_released() {
     let mut rig = Rig::memory_store();
     let handle = rig.start(Aggregator::batches("notes").max_size(500)).await;

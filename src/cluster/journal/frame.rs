@@ -57,6 +57,12 @@ impl<'a> Frame<'a> {
     }
 
     pub fn read(bytes: &'a [u8]) -> Result<Self, StoreError> {
+        // A producer can name a journal as its reply subject, and the server then answers there. That
+        // has shut the owner out just as a claim does.
+        if matches!(bytes, [] | [b'{', ..]) {
+            let (kind, term, piece) = (Kind::Claim, Uuid::nil(), &[][..]);
+            return Ok(Self { kind, term, piece });
+        }
         let frame = bytes.split_first().and_then(|(kind, rest)| {
             let (term, piece) = rest.split_first_chunk()?;
             Some(Self {

@@ -9,6 +9,7 @@ use async_nats::jetstream::stream::RawMessageErrorKind;
 use bytes::Bytes;
 use uuid::Uuid;
 
+use super::compression::compress;
 use super::frame::{Frame, HEADER, Kind, Mark};
 use crate::StoreError;
 use crate::cluster::stream::{Failure, Stream};
@@ -38,6 +39,7 @@ impl Log {
     /// The pieces go one at a time. Sent together, the second could follow another owner's claim
     /// that had taken the place of the first.
     pub(super) async fn write_record(&mut self, record: &[u8]) -> Result<(), StoreError> {
+        let record = compress(record);
         let pieces = record.chunks(self.stream.capacity() - HEADER);
         let count = pieces.len();
         for (index, piece) in pieces.enumerate() {

@@ -1,14 +1,22 @@
 //! A partition's store: a journal in JetStream, and a local copy that the engine reads.
+//!
+//! A record counts once JetStream has all of it, and only the partition's latest owner can write
+//! one. The copy never holds more than the journal, so losing it loses nothing.
 
+mod compression;
 mod frame;
 mod local;
 mod log;
 mod replay;
 mod restore;
+mod table;
+mod trim;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
+use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -16,7 +24,9 @@ use self::frame::Kind;
 use self::local::Local;
 pub(super) use self::local::discard;
 pub(super) use self::log::Log;
-use super::lock;
+pub(super) use self::table::Table;
+use super::stream::Stream;
+use super::sync::lock;
 use crate::StoreError;
 use crate::store::{EntryKey, Record, Snapshot, Store, Visitor};
 
@@ -32,6 +42,11 @@ const UNSAVED_RECORDS: usize = 4096;
 pub(super) struct Journal(Arc<Shared>);
 
 struct Shared {
+    stream: Stream,
+    /// The sequence of this owner's claim.
+    term: u64,
+    /// The bytes of the records that this owner has committed, before compression.
+    written: AtomicU64,
     writer: Mutex<Writer>,
     local: RwLock<Option<Local>>,
     ended: watch::Sender<Option<StoreError>>,
@@ -50,11 +65,38 @@ impl Journal {
         let local = restore::restore(&log, directory).await?;
         let unsaved = Vec::new();
         Ok(Self(Arc::new(Shared {
+            stream: log.stream.clone(),
+            term: log.head.sequence,
+            written: 0.into(),
             writer: Mutex::new(Writer { log, unsaved }),
             local: RwLock::new(Some(local)),
             ended: watch::Sender::new(None),
             runtime: Handle::current(),
         })))
+    }
+
+    /// A number that is higher for each new owner.
+    pub fn term(&self) -> u64 {
+        self.0.term
+    }
+
+    /// Commits changes to the cluster's own entries, between the engine's commits.
+    pub async fn commit(&self, record: Record) -> Result<(), StoreError> {
+        if record.as_bytes().is_empty() {
+            return Ok(());
+        }
+        let journal = self.clone();
+        let committed = tokio::task::spawn_blocking(move || journal.append(&[record]));
+        committed.await.unwrap_or(Err(StoreError::Closed))
+    }
+
+    /// A table's entries with their owners and numbers, in order, or those of one owner. It blocks.
+    pub fn load<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        owner: Option<u32>,
+    ) -> Result<Vec<(u32, u64, T)>, StoreError> {
+        table.load(self, owner)
     }
 
     /// Waits until it can write no more, and says why.
@@ -87,7 +129,7 @@ impl Journal {
 
     /// Writes every entry again, between the engine's commits, and returns the sequence before
     /// which the journal is then needless. It blocks.
-    pub fn write_snapshot(&self) -> Result<u64, StoreError> {
+    fn write_snapshot(&self) -> Result<u64, StoreError> {
         let start = self.write(|Writer { log, .. }| {
             self.block_on(log.write(Kind::SnapshotStart, &[]))??;
             Ok(log.head.sequence)
@@ -117,9 +159,16 @@ impl Journal {
         &self,
         work: impl FnOnce(&mut Writer) -> Result<V, StoreError>,
     ) -> Result<V, StoreError> {
-        let mut writer = lock(&self.0.writer);
-        let ended = self.0.ended.borrow().clone();
-        (ended.map_or_else(|| work(&mut writer), Err)).inspect_err(|cause| self.end(cause.clone()))
+        let locked = || {
+            let mut writer = lock(&self.0.writer);
+            let ended = self.0.ended.borrow().clone();
+            (ended.map_or_else(|| work(&mut writer), Err)).inspect_err(|it| self.end(it.clone()))
+        };
+        // Whoever has the lock may be waiting for NATS, which takes a free thread of this runtime.
+        match Handle::try_current().is_ok_and(|it| it.id() == self.0.runtime.id()) {
+            true => tokio::task::block_in_place(locked),
+            false => locked(),
+        }
     }
 
     fn read<V>(&self, work: impl FnOnce(&Local) -> Result<V, StoreError>) -> Result<V, StoreError> {
@@ -149,6 +198,7 @@ impl Store for Journal {
     fn append(&self, records: &[Record]) -> Result<(), StoreError> {
         let pieces: Vec<_> = records.iter().map(Record::as_bytes).collect();
         let joined = pieces.concat();
+        self.0.written.fetch_add(joined.len() as u64, Relaxed);
         self.write(|writer| {
             self.block_on(writer.log.write_record(&joined))??;
             writer.unsaved.push(Record::from_bytes(joined));

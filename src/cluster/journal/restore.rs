@@ -4,6 +4,7 @@ use std::path::Path;
 
 use tokio::task::block_in_place;
 
+use super::compression::decompress;
 use super::frame::{Frame, Mark};
 use super::local::Local;
 use super::log::Log;
@@ -49,6 +50,7 @@ async fn replay(
             if is_claim {
                 replay.finish()?;
             } else if let Some(record) = record {
+                let record = decompress(record)?;
                 bytes += record.as_bytes().len();
                 records.push(record);
             }

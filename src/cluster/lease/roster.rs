@@ -107,26 +107,37 @@ impl Roster {
     }
 
     /// Every worker works out the same deal from the same facts, and plays its own part. Where
-    /// their facts differ for a moment, the revisions decide.
-    pub fn moves(&self, capacity: usize) -> Moves {
+    /// their facts differ for a moment, the revisions decide. The partitions below `readers` read
+    /// inputs, and are dealt evenly too.
+    pub fn moves(&self, capacity: usize, readers: u32) -> Moves {
+        let kind_of = |partition: u32| usize::from(partition >= readers);
         let staying = (self.workers.iter()).filter(|(_, (beat, _))| !beat.is_leaving);
-        let mut hands: BTreeMap<_, usize> = staying.map(|(&worker, _)| (worker, 0)).collect();
-        for owner in self.leases.iter().filter_map(|lease| lease.owner) {
-            hands.entry(owner).and_modify(|held| *held += 1);
+        let mut hands: BTreeMap<_, _> = staying.map(|(&worker, _)| (worker, [0; 2])).collect();
+        for (partition, lease) in (0..).zip(&self.leases) {
+            if let Some(held) = lease.owner.and_then(|owner| hands.get_mut(&owner)) {
+                held[kind_of(partition)] += 1;
+            }
         }
         let mut hands = Vec::from_iter(hands);
         // Those that have most keep the odd ones, so that few partitions move.
-        hands.sort_by_key(|&(worker, held)| (std::cmp::Reverse(held), worker));
-        let (mut free, mut moves) = (self.owned_by(None), Moves::default());
-        for (rank, &(worker, held)) in hands.iter().enumerate() {
-            let share = (self.leases.len() - rank.min(self.leases.len())).div_ceil(hands.len());
-            let share = share.min(capacity);
-            let dealt = free.by_ref().take(share.saturating_sub(held));
-            let dealt = dealt.map(|number| (number, self.leases[number as usize].revision));
-            let dealt = dealt.collect();
-            if worker == self.me {
-                moves.take = dealt;
-                moves.give_up = self.owned_by(Some(worker)).skip(share).collect();
+        hands.sort_by_key(|&(worker, held): &(_, [usize; 2])| (std::cmp::Reverse(held), worker));
+        let mut moves = Moves::default();
+        for kind in [0, 1] {
+            let mut free = self.owned_by(None).filter(|it| kind_of(*it) == kind);
+            for (rank, &(worker, held)) in hands.iter().enumerate() {
+                let part =
+                    |all: usize| all.saturating_sub(rank).div_ceil(hands.len()).min(capacity);
+                let reading = part(readers as usize);
+                let share = [reading, part(self.leases.len()) - reading][kind];
+                let dealt = Vec::from_iter(free.by_ref().take(share.saturating_sub(held[kind])));
+                if worker == self.me {
+                    let with_revision = |it: u32| (it, self.leases[it as usize].revision);
+                    moves.take.extend(dealt.into_iter().map(with_revision));
+                    let own = self
+                        .owned_by(Some(worker))
+                        .filter(|it| kind_of(*it) == kind);
+                    moves.give_up.extend(own.skip(share));
+                }
             }
         }
         moves
@@ -157,6 +168,7 @@ impl Roster {
         Status {
             workers,
             partitions: (0..self.leases.len() as u32).map(partition).collect(),
+            owners: Vec::from_iter((0..self.leases.len() as u32).map(|it| self.owner(it))),
         }
     }
 }
@@ -194,17 +206,19 @@ mod tests {
     }
 
     #[test]
-    fn any_ownership_evens_out_in_two_rounds_with_no_contest() {
+    fn any_ownership_evens_out_in_a_few_rounds_with_no_contest() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (workers, partitions) = (random.usize(1..9), random.usize(2..20));
             // A number past the workers is one that has died.
             let mut owners: Vec<_> = (0..partitions).map(|_| Some(random.usize(..12))).collect();
-            for round in 0..3 {
-                let all = (0..workers).map(|me| roster(me, workers, &owners).moves(64));
+            let readers = random.usize(..=partitions);
+            for round in 0..5 {
+                let all =
+                    (0..workers).map(|me| roster(me, workers, &owners).moves(64, readers as u32));
                 let mut contested = vec![false; partitions];
                 for (me, moves) in all.collect::<Vec<_>>().into_iter().enumerate() {
-                    assert!(round < 2 || moves == Moves::default(), "seed {seed}");
+                    assert!(round < 4 || moves == Moves::default(), "seed {seed}");
                     for (partition, _) in moves.take {
                         assert!(!std::mem::replace(&mut contested[partition as usize], true));
                         owners[partition as usize] = Some(me);
@@ -212,17 +226,19 @@ mod tests {
                     (moves.give_up.iter()).for_each(|&it| owners[it as usize] = None);
                 }
             }
-            let held = |worker| owners.iter().filter(|it| **it == Some(worker)).count();
-            let held: Vec<_> = (0..workers).map(held).collect();
-            assert_eq!(held.iter().sum::<usize>(), partitions, "seed {seed}");
-            assert!(held.iter().max().unwrap() - held.iter().min().unwrap() <= 1);
+            for owners in [&owners[..], &owners[..readers]] {
+                let held = |worker| owners.iter().filter(|it| **it == Some(worker)).count();
+                let held: Vec<_> = (0..workers).map(held).collect();
+                assert_eq!(held.iter().sum::<usize>(), owners.len(), "seed {seed}");
+                assert!(held.iter().max().unwrap() - held.iter().min().unwrap() <= 1);
+            }
         }
     }
 
     #[test]
     fn a_worker_takes_no_more_than_its_capacity() {
         let roster = roster(0, 1, &[None; 9]);
-        assert_eq!(roster.moves(4).take.len(), 4);
+        assert_eq!(roster.moves(4, 1).take.len(), 4);
         let problem = |capacity| roster.status(capacity).partitions.remove(8).problem;
         assert!(problem(4).unwrap().contains("it takes 3 workers"));
         assert_eq!(problem(9), None);
@@ -249,6 +265,6 @@ mod tests {
         (0..100).for_each(|_| assert!(beat(Duration::ZERO).is_empty()));
         (0..3).for_each(|_| assert!(beat(SECOND).is_empty()));
         assert_eq!(beat(SECOND), [id(1)]);
-        assert_eq!(roster.moves(64).take, [(0, 1), (1, 1)]);
+        assert_eq!(roster.moves(64, 1).take, [(0, 1), (1, 1)]);
     }
 }

@@ -79,7 +79,7 @@ pub struct Bench {
 pub enum Keys {
     /// Whole numbers, counted up
     Counter,
-    /// Random UUIDs
+    /// 128 random bits, as in a UUID
     Uuid,
     /// One key for all messages, whose group opens again and again
     Hot,

@@ -12,17 +12,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use gatherer::{Aggregator, Codec, Delivery, Engine, Handle, Listener, Release};
-use uuid::Uuid;
 
 pub use self::arguments::Bench;
 use self::arguments::{Keys, Then};
 use self::figures::{Figures, Latencies};
 use self::sender::{Sender, Sent};
 use self::workload::{Check, GroupKey, Item, Share};
-use super::{Failure, print, runtime};
+use super::failure::Failure;
+use super::running::runtime;
+use super::stdout::print;
 
-type Group<K> = Release<K, Vec<Item<K>>>;
-type Groups<K> = Handle<Item<K>, Group<K>>;
+type Group = Release<GroupKey, Vec<Item>>;
+type Groups = Handle<Item, Group>;
 
 pub fn bench(bench: &Bench) -> Result<(), Failure> {
     let store = bench.state.as_ref().map(|within| {
@@ -38,10 +39,7 @@ pub fn bench(bench: &Bench) -> Result<(), Failure> {
         check: Arc::new(Check::new(bench)),
         lateness: Arc::default(),
     };
-    let figures = match bench.keys {
-        Keys::Counter | Keys::Hot => runtime()?.block_on(run.measure::<u64>()),
-        Keys::Uuid => runtime()?.block_on(run.measure::<Uuid>()),
-    }?;
+    let figures = runtime()?.block_on(run.measure())?;
     match bench.json {
         true => print(&(serde_json::to_string(&figures).map_err(Failure::running)? + "\n")),
         false => print(&figures.to_string()),
@@ -57,9 +55,9 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    async fn measure<K: GroupKey>(&self) -> Result<Figures, Failure> {
+    async fn measure(&self) -> Result<Figures, Failure> {
         let peak = memory::Peak::watch();
-        let (engine, groups) = self.start::<K>().await?;
+        let (engine, groups) = self.start().await?;
         let start = Instant::now();
         let sent = self.send(&groups, start)?;
         engine.settle().await?;
@@ -67,7 +65,8 @@ impl Run<'_> {
         let (heap_bytes, stats) = (memory::heap(), groups.stats().await?);
 
         if self.bench.then == Some(Then::Wait) {
-            // Asking would itself fire what is due, so the timers are left alone.
+            // Any request would fire the deadlines that are due, so this sleeps and lets the timers do
+            // it.
             tokio::time::sleep(self.bench.timeout + Duration::from_secs(1)).await;
         }
         self.account(&engine, &groups, &sent).await?;
@@ -75,9 +74,9 @@ impl Run<'_> {
         if self.bench.then == Some(Then::Restart) {
             drop((engine, groups));
             let start = Instant::now();
-            let (_engine, groups) = self.start::<K>().await?;
+            let (_engine, groups) = self.start().await?;
             let newcomer = Item {
-                group: K::of(u64::MAX),
+                group: u64::MAX,
                 ..Share::of(self.bench, 0).item(0)
             };
             groups.send(newcomer).await.map_err(Failure::running)?;
@@ -102,7 +101,7 @@ impl Run<'_> {
         })
     }
 
-    async fn start<K: GroupKey>(&self) -> Result<(Engine, Groups<K>), Failure> {
+    async fn start(&self) -> Result<(Engine, Groups), Failure> {
         let bench = self.bench;
         let builder = bench.resources.engine();
         let engine = match self.store {
@@ -110,7 +109,7 @@ impl Run<'_> {
             None => builder.in_memory(),
         };
         let (check, lateness) = (self.check.clone(), self.lateness.clone());
-        let listener = Listener::from_fn("check", move |group: Delivery<Group<K>>| {
+        let listener = Listener::from_fn("check", move |group: Delivery<Group>| {
             check.note(&group);
             if let Some(deadline) = group.aggregation.closed_at.filter(|_| group.partial) {
                 let deadline = UNIX_EPOCH + Duration::from_millis(deadline.as_millis() as u64);
@@ -121,7 +120,9 @@ impl Run<'_> {
             }
             std::future::ready(())
         });
-        let aggregator = Aggregator::groups("bench", |item: &Item<K>| item.group)
+        let keys = bench.keys;
+        let key = move |item: &Item| GroupKey::of(item.group, keys);
+        let aggregator = Aggregator::groups("bench", key)
             .max_size(bench.group_size.get())
             .timeout(bench.timeout)
             .eviction(match bench.keys {
@@ -141,7 +142,7 @@ impl Run<'_> {
         Ok((engine, groups))
     }
 
-    fn send<K: GroupKey>(&self, groups: &Groups<K>, start: Instant) -> Result<Sent, Failure> {
+    fn send(&self, groups: &Groups, start: Instant) -> Result<Sent, Failure> {
         let bench = self.bench;
         let send = |sender| {
             let sending = Sender::new(bench, sender, start).send(groups.feed());
@@ -160,12 +161,7 @@ impl Run<'_> {
     }
 
     /// Fails unless every message is in one sound release, in an open group, or was late.
-    async fn account<K: GroupKey>(
-        &self,
-        engine: &Engine,
-        groups: &Groups<K>,
-        sent: &Sent,
-    ) -> Result<(), Failure> {
+    async fn account(&self, engine: &Engine, groups: &Groups, sent: &Sent) -> Result<(), Failure> {
         let open = async || {
             let steps = groups.stats().await?.steps;
             Ok::<u64, Failure>(steps.iter().map(|step| step.open_items).sum())

@@ -8,7 +8,7 @@ use tokio::time::timeout_at;
 
 use super::arguments::Bench;
 use super::figures::Latencies;
-use super::workload::{GroupKey, Item, Share};
+use super::workload::{Item, Share};
 
 #[derive(Default)]
 pub struct Sent {
@@ -62,7 +62,7 @@ impl Sender {
         }
     }
 
-    pub async fn send<K: GroupKey>(mut self, mut feed: Feed<Item<K>>) -> Result<Sent, Refusal> {
+    pub async fn send(mut self, mut feed: Feed<Item>) -> Result<Sent, Refusal> {
         let mut next = 0;
         while self.answered < self.share.messages {
             let due = self.schedule.map_or(u64::MAX, Schedule::due_by_now);

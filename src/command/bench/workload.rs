@@ -2,32 +2,33 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use gatherer::{Key, Release};
+use gatherer::Release;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::arguments::{Bench, Keys};
 
-pub trait GroupKey: Key + Copy {
-    fn of(group: u64) -> Self;
-}
+/// A group's number, or 128 bits that stand for a UUID. It is one type for both, since the engine
+/// takes a minute to compile for each.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GroupKey(u64, u64);
 
-impl GroupKey for u64 {
-    fn of(group: u64) -> Self {
-        group
-    }
-}
-
-impl GroupKey for Uuid {
-    fn of(group: u64) -> Self {
-        Self::from_u128(xxh3_128(&group.to_le_bytes()))
+impl GroupKey {
+    #[inline]
+    pub fn of(group: u64, keys: Keys) -> Self {
+        match keys {
+            Keys::Counter | Keys::Hot => Self(0, group),
+            Keys::Uuid => {
+                let bits = xxh3_128(&group.to_le_bytes());
+                Self((bits >> 64) as u64, bits as u64)
+            }
+        }
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Item<K> {
-    pub group: K,
+pub struct Item {
+    pub group: u64,
     /// Counted up by its sender.
     pub number: u64,
     pub payload: String,
@@ -57,13 +58,13 @@ impl Share {
         }
     }
 
-    pub fn item<K: GroupKey>(&self, number: u64) -> Item<K> {
+    pub fn item(&self, number: u64) -> Item {
         let group = self.open.map_or(0, |open| {
             let (turn, place) = (number / open, number % open);
             (turn / self.size * open + place) * self.senders + self.sender
         });
         Item {
-            group: K::of(group),
+            group,
             number,
             payload: self.payload.clone(),
         }
@@ -72,6 +73,7 @@ impl Share {
 
 /// What the releases held.
 pub struct Check {
+    keys: Keys,
     size: u64,
     payload: usize,
     /// Senders that share a key are in no order among themselves.
@@ -84,6 +86,7 @@ pub struct Check {
 impl Check {
     pub fn new(bench: &Bench) -> Self {
         Self {
+            keys: bench.keys,
             size: bench.group_size.get(),
             payload: bench.payload as usize,
             ordered: bench.keys != Keys::Hot || bench.senders == 1,
@@ -93,10 +96,11 @@ impl Check {
         }
     }
 
-    pub fn note<K: GroupKey>(&self, release: &Release<K, Vec<Item<K>>>) {
+    pub fn note(&self, release: &Release<GroupKey, Vec<Item>>) {
         let items = &release.body;
-        let belongs =
-            |item: &Item<K>| item.group == release.key && item.payload.len() == self.payload;
+        let belongs = |item: &Item| {
+            GroupKey::of(item.group, self.keys) == release.key && item.payload.len() == self.payload
+        };
         let right = (items.len() as u64 == self.size) != release.partial
             && items.iter().all(belongs)
             && (!self.ordered || items.is_sorted_by(|a, b| a.number < b.number));

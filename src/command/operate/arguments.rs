@@ -30,6 +30,9 @@ pub enum Operation {
         /// At most this many
         #[arg(long, value_name = "N", default_value_t = GroupFilter::default().limit)]
         limit: usize,
+        /// In a cluster, leave out partitions that cannot be reached
+        #[arg(long)]
+        partial: bool,
     },
     /// Show what an open group holds and awaits
     #[command(after_help = "Example:\n  gatherer show state A-103")]
@@ -84,6 +87,9 @@ pub enum LetterOperation {
         /// At most this many
         #[arg(long, value_name = "N", default_value_t = LetterFilter::default().limit)]
         limit: usize,
+        /// In a cluster, leave out partitions that cannot be reached
+        #[arg(long)]
+        partial: bool,
     },
     /// Show one, with its whole cause and what it holds
     Show {

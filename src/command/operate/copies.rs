@@ -6,7 +6,8 @@ use gatherer::store::LmdbStore;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use crate::command::{Failure, print};
+use crate::command::failure::Failure;
+use crate::command::stdout::print;
 
 pub fn back_up(state: &Path, to: &Path, json: bool) -> Result<(), Failure> {
     LmdbStore::back_up_directory(state, to).map_err(Failure::running)?;

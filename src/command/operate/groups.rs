@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::arguments::SomeGroups;
 use super::text;
-use crate::command::Failure;
+use crate::command::failure::Failure;
 
 /// The years 0 and 9999, between which a time can be written for a service.
 const EARLIEST: Time = Time::from_millis(-62_167_219_200_000);
@@ -45,21 +45,23 @@ pub async fn id(
     name: &str,
     step: &Option<String>,
 ) -> Result<Uuid, Failure> {
-    let mut unknown = format!("no open group has the key or id `{name}`");
+    // If a partition is away, the name may still be a key on one that is not.
+    let mut away = None;
     if let Ok(id) = name.parse() {
         match controls.group(id).await {
             Ok(group) if step.as_ref().is_none_or(|step| *step == group.step) => return Ok(id),
-            Ok(_) => {}
-            // A worker's answer says that another may have the group.
-            Err(ControlError::NotFound(cause)) => unknown = format!("{unknown}: {cause}"),
-            Err(cause) => return Err(cause.into()),
+            Ok(_) | Err(ControlError::NotFound(_)) => {}
+            Err(cause) => away = Some(cause),
         }
     }
     let mut filter = GroupFilter::default();
     (filter.step, filter.key) = (step.clone(), Some(name.into()));
-    match &controls.groups(filter).await?[..] {
+    let groups = controls.groups(filter).await;
+    match &groups.map_err(|cause| away.unwrap_or(cause))?[..] {
         [group] => Ok(group.id),
-        [] => Err(Failure::running(unknown)),
+        [] => Err(Failure::running(format!(
+            "no open group has the key or id `{name}`"
+        ))),
         several => Err(Failure::running(format!(
             "several open groups have the key `{name}`; add --step, or give an id\n{}",
             text::groups(several, 0, controls.status().await?.now).trim_end()

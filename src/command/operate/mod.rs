@@ -5,6 +5,8 @@ pub mod copies;
 mod groups;
 mod text;
 
+use std::path::Path;
+
 use gatherer::operator::{
     Action, ControlError, Controls, GroupFilter, LetterFilter, StateDirectory,
 };
@@ -16,18 +18,34 @@ use serde::Serialize;
 pub use self::arguments::Operation;
 use self::arguments::{LetterOperation, SomeLetters};
 use self::groups::Chosen;
-use super::{Failure, TOKEN, print};
+use super::arguments::TOKEN;
+use super::failure::Failure;
+use super::running::runtime;
+use super::stdout::print;
 
 pub fn operate(operation: &Operation) -> Result<(), Failure> {
     let target = operation.target();
-    let runtime = super::runtime()?;
+    let runtime = runtime()?;
     #[cfg(feature = "http")]
     if let Some(client) = client(target)? {
         return print(&runtime.block_on(perform(operation, &client))?);
     }
     let stored = StateDirectory::open(&target.place, target.chain.as_deref());
-    let stored = stored.map_err(Failure::call)?;
+    let stored = stored.map_err(|cause| match is_of_a_worker(&target.place) {
+        true => Failure::Call(format!(
+            "{} is a worker's directory, which has only copies; ask a worker that runs with --console",
+            target.place.display()
+        )),
+        false => Failure::call(cause),
+    })?;
     print(&runtime.block_on(perform(operation, &stored))?)
+}
+
+/// A worker keeps a store for each partition, in a folder that is named after its cluster.
+fn is_of_a_worker(directory: &Path) -> bool {
+    let escaped = glob::Pattern::escape(&directory.to_string_lossy());
+    let copies = glob::glob(&format!("{escaped}/*/[0-9]*/data.mdb"));
+    !directory.join("data.mdb").exists() && copies.is_ok_and(|mut all| all.next().is_some())
 }
 
 /// The service at a URL, or the one that holds a directory.
@@ -59,10 +77,12 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
             key,
             older_than,
             limit,
+            partial,
             ..
         } => {
             let mut filter = GroupFilter::default();
             (filter.step, filter.key, filter.limit) = (step.clone(), key.clone(), *limit);
+            filter.partial = *partial;
             if let Some(age) = older_than {
                 filter.opened_until = Some(groups::ago(controls, *age).await?);
             }
@@ -86,11 +106,15 @@ async fn perform(operation: &Operation, controls: &impl Controls) -> Result<Stri
             };
         }
         Operation::DeadLetters(LetterOperation::List {
-            from, text, limit, ..
+            from,
+            text,
+            limit,
+            partial,
+            ..
         }) => {
             let mut filter = LetterFilter::default();
             (filter.from, filter.text) = (*from, text.clone());
-            (filter.limit, filter.items) = (*limit, json);
+            (filter.limit, filter.items, filter.partial) = (*limit, json, *partial);
             let letters = controls.dead_letters(filter).await?;
             return match json {
                 true => lines(letters),

@@ -30,6 +30,8 @@ pub fn status(status: &Status) -> String {
         let lag = span(status.now.since(step.watermark?));
         Some([step.name.clone(), step.watermark?.to_string(), lag])
     });
+    let input = status.input.iter();
+    let lags = (input.clone().flat_map(|it| &it.lag)).map(|(of, lag)| [cut(of), number(*lag)]);
     let backlogs = (status.listeners.iter()).map(|it| [it.name.clone(), number(it.backlog)]);
     let failing = (status.listeners.iter())
         .filter_map(|it| Some(format!("{} is failing: {}", it.name, it.failure.as_ref()?)));
@@ -42,10 +44,16 @@ pub fn status(status: &Status) -> String {
     let store = store
         .filter(|(holds, _)| *holds)
         .map(|(_, what)| what.into());
+    let left_out = (!status.left_out.is_empty()).then(|| {
+        let partitions = counted(status.left_out.len() as u64, "partition");
+        format!("the figures leave out {partitions}")
+    });
     let problems = status
         .problem
         .clone()
         .into_iter()
+        .chain(input.filter_map(|it| it.failure.clone()))
+        .chain(left_out)
         .chain(store)
         .chain(failing);
     let partitions = status.partitions.iter().map(|partition: &Partition| {
@@ -76,6 +84,7 @@ pub fn status(status: &Status) -> String {
             stateful().flat_map(counts),
         ),
         headed(["STEP", "WATERMARK", "BEHIND"], &[2], watermarks),
+        headed(["INPUT", "LAG"], &[1], lags),
         headed(["LISTENER", "BACKLOG"], &[1], backlogs),
         headed(
             ["PARTITION", "OWNER", "LAG", "PROBLEM"],

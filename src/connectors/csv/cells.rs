@@ -136,6 +136,19 @@ impl RowScanner {
 
     /// Whether the row so far stops within quotes, or lacks cells.
     pub fn is_unfinished(&self) -> bool {
-        self.place == Place::Quoted || self.delimiters + 1 < self.width
+        self.is_within_quotes() || self.delimiters + 1 < self.width
     }
+
+    pub fn is_within_quotes(&self) -> bool {
+        self.place == Place::Quoted
+    }
+}
+
+/// A column's name without what does not tell it from another.
+pub(super) fn folded(name: &str) -> String {
+    trimmed(name).to_lowercase().replace([' ', '-'], "_")
+}
+
+pub(super) fn trimmed(name: &str) -> &str {
+    name.trim_matches(|it: char| it.is_whitespace() || it == '\u{FEFF}')
 }

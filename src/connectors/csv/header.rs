@@ -1,12 +1,12 @@
 //! Finds a file's delimiter and its header, which may have titles above it.
 //!
 //! The header is the first row that has every column which the flow reads. Where that leaves a
-//! doubt, the rows below decide: a title is narrower than most of them.
+//! doubt, the rows below decide: a title is narrower than most of them, and heads no table.
 
 use std::cmp::Reverse;
 
+use super::cells::folded;
 use super::{Dialect, RowScanner, Rows};
-use crate::decimal::Decimal;
 use crate::flow::CsvOptions;
 
 /// The header is looked for in this much text, and in this many rows that are not empty.
@@ -20,6 +20,8 @@ pub struct Header {
     pub end: usize,
     pub scanner: RowScanner,
     pub rows: Rows,
+    /// Whether a row that was skipped as a title could have been the header.
+    pub is_doubtful: bool,
 }
 
 /// The first rows, as one dialect would have them.
@@ -37,6 +39,8 @@ struct Row {
     width: usize,
     /// How many of the columns that the flow reads it names.
     matches: usize,
+    /// How many empty rows are above it. They set a title apart from its table.
+    section: usize,
 }
 
 impl Header {
@@ -79,7 +83,9 @@ impl Header {
         if !is_plain && !is_all && sample.rows.len() < HEAD_ROWS {
             return Ok(None);
         }
+        let mut titles = sample.rows.iter().take_while(|it| it.end < row.end);
         Ok(Some(Self {
+            is_doubtful: titles.any(|it| it.could_replace(row)),
             end: row.end,
             scanner: RowScanner::new(sample.dialect, row.width),
             rows: Rows::new(sample.dialect, &row.cells, wanted, options)?,
@@ -94,12 +100,14 @@ fn is_filler(character: char) -> bool {
 impl Sample {
     fn of(head: &str, is_all: bool, dialect: Dialect, wanted: &[String]) -> Self {
         let wanted = Vec::from_iter(wanted.iter().map(|name| folded(name)));
-        let mut end = 0;
+        let (mut end, mut section) = (0, 0);
         let rows = dialect.rows(head, is_all).filter_map(|text| {
             end += text.len();
             let cells = dialect.cells(text).map(|cell| cell.map(String::from));
             let cells: Vec<_> = cells.collect::<Result<_, _>>().ok()?;
-            let width = cells.iter().rposition(|cell| !cell.trim().is_empty())? + 1;
+            let last = cells.iter().rposition(|cell| !cell.trim().is_empty());
+            section += usize::from(last.is_none());
+            let width = last? + 1;
             let names = Vec::from_iter(cells.iter().map(|cell| folded(cell)));
             let matches = wanted.iter().filter(|name| names.contains(name)).count();
             Some(Row {
@@ -107,6 +115,7 @@ impl Sample {
                 cells,
                 width,
                 matches,
+                section,
             })
         });
         let rows: Vec<_> = rows.take(HEAD_ROWS).collect();
@@ -129,13 +138,19 @@ impl Sample {
         let first = named.clone().next().unwrap_or(&self.rows[0]);
         let is_wide = |row: &&Row| row.matches > 1 || row.width >= self.usual.0;
         let wide = named.find(is_wide).unwrap_or(first);
-        // R gives its row names no column. Rows that are too long fail, and none becomes the header.
-        let lacks_one = first.width > 1 && first.width + 1 == wide.width;
-        if lacks_one && wide.is_mostly_numbers() {
-            first
-        } else {
-            wide
-        }
+        // Rows may be too long, as when R gives their names no column. They fail, and none of them
+        // becomes the header.
+        let is_data = wide.matches == 0 && wide.has_number();
+        let above = self.rows.windows(2).take_while(|it| it[0].end < wide.end);
+        let mut headers = above.filter(|it| {
+            let (row, next) = (&it[0], &it[1]);
+            let heads_a_table = is_data || next.width == row.width;
+            heads_a_table
+                && row.could_replace(wide)
+                && row.section == wide.section
+                && !row.has_number()
+        });
+        headers.next().map_or(wide, |it| &it[0])
     }
 
     /// Higher for the likelier delimiter.
@@ -143,22 +158,28 @@ impl Sample {
         let (width, count) = self.usual;
         let header = self.rows.first().map(|_| self.header())?;
         // In a file of one column, a comma or a semicolon is text.
-        let is_apart = header.cells.len() > 1 && header.width + 1 >= width;
+        let is_apart = header.cells.len() > 1 && header.cells.len() + 1 >= width;
         let is_harmless = is_apart || self.dialect.delimiter == b'\t';
         let is_decimal = options.has_decimal_comma && self.dialect.delimiter == b',';
         let is_table = is_apart && header.is_of_names();
         Some((
             header.matches,
-            (is_table, is_table && width > 1, is_harmless),
+            (is_table, is_table && width > 1),
+            (header.width > 1 && header.is_of_names(), is_harmless),
             (count, width, !is_decimal),
         ))
     }
 }
 
 impl Row {
-    fn is_mostly_numbers(&self) -> bool {
-        let numbers = (self.cells.iter()).filter(|cell| Decimal::is_spelled_by(cell));
-        self.matches == 0 && numbers.count() * 2 > self.width
+    fn could_replace(&self, header: &Self) -> bool {
+        self.width > 1 && self.matches == header.matches
+    }
+
+    /// A date or a time counts too.
+    fn has_number(&self) -> bool {
+        (self.cells.iter())
+            .any(|it| it.contains(char::is_numeric) && !it.contains(char::is_alphabetic))
     }
 
     /// False for a row that is all numbers.
@@ -166,13 +187,4 @@ impl Row {
         let has_letters = |cell: &String| cell.contains(char::is_alphabetic);
         self.matches > 0 || self.cells.iter().any(has_letters)
     }
-}
-
-/// A column's name without what does not tell it from another.
-pub(super) fn folded(name: &str) -> String {
-    trimmed(name).to_lowercase().replace([' ', '-'], "_")
-}
-
-pub(super) fn trimmed(name: &str) -> &str {
-    name.trim_matches(|it: char| it.is_whitespace() || it == '\u{FEFF}')
 }

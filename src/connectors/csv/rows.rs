@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::header::{folded, trimmed};
+use super::cells::{folded, trimmed};
 use super::{Dialect, numbers};
 use crate::expression::did_you_mean;
 use crate::flow::CsvOptions;

@@ -96,6 +96,30 @@ fn a_row_of_numbers_is_not_taken_for_a_header_that_lacks_a_cell() {
 }
 
 #[test]
+fn rows_are_not_skipped_as_titles_because_later_ones_are_longer() {
+    let longer = "c,3,z\n".repeat(5);
+    for wanted in [&[][..], &["sku"]] {
+        for rest in [
+            longer.clone(),
+            format!("sku,qty,note\n{longer}"),
+            "c,d,e\n".repeat(5),
+        ] {
+            let rows = read(&format!("Stock\nsku,qty\na,1\nb,2\n{rest}"), wanted);
+            let kept = r#"{"sku":"a","qty":"1"} {"sku":"b","qty":"2"} it has 3 cells"#;
+            assert!(rows.starts_with(kept), "{rows}");
+        }
+        assert!(read(&format!("sku,qty\n{longer}"), wanted).starts_with("it has 3 cells"));
+        let doubled = "c,3,y,z\n".repeat(3);
+        assert!(read(&format!("sku,qty\n{doubled}"), wanted).starts_with("it has 4 cells"));
+        assert!(read(&format!("sku,qty,,\n{doubled}"), wanted).contains(r#""column_4":"z""#));
+        assert_eq!(
+            read("sku,qty,\nc,3,z\nc,3,z\n", wanted),
+            [r#"{"sku":"c","qty":"3","column_3":"z"}"#; 2].join(" ")
+        );
+    }
+}
+
+#[test]
 fn a_row_that_does_not_fit_fails_alone() {
     let text = "a,b,c\n1,2,3,4\n1\n1,2\n\"1\"x,2,3\n5\" nail,2,3\n1,\"2";
     let rows = read_with(text, &["a", "b"], CsvOptions::default()).unwrap();
@@ -143,9 +167,9 @@ fn what_is_written_is_read_back_and_no_formula() {
     let body = Json::parse(body).unwrap();
     let (table, mut out) = (Table::of_body(&body).unwrap(), Vec::new());
     write_header(&table, &mut out);
-    table.write_rows(&body, &mut out);
+    table.write_rows(&body, &mut out, drop);
     let text = String::from_utf8(out).unwrap();
     let wanted = "'=a,b\n'=1+1,-5.0\n-5,' @x\n'-2+3,\"x;'=y\n\"\"z\"\"\"\n,\"[1,2]\"\n";
     assert_eq!(text, wanted);
-    assert_eq!(Table::of_file(&text).names(), ["=a", "b"]);
+    assert_eq!(Table::of_file(&text).unwrap().names(), ["=a", "b"]);
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::Dialect;
+use super::cells::folded;
 use crate::message::{Json, Kind};
 
 /// The column of a row that is not an object.
@@ -16,6 +17,8 @@ const TEXT_MARK: char = '\'';
 pub struct Table {
     names: Vec<String>,
     places: HashMap<String, usize>,
+    /// By folded name, since the input gives a column the spelling by which the flow reads it.
+    similar: HashMap<String, usize>,
 }
 
 impl Table {
@@ -27,7 +30,12 @@ impl Table {
             }
         }
         let names = unique;
-        Self { names, places }
+        let similar = names.iter().map(|name| folded(name)).zip(0..).collect();
+        Self {
+            names,
+            places,
+            similar,
+        }
     }
 
     /// A column for each member of the body's rows, unless they have none.
@@ -39,11 +47,16 @@ impl Table {
         (!names.is_empty()).then(|| Self::new(names))
     }
 
-    /// The columns in the first row of `text`.
-    pub fn of_file(text: &str) -> Self {
+    /// The columns in the first row of `text`. The error is that row, if it is not divided by commas.
+    pub fn of_file(text: &str) -> Result<Self, &str> {
         let dialect = Dialect::new(b',');
         let text = text.trim_start_matches('\u{FEFF}');
         let first = dialect.rows(text, true).next().unwrap_or_default();
+        let is_json = first.trim_start_matches('[').starts_with("{\"");
+        let mut unquoted = first.split('"').step_by(2);
+        if is_json || unquoted.any(|it| it.contains([';', '\t'])) {
+            return Err(first.trim_end());
+        }
         let unmarked = |name: Cow<'_, str>| {
             let unmarked = |piece| str::strip_prefix(piece, TEXT_MARK).filter(|it| is_formula(it));
             Vec::from_iter(
@@ -52,7 +65,7 @@ impl Table {
             )
             .join(";")
         };
-        Self::new(dialect.cells(first).flatten().map(unmarked))
+        Ok(Self::new(dialect.cells(first).flatten().map(unmarked)))
     }
 
     pub fn names(&self) -> &[String] {
@@ -77,18 +90,29 @@ impl Table {
         self.places.contains_key(name)
     }
 
-    pub fn write_rows(&self, body: &Json, out: &mut Vec<u8>) {
-        let mut values = vec![Json::NULL; self.names.len()];
+    /// `on_member` gets the place of each column for which a row has a member.
+    pub fn write_rows(&self, body: &Json, out: &mut Vec<u8>, mut on_member: impl FnMut(usize)) {
+        let mut values = vec![None; self.names.len()];
         for row in rows(body) {
-            values.fill(Json::NULL);
+            values.fill(None);
             for (name, value) in cells(&row) {
                 if let Some(place) = self.places.get(&*name) {
-                    values[*place] = value;
+                    values[*place] = Some(value);
                 }
             }
-            let texts = values.iter().map(|value| match value.kind() {
-                Kind::Null => "".into(),
-                _ => value.to_text(),
+            // Folding allocates, so it is kept for rows that leave a column empty.
+            if values.iter().any(Option::is_none) {
+                for (name, value) in cells(&row).filter(|(name, _)| !self.has(name)) {
+                    if let Some(place) = self.similar.get(&folded(&name)) {
+                        values[*place].get_or_insert(value);
+                    }
+                }
+            }
+            let places = (0..values.len()).filter(|place| values[*place].is_some());
+            places.for_each(&mut on_member);
+            let texts = values.iter().map(|value| match value {
+                Some(value) if !value.is_null() => value.to_text(),
+                _ => "".into(),
             });
             write_row(texts, out);
         }

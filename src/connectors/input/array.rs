@@ -1,6 +1,6 @@
 //! Finds the elements of a JSON array in text that comes in parts. Each is checked afterwards.
 
-use super::pieces::{Cut, Flaw};
+use super::cut::{Cut, Flaw};
 
 #[derive(Debug, Default)]
 pub(super) struct ArrayScanner {

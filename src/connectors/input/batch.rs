@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::Position;
-use super::pieces::{Flaw, Piece};
+use super::cut::Flaw;
+use super::pieces::Piece;
 use crate::connectors::csv::Rows;
+use crate::connectors::declared_as_utf8;
 use crate::flow::{Format, Input, Intake, Origin};
-use crate::remote::declared_as_utf8;
 
 /// Messages that arrived together.
 #[derive(Debug)]

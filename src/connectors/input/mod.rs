@@ -3,6 +3,7 @@
 mod array;
 mod batch;
 mod compression;
+mod cut;
 mod follow;
 mod opened;
 mod pieces;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use self::batch::{Batch, Unparsed};
-use self::compression::Packing;
+use self::compression::{Packing, Unpacked};
 use self::follow::Growing;
 use self::opened::Opened;
 pub use self::pieces::Position;
@@ -30,6 +31,8 @@ use crate::flow::Input;
 #[derive(Clone, Debug)]
 pub struct Source {
     name: Arc<str>,
+    /// The name that it had before it was rotated.
+    log: Option<Arc<str>>,
     path: Option<PathBuf>,
     /// Only a regular file has one.
     length: Option<u64>,
@@ -50,6 +53,7 @@ impl Source {
     pub fn stdin() -> Self {
         Self {
             name: "standard input".into(),
+            log: None,
             path: None,
             length: None,
             mode: Mode::Once,
@@ -75,6 +79,7 @@ impl Source {
         let path = Some(path);
         Ok(Self {
             name,
+            log: None,
             path,
             length,
             mode: Mode::Once,
@@ -131,6 +136,13 @@ impl Source {
         Self { name, ..self }
     }
 
+    /// If it was begun as `log`, its remaining messages have that same `source.file`.
+    #[must_use]
+    pub fn rotated_from(self, log: Option<&str>) -> Self {
+        let log = log.map(Arc::from);
+        Self { log, ..self }
+    }
+
     /// What messages call it.
     pub fn name(&self) -> &str {
         &self.name
@@ -185,7 +197,7 @@ impl Source {
         stopped: Option<Position>,
     ) -> io::Result<Reader> {
         let stopped = stopped.filter(|_| self.length.is_some());
-        let opened = self.resume(input, limit, stopped);
+        let opened = (self.verify()).and_then(|()| self.resume(input, limit, stopped));
         let opened = opened.map_err(|cause| explain("read", &self.name, cause))?;
         Ok(Reader::new(self, (input, limit), opened, stopped))
     }
@@ -205,6 +217,16 @@ impl Source {
             })
         };
         search().map_err(|cause| explain("read", &self.name, cause))
+    }
+
+    /// A checksum comes after its text, and what a damaged archive gave could not be taken back.
+    fn verify(&self) -> io::Result<()> {
+        match self.regular().filter(|_| self.is_compressed()) {
+            Some(path) => {
+                io::copy(&mut Unpacked::new(File::open(path)?), &mut io::sink()).map(drop)
+            }
+            None => Ok(()),
+        }
     }
 
     fn resume(&self, input: &Input, limit: usize, stopped: Option<Position>) -> io::Result<Opened> {

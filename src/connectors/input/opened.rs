@@ -18,6 +18,8 @@ pub(super) struct Opened {
     /// Whether the end of the file is only where its writer has got to.
     pub waits: Arc<AtomicBool>,
     pub rows: Option<Arc<Rows>>,
+    /// The line of a header that was chosen over an earlier row, until that has been reported.
+    pub doubtful_header: Option<u64>,
     lacks_header: bool,
     /// How much text the header was last looked for in.
     searched: usize,
@@ -39,6 +41,7 @@ impl Opened {
             file: None,
             waits: Arc::default(),
             rows: None,
+            doubtful_header: None,
             lacks_header: input.format() == Format::Csv,
             searched: 0,
         }
@@ -81,7 +84,11 @@ impl Opened {
         // A header without its ending may not be whole yet, and no row follows it.
         let is_ended = |it: &Header| b"\r\n".contains(&self.pieces.text.unread()[it.end - 1]);
         match header.filter(is_ended) {
-            Some(header) => self.use_header(header),
+            Some(header) => {
+                let is_doubtful = header.is_doubtful;
+                self.use_header(header);
+                self.doubtful_header = is_doubtful.then(|| self.pieces.position().lines());
+            }
             None if length >= HEAD_BYTES => return Err(unfit("its first MiB has no CSV header")),
             None => return Ok(!ended),
         }
@@ -101,6 +108,11 @@ impl Opened {
         let unread = self.pieces.text.unread();
         let head = (unread.iter()).map(|&byte| if byte == NOT_TEXT { b'?' } else { byte });
         let head = String::from_utf8(head.collect()).map_err(io::Error::other)?;
+        if head.lines().next().is_some_and(|it| it.contains('\0')) {
+            return Err(unfit(
+                "its first line has zero bytes; if it is UTF-16, set `encoding = \"utf-16le\"` or `\"utf-16be\"`",
+            ));
+        }
         let found = Header::find(&head, is_all, input.members(), input.csv());
         let is_flawed = |end: usize| {
             let header = unread[..end]
@@ -109,7 +121,7 @@ impl Opened {
                 .next();
             header.is_some_and(|it| it.contains(&NOT_TEXT))
         };
-        let flaw = super::pieces::Flaw::NotText;
+        let flaw = super::cut::Flaw::NotText;
         match found {
             Ok(Some(header)) if is_flawed(header.end) => {
                 Err(unfit(format!("in its header, {flaw}")))

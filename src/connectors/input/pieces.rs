@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::array::ArrayScanner;
+use super::cut::{Cut, Flaw};
 use super::text::{NOT_TEXT, Text};
 use crate::connectors::csv::RowScanner;
 
@@ -30,6 +31,10 @@ impl Position {
     pub fn offset(&self) -> u64 {
         self.offset
     }
+
+    pub(super) fn lines(&self) -> u64 {
+        self.line_feeds
+    }
 }
 
 /// A line or a row without its ending, an element, or a document.
@@ -40,27 +45,6 @@ pub(super) struct Piece<'a> {
     pub flaw: Option<Flaw>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Flaw {
-    #[error(
-        "it has bytes that are not text, shown as \u{FFFD}; save it as UTF-8, or name its \
-         encoding in [input], as in `encoding = \"windows-1252\"`"
-    )]
-    NotText,
-    #[error(
-        "its {length} bytes pass the limit of {limit} (--max-message-size); \
-         the body is only its start"
-    )]
-    TooLong { length: u64, limit: usize },
-    #[error(
-        "an earlier run took this line while it had no ending, and it has grown since; \
-         the body is the whole line"
-    )]
-    Grown,
-    #[error("{0}")]
-    Array(&'static str),
-}
-
 /// What a piece is.
 pub(super) enum Framing {
     Lines,
@@ -69,14 +53,6 @@ pub(super) enum Framing {
     Whole,
     Rows(RowScanner),
     Elements(ArrayScanner),
-}
-
-/// What some bytes add to a piece.
-pub(super) struct Cut {
-    /// So many of the first are punctuation that comes before it.
-    pub skipped: usize,
-    /// Where it ends, if it does.
-    pub end: Option<usize>,
 }
 
 impl Framing {
@@ -125,8 +101,8 @@ pub(super) struct Pieces<R> {
     taken: Vec<u8>,
     /// Whether a later run can take a last piece that is plainly not finished.
     pub defers: bool,
-    /// The number of the line that has been left for it.
-    pub deferred: Option<u64>,
+    /// The number of the line that has been left for it, and why.
+    pub deferred: Option<(u64, &'static str)>,
 }
 
 impl<R: Read> Pieces<R> {
@@ -161,10 +137,12 @@ impl<R: Read> Pieces<R> {
     /// It can be called again with a further position.
     pub fn skip_to(&mut self, stopped: Position) -> io::Result<bool> {
         let mut left = stopped.offset.saturating_sub(self.position.offset);
+        let mut ends_in_digit = false;
         while left > 0 && !(self.text.ended && self.text.unread().is_empty()) {
             self.text.fill()?;
             let count = left.min(self.text.unread().len() as u64) as usize;
             let mut skipped = &self.text.unread()[..count];
+            ends_in_digit = skipped.last().map_or(ends_in_digit, u8::is_ascii_digit);
             if let Some(line_feed) = memchr::memrchr(b'\n', skipped) {
                 self.taken.clear();
                 skipped = &skipped[line_feed + 1..];
@@ -180,11 +158,18 @@ impl<R: Read> Pieces<R> {
         }
         // A document that grew is another document.
         let must_end = matches!(self.framing, Framing::Whole) && stopped.offset > 0;
-        while must_end && self.text.unread().is_empty() && !self.text.ended {
+        // So is an array whose last number did.
+        let was_number = matches!(self.framing, Framing::Elements(_)) && ends_in_digit;
+        while (must_end || was_number) && self.text.unread().is_empty() && !self.text.ended {
             self.text.fill()?;
         }
+        let goes_on = |next: &u8| b"0123456789.eE".contains(next);
+        let has_grown = match must_end {
+            true => !self.text.ended,
+            false => was_number && self.text.unread().first().is_some_and(goes_on),
+        };
         let is_same = stopped.offset == 0 || self.text.hash() == stopped.hash;
-        Ok(left == 0 && is_same && (!must_end || self.text.ended))
+        Ok(left == 0 && is_same && !has_grown)
     }
 
     /// Passes over a header that ends at this offset, unless that has been done.
@@ -212,7 +197,13 @@ impl<R: Read> Pieces<R> {
                     && !self.text.cut_short
                     && !matches!(self.framing, Framing::Elements(_));
                 let line = self.position.line_feeds + self.pending.skipped_lines + 1;
-                self.deferred = (!is_blank).then_some(line);
+                let cause = match &self.framing {
+                    Framing::Rows(it) if it.is_within_quotes() => {
+                        "opens a quote that is not closed"
+                    }
+                    _ => "has no ending and is not finished",
+                };
+                self.deferred = (!is_blank).then_some((line, cause));
                 return None;
             }
             if let Framing::Elements(scanner) = &mut self.framing {

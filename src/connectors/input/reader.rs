@@ -103,20 +103,26 @@ impl Reader {
         {
             pieces.push(piece);
         }
-        if let Some(line) = self.opened.pieces.deferred.take() {
+        if let Some(line) = self.opened.doubtful_header.take() {
+            let origin = Origin::new(&self.source.name, Some(line));
+            tracing::warn!(
+                "{origin} is taken for the header, and the shorter rows above it for titles"
+            );
+        }
+        if let Some((line, cause)) = self.opened.pieces.deferred.take() {
             let origin = Origin::new(&self.source.name, Some(line));
             let next = match self.source.mode {
                 Mode::Polled => "more",
                 _ => "the next run",
             };
-            tracing::warn!("{origin} has no ending and is not finished; it waits for {next}");
+            tracing::warn!("{origin} {cause}; it waits for {next}");
         }
         let position = self.opened.pieces.position();
         let moved = std::mem::replace(&mut self.reported, position) != position;
         (moved || pieces.len() > 0).then(|| Unparsed {
             position,
             left_behind: self.left_behind.take(),
-            file: Arc::clone(&self.source.name),
+            file: Arc::clone(self.source.log.as_ref().unwrap_or(&self.source.name)),
             input: Arc::clone(&self.input),
             rows: self.opened.rows.clone(),
             pieces,

@@ -1,6 +1,7 @@
 //! Cutting and resuming, however the bytes arrive.
 
-use super::pieces::{Flaw, Framing, Pieces};
+use super::cut::Flaw;
+use super::pieces::{Framing, Pieces};
 use super::text::Text;
 use super::*;
 

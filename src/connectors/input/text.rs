@@ -6,7 +6,7 @@ use std::ops::Range;
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::remote::declared_encoding;
+use crate::connectors::declared_encoding;
 
 const CHUNK: usize = 256 << 10;
 const XML: &[u8] = b"<?xml";

@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use gatherer_actors::Code;
 
+use super::usage::ColumnUsage;
 use crate::connectors::csv::{self, Table};
 use crate::flow::{Layout, OutputFormat};
 use crate::message::Record;
@@ -20,6 +22,7 @@ pub(super) struct Encoder {
     layout: Layout,
     /// Set once the file has a header.
     table: Option<Table>,
+    usage: Arc<ColumnUsage>,
 }
 
 /// Records for standard error: refusals, and results that the format cannot hold.
@@ -32,8 +35,16 @@ pub(super) struct Diverted {
 
 impl Encoder {
     pub fn new(layout: Layout) -> Self {
-        let table = None;
-        Self { layout, table }
+        let listed = layout.columns.clone().unwrap_or_default();
+        Self {
+            usage: Arc::new(ColumnUsage::new(&Table::new(listed))),
+            table: None,
+            layout,
+        }
+    }
+
+    pub fn usage(&self) -> Arc<ColumnUsage> {
+        Arc::clone(&self.usage)
     }
 
     /// Starts an empty file, with a header if the columns are known.
@@ -49,7 +60,11 @@ impl Encoder {
         }
         let mut head = Vec::new();
         (File::open(path)?.take(HEADER_BYTES)).read_to_end(&mut head)?;
-        let found = Table::of_file(&String::from_utf8_lossy(&head));
+        let found = Table::of_file(&String::from_utf8_lossy(&head)).map_err(|row| {
+            io::Error::other(format!(
+                "it starts with `{row:.200}`, which is no header with commas; write to a new file"
+            ))
+        })?;
         let wanted = self.layout.columns.clone().map(Table::new);
         if wanted.is_some_and(|wanted| wanted.names() != found.names()) {
             let found = found.names().join(",");
@@ -103,7 +118,8 @@ impl Encoder {
                     diverted.add_unfit(record, cause);
                     return false;
                 }
-                table.write_rows(body, out);
+                self.usage.note_body(body);
+                table.write_rows(body, out, |place| self.usage.note_member(place));
             }
         }
         true

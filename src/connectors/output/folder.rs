@@ -196,6 +196,7 @@ fn numbered(name: &Path, number: u64) -> PathBuf {
 
 impl Sink<Addressed> for FolderSink {
     fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
+        self.progress.watch(&self.encoder);
         self.start(cursor).map_err(|cause| self.explain(cause))?;
         Ok(serde_json::to_vec(&self.cursor)?)
     }

@@ -5,12 +5,13 @@ mod folder;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use gatherer_actors::{Sink, Written};
 use same_file::Handle;
@@ -18,6 +19,8 @@ use same_file::Handle;
 use self::encoder::{Diverted, Encoder};
 pub use self::folder::FolderSink;
 use self::tail::{Cursor, Tail};
+pub use self::usage::AbsentColumn;
+use self::usage::ColumnUsage;
 use super::explain;
 use crate::flow::{Addressed, Layout};
 use crate::message::Record;
@@ -62,6 +65,8 @@ struct Shared {
     delivered: AtomicU64,
     unfit: AtomicU64,
     recovered: AtomicBool,
+    /// Set when the sink is opened, since its layout is final then.
+    columns: OnceLock<Arc<ColumnUsage>>,
 }
 
 impl Progress {
@@ -73,6 +78,15 @@ impl Progress {
     /// How many results did not fit the columns of a CSV file, and went to standard error.
     pub fn unfit(&self) -> u64 {
         self.0.unfit.load(Ordering::SeqCst)
+    }
+
+    /// The names in the layout's `columns` that no row has had since the sink was opened.
+    pub fn absent_columns(&self) -> Vec<AbsentColumn> {
+        self.0.columns.get().map_or(Vec::new(), |it| it.absent())
+    }
+
+    fn watch(&self, encoder: &Encoder) {
+        self.0.columns.get_or_init(|| encoder.usage());
     }
 
     fn add_delivered(&self, count: usize) {
@@ -291,6 +305,7 @@ impl FileSink {
 
 impl Sink<Addressed> for FileSink {
     fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
+        self.progress.watch(&self.encoder);
         (self.start(cursor)).map_err(|cause| explain("write to", &self.name, cause))
     }
 

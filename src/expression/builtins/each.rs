@@ -3,9 +3,11 @@
 use super::{Arguments, Builtin, Call, Family, Outcome, Prepared};
 use crate::expression::Cause;
 use crate::expression::value::Value;
+use crate::message::Kind;
 
 pub(super) const FILTERS: &[Builtin] = &[
     Builtin::new("map", &["value"], map).variadic().strict(0),
+    Builtin::new("pluck", &["value", "name"], pluck).variadic(),
     Builtin::new("select", &["value"], |call| select(call, None, true))
         .variadic()
         .strict(0),
@@ -72,6 +74,32 @@ fn map(call: &Call<'_>) -> Outcome {
             .unwrap_or(value))
     });
     Value::list(values, call.budget())
+}
+
+/// Takes each named member in turn. Of a list it takes that of every item which has it.
+fn pluck(call: &Call<'_>) -> Outcome {
+    let mut value = call.get(0).clone();
+    for name in std::iter::once(call.get(1))
+        .chain(call.rest(2))
+        .map(Value::to_text)
+    {
+        if value.kind() != Kind::Array {
+            value = value.member(&name);
+            continue;
+        }
+        call.budget().spend(value.size())?;
+        let found = value.items()?.map(|item| item.member(&name));
+        let list = Value::list(
+            found.filter(|it| !matches!(it, Value::Missing)).map(Ok),
+            call.budget(),
+        )?;
+        value = if list.length()? == 0 {
+            Value::NULL
+        } else {
+            list
+        };
+    }
+    Ok(value)
 }
 
 fn select(call: &Call<'_>, attribute: Option<&Value>, wanted: bool) -> Outcome {

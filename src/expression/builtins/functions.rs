@@ -1,16 +1,15 @@
 //! The functions.
 
-use std::borrow::Cow;
 use std::fmt::Write;
 
 use chrono::{DateTime, SecondsFormat};
 
+use super::documents::computed_path;
 use super::{Builtin, Call, Outcome, Prepared, documents};
 use crate::expression::scope::Name;
 use crate::expression::value::Value;
 use crate::expression::{Cause, strftime};
 use crate::message::{self, JsonPath};
-use crate::xml::{self, Document, Namespaces, XPath};
 use crate::zone::Zone;
 
 pub(super) const FUNCTIONS: &[Builtin] = &[
@@ -21,16 +20,20 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     Builtin::new("parse_time", &["text", "strftime", "zone"], parse_time).required(1),
     Builtin::new("format_time", &["time", "strftime", "zone"], format_time).required(1),
     Builtin::new("jsonpath", &["path"], jsonpath),
-    Builtin::new("xpath", &["path"], xpath),
+    Builtin::new("xpath", &["path"], documents::xpath),
     Builtin::new("xml", &["path"], documents::xml),
+    Builtin::new("xml_text", &["path"], documents::xml_text),
+    Builtin::new(
+        "xml_edit",
+        &["document", "path", "action", "value"],
+        documents::xml_edit,
+    )
+    .required(3),
     Builtin::new("soap", &["envelope", "payload"], documents::soap).strict(0),
     Builtin::new("header", &["name"], header),
     Builtin::new("range", &["start", "stop", "step"], range).required(1),
     Builtin::new("dict", &[], dict).variadic(),
 ];
-
-/// The longest query that a message may supply. The work of a search grows with it.
-const MAX_COMPUTED_PATH: usize = 4096;
 
 fn digest<D: sha2::Digest>(call: &Call<'_>) -> Outcome {
     let sum = match call.get(0).as_text() {
@@ -97,18 +100,13 @@ fn format_time(call: &Call<'_>) -> Outcome {
     Ok(Value::Text(text.into()))
 }
 
-pub(super) fn computed_path<'a>(call: &'a Call<'_>) -> Result<Cow<'a, str>, Cause> {
-    (Some(call.text(0)).filter(|path| path.len() <= MAX_COMPUTED_PATH))
-        .ok_or_else(|| format!("a path from a message may have {MAX_COMPUTED_PATH} bytes"))
-}
-
 fn jsonpath(call: &Call<'_>) -> Outcome {
     let body = call.context.scope.get(Name::Body).into_json();
     let found = match call.prepared {
         Prepared::JsonPath(path, usage) => {
             path.first(&body).inspect(|it| _ = usage.note(it.is_some()))
         }
-        _ => (JsonPath::parse_untrusted(&computed_path(call)?)
+        _ => (JsonPath::parse_untrusted(&computed_path(call, 0)?)
             .map_err(|cause| cause.to_string())?)
         .first(&body),
     };
@@ -117,29 +115,6 @@ fn jsonpath(call: &Call<'_>) -> Outcome {
             .map_err(|cause| cause.to_string())?
             .unwrap_or_default(),
     ))
-}
-
-fn xpath(call: &Call<'_>) -> Outcome {
-    let body = call.context.scope.get(Name::Body);
-    let text = body
-        .as_text()
-        .ok_or("`xpath` needs a body that is XML text")?;
-    let document = Document::parse(&text).map_err(|cause| cause.to_string())?;
-    let computed =
-        |namespaces| XPath::new(&computed_path(call)?, namespaces).map_err(|it| it.to_string());
-    let found = match call.prepared {
-        Prepared::XPath(path, usage) => path
-            .first(&document)
-            .inspect(|it| _ = usage.note(it.is_some())),
-        Prepared::Namespaces(namespaces) => computed(namespaces)?.first(&document),
-        _ => computed(&Namespaces::default())?.first(&document),
-    };
-    Ok(match found.map_err(|cause| cause.to_string())? {
-        Some(xml::Value::String(text)) => call.new_text(&text)?,
-        Some(xml::Value::Boolean(truth)) => truth.into(),
-        Some(xml::Value::Number(number)) => Value::Number(number),
-        None => Value::NULL,
-    })
 }
 
 /// HTTP's names have no case, and each client spells them its own way.

@@ -11,7 +11,7 @@ use crate::expression::CheckError;
 use crate::expression::path::{Attribute, PathUsage};
 use crate::expression::tree::{Argument, Node};
 use crate::message::{Json, JsonPath};
-use crate::xml::{Namespaces, XPath};
+use crate::xml::{Action, Namespaces, XPath};
 use crate::zone::Zone;
 
 /// What a call needs that is the same for every message.
@@ -93,11 +93,20 @@ pub(in crate::expression) fn prepare(
             let path = JsonPath::parse(&source).map_err(CheckError::new)?;
             Ok(Prepared::JsonPath(path, usage(&source)))
         }
-        ("xpath" | "xml", Some(source), _) => {
+        ("xpath" | "xml" | "xml_text", Some(source), _) => {
             let path = XPath::new(&source, namespaces).map_err(CheckError::new)?;
             Ok(Prepared::XPath(path, usage(&source)))
         }
-        ("xpath" | "xml", ..) => Ok(Prepared::Namespaces(namespaces.clone())),
+        ("xml_edit", _, source) => {
+            let action = literal(2).map(|name| name.parse::<Action>());
+            action.transpose().map_err(CheckError::new)?;
+            let Some(source) = source else {
+                return Ok(Prepared::Namespaces(namespaces.clone()));
+            };
+            let path = XPath::new(&source, namespaces).map_err(CheckError::new)?;
+            Ok(Prepared::XPath(path, usage(&source)))
+        }
+        ("xpath" | "xml" | "xml_text", ..) => Ok(Prepared::Namespaces(namespaces.clone())),
         ("parse_time" | "format_time", _, Some(format))
             if StrftimeItems::new(&format).parse().is_err() =>
         {

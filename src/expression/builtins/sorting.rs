@@ -146,7 +146,7 @@ fn groupby(call: &Call<'_>) -> Outcome {
         call.budget().spend(call.get(2).size())?;
         *value = call.get(2).clone();
     }
-    // Not the keys for order, by which "01" and "1" would be one group.
+    // `Key::for_order` reads texts as numbers, which would make "01" and "1" one group.
     let keys: Result<_, _> = values
         .iter()
         .map(|value| Key::of(value, case, call.budget()))

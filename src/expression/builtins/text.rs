@@ -137,7 +137,8 @@ fn regex_replace(call: &Call<'_>) -> Outcome {
     for groups in regex.captures_iter(&*text).take(limit(call.whole(3)?)) {
         let groups = groups.map_err(|cause| cause.to_string())?;
         let Some(whole) = groups.get(0) else { continue };
-        // Paid first, since a group may be long and used many times. Each match is a new search.
+        // The budget is charged before expanding, since a long group may be referred to many times.
+        // Each match also costs a new search.
         let longest = groups.iter().flatten().map(|it| it.as_str().len()).max();
         let most = references.saturating_mul(longest.unwrap_or(0));
         (call.budget()).spend(most.saturating_add(new.len()).saturating_add(steps))?;

@@ -1,16 +1,18 @@
 //! A flow on a cluster of workers.
 
 mod chain;
+mod plan;
 mod read;
 
 use std::sync::Arc;
 
-pub(super) use self::read::{check, read};
+use self::plan::Plan;
+pub(super) use self::read::{check, check_id_stores, id_stores, read};
 use super::{Addressed, Flow, Tally};
 use crate::Chain;
 use crate::cluster::partition::Program;
 use crate::cluster::{Cluster, ClusterError, Parcel, Worker};
-use crate::remote::ConnectorError;
+use crate::connectors::{ConnectorError, InputConnector};
 
 impl Flow {
     /// Its `[cluster]` table.
@@ -52,13 +54,19 @@ impl Flow {
             return Err(ClusterError::Config(vec![cause.into()]));
         }
         let (flow, (_, tally)) = (Arc::clone(self), self.chain(""));
+        let source = self.input.connector().and_then(InputConnector::partitioned);
+        let unusable = |cause: ConnectorError| ClusterError::Config(vec![cause.to_string()]);
+        let plan = Arc::new(Plan::of(&self.nodes, cluster.has_keyed_input));
         let shared = tally.clone();
         let program = Program {
-            admit: chain::admit,
+            source: source.transpose().map_err(unusable)?,
+            route: chain::route(self, plan.clone(), tally.clone()),
+            stages: plan.stages(),
+            on_readers: plan.on_readers(&self.nodes),
             chain: Arc::new(move |partition| {
-                listeners(chain::build(&flow, partition, shared.clone()))
-                    .map_err(|cause| ClusterError::Config(vec![cause.to_string()]))
+                listeners(chain::build(&flow, &plan, partition, shared.clone())).map_err(unusable)
             }),
+            respond: crate::operator::Responder::of_flow(self, &tally).for_peers(),
         };
         Ok((Worker::start(cluster, program).await?, tally))
     }

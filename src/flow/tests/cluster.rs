@@ -51,22 +51,54 @@ fn what_runs_only_on_one_machine_is_refused() {
 }
 
 #[test]
+fn only_the_steps_of_one_stage_can_share_their_ids() {
+    let flow = |second: &str| {
+        let step = |name, id| {
+            format!("[[step]]\nname = '{name}'\ntype = 'dedupe'\nid = '{id}'\nstore = 's'\n")
+        };
+        format!("{CLUSTER}{}{}", step("a", "body.id"), step("b", second))
+    };
+    assert_findings(&flow("body.id"), &[]);
+    assert_findings(
+        &flow("body.alias"),
+        &["14 error: cannot share this store with `a`"],
+    );
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn a_keyed_input_of_several_topics_gets_a_warning() {
+    let flow = |topics| {
+        format!(
+            "cluster = {{ name = 'c', nats = 'nats://a', keyed_input = true }}\n[input]\nkafka = 'a'\n{topics}\n{STEP}id = 'id'"
+        )
+    };
+    assert_findings(&flow("topics = ['a']"), &[]);
+    for topics in ["topics = ['a', 'b']", "topic_pattern = 'a.*'"] {
+        assert_findings(&flow(topics), &["1 warning: has a group for each"]);
+    }
+}
+
+#[test]
 fn years_cannot_be_inferred() {
     let text = format!("input.first_year = 2024\n{CLUSTER}{STEP}");
     assert_findings(&text, &["1 error: cannot infer years"]);
 }
 
 #[test]
-fn a_window_is_refused_where_the_cluster_could_make_messages_late() {
-    let window = "[[step]]\nname = 'w'\ntype = 'window'\nlength = '1m'\n";
-    assert_findings(&format!("{CLUSTER}{window}"), &[]);
+fn a_window_needs_nothing_that_it_does_not_need_on_one_machine() {
+    let window = "[[step]]\nname = 'w'\ntype = 'window'\nlength = '1m'\nquiet = '1m'";
+    assert_findings(&format!("{CLUSTER}{STEP}{window}"), &[]);
+}
+
+#[test]
+fn subjects_may_be_several_and_each_is_given_once() {
+    let with = |subjects| CLUSTER.replace("'shop.>'", subjects) + STEP;
+    assert_findings(&with("['a', 'b.*']\nkeyed_input = true"), &[]);
+    assert_findings(&with("['a', 'a']"), &["4 error: given twice"]);
+    assert_findings(&with("[]"), &["4 error: one subject or more"]);
     assert_findings(
-        &format!("{CLUSTER}{window}quiet = '1m'"),
-        &["9 error: \"forever\""],
+        &with("'a'\nmax_stream_bytes = 9"),
+        &["5 error: 1048576 or more"],
     );
-    assert_findings(
-        &format!("{CLUSTER}{STEP}{window}"),
-        &["9 error: needs a `wait`"],
-    );
-    assert_findings(&format!("{CLUSTER}{STEP}{window}wait = '1m'"), &[]);
 }

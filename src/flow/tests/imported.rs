@@ -341,3 +341,68 @@ async fn an_aggregate_waits_for_every_target_s_copy() {
         [r#""<r><a>1</a><a>1</a><a>2</a><a>2</a></r>""#]
     );
 }
+
+#[tokio::test]
+async fn a_property_has_all_the_matches_of_its_path() {
+    let xml = "<property name='p' expression='//i'/>
+        <payloadFactory media-type='text'><format>$1</format><args><arg expression='$ctx:p'/></args></payloadFactory>
+        <clone><target to='x'/></clone>";
+    let (records, _) = run_with_tally(
+        &steps(xml),
+        r#"{"body":"<o><i>1</i><i>2</i><i><j>3</j></i></o>"}"#,
+    )
+    .await;
+    assert_eq!(show(&records, "body"), [r#""12<i><j>3</j></i>""#]);
+}
+
+#[tokio::test]
+async fn a_selector_takes_a_member_from_each_item_of_a_list() {
+    let xml = "<set-payload value='#[[payload.lines.sku, sizeOf(payload.lines.sku), payload.lines.qty, payload.lines[0].sku]]'/>
+        <size-based-aggregator maxSize='1'/>";
+    let input = r#"{"body":{"lines":[{"sku":"a"},{"sku":null},{},{"sku":"b"}]}}"#;
+    let records = run(&steps(xml), input).await;
+    assert_eq!(show(&records, "body"), [r#"[[["a",null,"b"],3,null,"a"]]"#]);
+}
+
+#[tokio::test]
+async fn a_for_each_takes_any_collection() {
+    let input = r#"{"body":{"lines":[{"sku":"a"},{},{"sku":"b"}]}}"#;
+    for (collection, items) in [
+        ("#[payload.lines.sku]", r#"["a","b"]"#),
+        ("payload.lines.sku", r#"["a","b"]"#),
+        ("#[payload.tags default [0]]", "[0]"),
+        ("#[2 to 4]", "[2,3,4]"),
+    ] {
+        let xml = format!("<foreach collection='{collection}'><group-based-aggregator/></foreach>");
+        assert_eq!(show(&run(&steps(&xml), input).await, "body"), [items]);
+    }
+}
+
+#[tokio::test]
+async fn a_match_is_taken_out_of_the_match_around_it() {
+    let input = r#"{"id":"r","body":"<r><a>1<a>2</a></a><a>3</a></r>"}"#;
+    let iterate =
+        |options| format!("<iterate expression='//a' {options}><target to='x'/></iterate>");
+    assert_eq!(
+        show(&run(&steps(&iterate("")), input).await, "body"),
+        [1, 2, 3].map(|it| format!(r#""<a>{it}</a>""#))
+    );
+    let preserving = iterate("preservePayload='true'");
+    assert_eq!(
+        show(&run(&steps(&preserving), input).await, "body"),
+        [1, 2, 3].map(|it| format!(r#""<r><a>{it}</a></r>""#))
+    );
+    let foreach = "<foreach expression='//a'><sequence><enrich><source type='inline'>x</source>
+        <target xpath='//a/text()'/></enrich></sequence></foreach><clone><target to='x'/></clone>";
+    let records = run_with_tally(&steps(foreach), input).await.0;
+    let item = format!(
+        r#"<a xmlns:soapenv="{}">x</a>"#,
+        crate::xml::SOAP_NAMESPACES[0]
+    );
+    let whole = records[0].record.message.body.to_text();
+    assert_eq!(whole, format!("<r>{}</r>", item.repeat(3)));
+    let root = r#"{"body":"<a>1<a>2</a></a>"}"#;
+    let records = run_with_tally(&steps(foreach), root).await.0;
+    let whole = records[0].record.message.body.to_text();
+    assert_eq!(whole.matches(">x</a>").count(), 2, "{whole}");
+}

@@ -104,7 +104,7 @@ async fn what_an_earlier_flow_refused_goes_to_the_output_unchanged() {
 fn a_refused_record_from_a_connector_is_passed_on_too() {
     let flow = flow(&format!("{ENVELOPES}[[step]]\nname = 's'\ntype = 'group'"));
     let payload = br#"{"outlet":"late","error":{"code":"GROUP_COMPLETED"}}"#.to_vec();
-    let incoming = crate::remote::Incoming::new("queue".into(), payload, Json::EMPTY_OBJECT);
+    let incoming = crate::connectors::Incoming::new("queue".into(), payload, Json::EMPTY_OBJECT);
     let intakes = flow.input().receive(&incoming).unwrap();
     assert!(matches!(&intakes[..], [Intake::Refused(record)] if &*record.outlet == "late"));
 }

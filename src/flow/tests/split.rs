@@ -451,3 +451,73 @@ fn a_path_is_checked_with_the_flow() {
         assert_findings(&flow, &[wanted]);
     }
 }
+
+#[tokio::test]
+async fn a_list_gives_its_items_and_none_gives_none() {
+    let input = r#"{"id":"a","body":{"lines":[1.50,null]}}
+        {"body":{}}
+        {"body":{"lines":"ab"}}
+        {"body":{"lines":[1,2,3]}}"#;
+    let records = run(&split("list = 'body.lines'\nmax_parts = 2"), input).await;
+    assert_eq!(
+        show(&records, "[outlet, sequence.size, body, error.code]"),
+        [
+            r#"["done",2,1.50,null]"#,
+            r#"["done",2,null,null]"#,
+            r#"["empty",null,{},null]"#,
+            r#"["failure",null,{"lines":"ab"},"EXPRESSION"]"#,
+            r#"["failure",null,{"lines":[1,2,3]},"LIMIT_EXCEEDED"]"#,
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_detached_match_keeps_its_namespaces() {
+    let input = r#"{"id":"r","body":"<r> <a xmlns:p='u'>]<a><p:b/><a/></a>]></a></r>"}"#;
+    let records = run(&split("xml = '//a'\ndetach = true\npreserve = true"), input).await;
+    assert_eq!(
+        show(&records, "body"),
+        [
+            r#""<r> <a xmlns:p='u'>&#93;]></a></r>""#,
+            r#""<r> <a xmlns:p=\"u\"><p:b/></a></r>""#,
+            r#""<r> <a xmlns:p=\"u\"/></r>""#,
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_merge_must_take_the_detached_matches_too() {
+    let input = r#"{"id":"r","body":"<r><a k=''>1<a>2</a></a></r>"}"#;
+    for (merge, result) in [
+        ("//a", r#"["<r><a k=''>1</a><a>2</a></r>",null]"#),
+        ("//a[@k]", r#"["<r><a k=''>1<a>2</a></a></r>","MERGE"]"#),
+    ] {
+        let flow = split("xml = '//a'\ndetach = true\npreserve = true")
+            + &group(&format!("merge = {{ xml = '{merge}' }}"));
+        assert_eq!(
+            show(&run(&flow, input).await, "[body, error.code]"),
+            [result]
+        );
+    }
+}
+
+#[test]
+fn options_that_exclude_each_other_are_named() {
+    for (options, words) in [
+        (
+            "list = 'body'\njson = '$'",
+            "`list` cannot be used with `json`",
+        ),
+        (
+            "list = 'body'\npreserve = true",
+            "`preserve` cannot be used with `list`",
+        ),
+        (
+            "json = '$'\ndetach = true",
+            "`detach` cannot be used with `json`",
+        ),
+    ] {
+        let refusal = Flow::parse(&split(options), "flow.toml").err().unwrap();
+        assert!(refusal.to_string().contains(words), "{refusal}");
+    }
+}

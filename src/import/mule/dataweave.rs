@@ -9,7 +9,7 @@ use regex::Regex;
 use super::tokens::{Piece, Token, pieces, tokens};
 use crate::expression::Expression;
 use crate::import::context::Context;
-use crate::import::values::{jinja_string, member, pattern};
+use crate::import::text::{jinja_string, member, pattern};
 
 const MAX_DEPTH: usize = 20;
 /// Some translations repeat their operand, so the length could double at each level.
@@ -33,12 +33,6 @@ pub(in crate::import) enum Purpose {
     Condition,
 }
 
-pub(in crate::import) struct Script {
-    pub expression: String,
-    /// The variables that it reads.
-    pub variables: Vec<String>,
-}
-
 /// The body of the script in `#[…]`, or the text itself when it holds no script.
 pub(in crate::import) fn body(text: &str) -> Option<&str> {
     let Some(script) = text.trim().strip_prefix("#[") else {
@@ -48,8 +42,13 @@ pub(in crate::import) fn body(text: &str) -> Option<&str> {
     Some(script[HEADER.find(script).map_or(0, |header| header.end())..].trim())
 }
 
-pub(super) fn translate(text: &str, purpose: Purpose, context: &Context) -> Option<Script> {
-    let mut variables = Vec::new();
+/// Adds to `variables` those that the script reads, as far as it is understood.
+pub(super) fn translate(
+    text: &str,
+    purpose: Purpose,
+    context: &Context,
+    variables: &mut Vec<String>,
+) -> Option<String> {
     let expression = match text.trim().strip_prefix("#[") {
         // Mule takes a condition, and a script with a header, as scripts even without brackets.
         None if text.contains("#[") || text.trim_start().starts_with("%dw") => return None,
@@ -61,7 +60,7 @@ pub(super) fn translate(text: &str, purpose: Purpose, context: &Context) -> Opti
             let output = header
                 .and_then(|it| it.name("output"))
                 .map(|it| it.as_str());
-            let term = Parser::new(body(text)?, purpose, context, 0, &mut variables)?.whole()?;
+            let term = Parser::new(body(text)?, purpose, context, 0, variables)?.whole()?;
             let is_written_alike = match output.map(|it| it.trim_start_matches("application/")) {
                 None | Some("json" | "java") => true,
                 Some("text/plain") if term.is_text => true,
@@ -71,18 +70,7 @@ pub(super) fn translate(text: &str, purpose: Purpose, context: &Context) -> Opti
         }
     };
     Expression::parse(&expression, &Default::default()).ok()?;
-    Some(Script {
-        expression,
-        variables,
-    })
-}
-
-/// The JSONPath of the items of a collection in the payload. It spells members as Jinja does.
-pub(super) fn items(text: &str, context: &Context) -> Option<String> {
-    let mut variables = Vec::new();
-    let term = Parser::new(body(text)?, Purpose::Value, context, 0, &mut variables)?.whole()?;
-    let members = term.text.strip_prefix("body").filter(|_| term.is_path)?;
-    Some(format!("${members}[*]"))
+    Some(expression)
 }
 
 /// A translated part of a script.
@@ -93,8 +81,6 @@ struct Term {
     is_compound: bool,
     /// Whether it is known to give text.
     is_text: bool,
-    /// Whether it only selects members.
-    is_path: bool,
 }
 
 impl Term {
@@ -129,12 +115,21 @@ impl Term {
     fn filtered(&self, filter: &str) -> Self {
         Self::compound(format!("{} | {filter}", self.operand()))
     }
+
+    fn plucked(self, names: Vec<String>) -> Self {
+        match names.is_empty() {
+            true => self,
+            false => self.filtered(&format!("pluck({})", names.join(", "))),
+        }
+    }
 }
 
 struct Parser<'a> {
     /// The next is last.
     tokens: Vec<Token<'a>>,
     purpose: Purpose,
+    /// Whether a list is of use here. DataWeave's selector gives one when it meets one.
+    plucks: bool,
     context: &'a Context,
     depth: usize,
     variables: &'a mut Vec<String>,
@@ -153,6 +148,7 @@ impl<'a> Parser<'a> {
         Some(Self {
             tokens,
             purpose,
+            plucks: purpose == Purpose::Value,
             context,
             depth,
             variables,
@@ -160,7 +156,7 @@ impl<'a> Parser<'a> {
     }
 
     fn whole(mut self) -> Option<Term> {
-        // The option makes this conversion anyway.
+        // A final `as String` or `as Number` is dropped, since the flow's option converts likewise.
         let cast = match self.purpose {
             Purpose::Key => "String",
             _ => "Number",
@@ -216,6 +212,11 @@ impl<'a> Parser<'a> {
             if this.eat("default") {
                 let fallback = this.unary()?;
                 return Some(first.filtered(&format!("default({})", fallback.text)));
+            }
+            if this.eat("to") {
+                let [from, to] = [first, this.unary()?].map(|it| it.text.parse::<u16>().ok());
+                let (from, to) = from.zip(to).filter(|(from, to)| from <= to)?;
+                return Some(Term::atom(format!("range({from}, {})", u32::from(to) + 1)));
             }
             if this.tokens.last() == Some(&Token::Sign("++")) {
                 return this.concatenation(first);
@@ -277,18 +278,26 @@ impl<'a> Parser<'a> {
             return is_last.then(|| Term::compound(format!("not {operand}")));
         }
         let mut term = self.primary()?;
+        let mut names = Vec::new();
         while let Some(selector) = self.selector() {
             // DataWeave would index a text, and select from each item of a release's list.
             let is_list =
                 term.text == "body" && self.context.is_release && !self.context.is_changed;
             let selector = match selector? {
-                Selector::Name(name) if !is_list && !term.is_text => member(&name),
-                Selector::Index(index) if !term.is_text => format!("[{index}]"),
-                _ => return None,
+                _ if term.is_text => return None,
+                Selector::Name(_) if is_list => return None,
+                Selector::Name(name) if self.plucks => {
+                    names.push(jinja_string(&name));
+                    continue;
+                }
+                Selector::Name(name) => member(&name),
+                Selector::Index(index) => format!("[{index}]"),
             };
+            term = term.plucked(std::mem::take(&mut names));
             term.text = term.operand() + &selector;
             term.is_compound = false;
         }
+        let term = term.plucked(names);
         if self.eat("as") {
             return match self.tokens.pop()? {
                 Token::Word("String") => Some(as_text(term)),
@@ -406,18 +415,13 @@ impl<'a> Parser<'a> {
     fn root(&mut self, name: &str) -> Option<Term> {
         let is_release = self.context.is_release;
         let text = match name {
-            "payload" => {
-                return Some(Term {
-                    is_path: true,
-                    ..Term::atom("body")
-                });
-            }
+            "payload" => "body".into(),
             "correlationId" => return Some(Term::atom("correlation_id").of_text()),
             "vars" => {
                 let name = self.name()?;
-                let expression = self.context.variable(&name)?;
+                let expression = self.context.variable(&name);
                 self.variables.push(name);
-                expression
+                expression?
             }
             "itemSequenceInfo" => match &*self.name()? {
                 "sequenceSize" => "sequence.size".into(),
@@ -438,7 +442,10 @@ impl<'a> Parser<'a> {
     }
 
     fn call(&mut self, function: &str) -> Option<Term> {
+        let plucked = self.plucks;
+        self.plucks |= matches!(function, "sizeOf" | "isEmpty");
         let arguments = self.list(")", Self::expression)?;
+        self.plucks = plucked;
         let function = (function.trim_start_matches("dw::")).trim_start_matches("Crypto::");
         let hash = |name: &str, of: &Term| Term::atom(format!("{name}({})", of.text)).of_text();
         Some(match (function, &arguments[..]) {
@@ -452,7 +459,9 @@ impl<'a> Parser<'a> {
             ("hashWith", [of, algorithm]) => match &*algorithm.text.to_uppercase() {
                 "'MD5'" => hash("md5", of),
                 "'SHA-1'" | "'SHA1'" => hash("sha1", of),
-                "'SHA-256'" => hash("sha256", of),
+                "'MD2'" | "'SHA-224'" | "'SHA-256'" | "'SHA-384'" | "'SHA-512'" => {
+                    hash("sha256", of)
+                }
                 _ => return None,
             },
             _ => return None,

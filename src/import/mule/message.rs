@@ -6,15 +6,37 @@ use super::dataweave::{self, Purpose};
 use crate::import::context::{Context, Variable, variable_header};
 use crate::import::element::{Attribute, Element};
 use crate::import::graph::{Demand, End};
+use crate::import::values::UNSET_PROPERTY;
 use crate::import::walk::{Importer, Walked, context_of};
+
+/// An expression, or why a script has none.
+type Translation = Result<String, String>;
 
 impl<'a> Importer<'a> {
     /// An attribute's script as an expression, or else what to write in its place.
     pub fn script(&mut self, attribute: &Attribute, purpose: Purpose, context: &Context) -> Value {
-        match self.try_script(attribute, purpose, context) {
-            Some(expression) => expression.into(),
-            None => self.refuse(attribute, "is DataWeave that has no translation here"),
-        }
+        let translation = self.try_script(attribute, purpose, context);
+        self.or_refuse(attribute, translation)
+    }
+
+    /// Mule takes a collection as a script even without brackets.
+    pub fn collection(&mut self, attribute: &Attribute, context: &Context) -> Value {
+        let translation = self.script_text(attribute).and_then(|text| {
+            let script = match text.contains("#[") {
+                true => text,
+                false => format!("#[{text}]"),
+            };
+            self.translate(&script, attribute.line, Purpose::Value, context)
+        });
+        self.or_refuse(attribute, translation)
+    }
+
+    fn or_refuse(&mut self, attribute: &Attribute, translation: Translation) -> Value {
+        translation.map_or_else(|why| self.refuse(attribute, &why), Into::into)
+    }
+
+    fn script_text(&self, attribute: &Attribute) -> Result<String, String> {
+        self.resolve(attribute).ok_or_else(|| UNSET_PROPERTY.into())
     }
 
     fn try_script(
@@ -22,12 +44,35 @@ impl<'a> Importer<'a> {
         attribute: &Attribute,
         purpose: Purpose,
         context: &Context,
-    ) -> Option<String> {
-        let script = dataweave::translate(&self.resolve(attribute)?, purpose, context)?;
-        for name in script.variables {
-            self.note_if_unset(attribute.line, &name, context);
+    ) -> Translation {
+        let text = self.script_text(attribute)?;
+        self.translate(&text, attribute.line, purpose, context)
+    }
+
+    fn translate(
+        &mut self,
+        text: &str,
+        line: usize,
+        purpose: Purpose,
+        context: &Context,
+    ) -> Translation {
+        let mut variables = Vec::new();
+        let Some(expression) = dataweave::translate(text, purpose, context, &mut variables) else {
+            let unknown = variables.iter().find(|it| context.variable(it).is_none());
+            return Err(match unknown {
+                Some(name) if context.is_release && !context.variables.contains_key(name) => {
+                    format!(
+                        "reads \"{name}\" of the last item, and a release has the headers of its first"
+                    )
+                }
+                Some(name) => format!("reads \"{name}\", whose value the flow does not have here"),
+                None => "is DataWeave that has no translation here".into(),
+            });
+        };
+        for name in variables {
+            self.note_if_unset(line, &name, context);
         }
-        Some(script.expression)
+        Ok(expression)
     }
 
     pub fn note_if_unset(&mut self, line: usize, name: &str, context: &Context) {
@@ -78,9 +123,9 @@ impl<'a> Importer<'a> {
         }
         let value = match element.take("value") {
             Some(value) => self.try_script(value, Purpose::Value, &context_of(&from)),
-            None => Some("none".into()),
+            None => Ok("none".into()),
         };
-        let Some(value) = value else {
+        let Ok(value) = value else {
             self.note_unknown(element, name);
             from.iter_mut().for_each(|end| end.context.forget(name));
             return Ok(from);
@@ -142,7 +187,7 @@ impl<'a> Importer<'a> {
             let name = name.value.as_str();
             let is_needed = self.outline.read_variables.contains(name);
             match is_needed.then(|| self.try_script(&script, Purpose::Value, &context)) {
-                Some(Some(value)) => variables.push((name, value)),
+                Some(Ok(value)) => variables.push((name, value)),
                 _ => {
                     self.note_unknown(part, name);
                     unknown.push(name);

@@ -1,6 +1,6 @@
 //! Mule's scopes and routers.
 
-use super::dataweave::{self, Purpose};
+use super::dataweave::Purpose;
 use crate::import::element::Element;
 use crate::import::graph::{Demand, End};
 use crate::import::outline::Effects;
@@ -69,19 +69,13 @@ impl<'a> Importer<'a> {
     pub fn for_each(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
         let context = context_of(&from);
         let batches = element.take("batchSize").filter(|size| size.value != "1");
-        let path = match (batches, element.take("collection")) {
+        let list = match (batches, element.take("collection")) {
             (Some(size), _) => self.refuse(size, "makes parts of several items"),
-            (_, Some(collection)) => {
-                let path = self.resolve(collection);
-                match path.and_then(|text| dataweave::items(&text, &context)) {
-                    Some(path) => path.into(),
-                    None => self.refuse(collection, "is not a plain selector of the payload"),
-                }
-            }
-            _ => "$[*]".into(),
+            (_, Some(collection)) => self.collection(collection, &context),
+            _ => "body".into(),
         };
         let step = self.step(element, "split", from);
-        self.graph.set(step, "json", path);
+        self.graph.set(step, "list", list);
 
         let mut parts = self.changed(step);
         parts.demand = Demand::Nobody;

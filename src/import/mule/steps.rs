@@ -182,9 +182,12 @@ impl<'a> Importer<'a> {
     pub fn validator(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
         let context = context_of(&from);
         let step = self.step(element, "dedupe", from);
-        let id = element
-            .take("idExpression")
-            .map(|id| self.script(id, Purpose::Key, &context));
+        let id = element.take("idExpression").map(|id| {
+            // The validator evaluates its attribute, so a whole script needs no brackets.
+            let is_bare = id.value.trim_start().starts_with("%dw");
+            let bracketed = is_bare.then(|| id.with_value(&format!("#[{}]", id.value)));
+            self.script(bracketed.as_ref().unwrap_or(id), Purpose::Key, &context)
+        });
         self.graph
             .set(step, "id", id.unwrap_or("correlation_id".into()));
         self.needless(element, "valueExpression", step, "has no effect in Mule");

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::import::values::pattern;
+use crate::import::text::pattern;
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(

@@ -7,7 +7,8 @@ use crate::import::context::{Context, Variable};
 use crate::import::element::Element;
 use crate::import::graph::{Demand, End};
 use crate::import::outline::Role;
-use crate::import::values::{EVICTION, UNLIMITED_OR_ZERO, jinja_string};
+use crate::import::text::jinja_string;
+use crate::import::values::{EVICTION, UNLIMITED_OR_ZERO};
 use crate::import::walk::{Importer, Walked, context_of};
 
 impl<'a> Importer<'a> {
@@ -21,7 +22,7 @@ impl<'a> Importer<'a> {
         if from.is_empty() {
             from.push(self.graph.entry(element.line));
         }
-        // Synapse lets what is no part go by, as a split's parent is.
+        // Synapse lets a message that is not a part, such as a split's parent, pass the aggregate.
         let has_parts = correlation.is_none() && from.iter().any(is_part);
         let (from, passing): (Vec<_>, Vec<_>) =
             from.into_iter().partition(|end| !has_parts || is_part(end));
@@ -80,7 +81,7 @@ impl<'a> Importer<'a> {
             let ends = self.mediators(invalidate, vec![late])?;
             self.finish(ends);
         } else if correlation.is_some() {
-            // Nothing is invalid, so the next message with this key starts the next bundle.
+            // Without `invalidate`, the next message with this key starts the next bundle.
             self.graph.set(step, "eviction", "0s");
         }
         let mut ends = match on_complete {

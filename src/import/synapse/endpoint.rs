@@ -10,7 +10,8 @@ use super::paths::BODY;
 use crate::import::context::{Context, Variable};
 use crate::import::element::{Attribute, Element};
 use crate::import::graph::{Demand, End};
-use crate::import::values::{UNLIMITED_OR_ZERO, jinja_string, pattern};
+use crate::import::text::{jinja_string, pattern};
+use crate::import::values::UNLIMITED_OR_ZERO;
 use crate::import::walk::{Importer, Walked, context_of, with_gap};
 
 const METHODS: [&str; 5] = ["GET", "POST", "PUT", "PATCH", "DELETE"];
@@ -336,7 +337,7 @@ fn is_http(url: &str) -> bool {
 #[cfg_attr(not(feature = "http"), allow(unused_variables))]
 fn is_url(text: &str) -> bool {
     #[cfg(feature = "http")]
-    if crate::remote::HttpEndpoint::parse_url(&text.into()).is_err() {
+    if crate::connectors::HttpEndpoint::parse_url(&text.into()).is_err() {
         return false;
     }
     true

@@ -59,6 +59,17 @@ pub(super) fn markup<'a>(element: &'a Element, outer: &Scope, pieces: &mut Vec<M
     pieces.push(Markup::Tag(format!("</{}>", element.name)));
 }
 
+/// An element in which nothing is filled in.
+pub(super) fn literal(element: &Element) -> String {
+    let mut pieces = Vec::new();
+    markup(element, &Scope::new(), &mut pieces);
+    let written = pieces.into_iter().map(|piece| match piece {
+        Markup::Tag(tag) => tag,
+        Markup::Content(text) | Markup::Value(text) => escape(text),
+    });
+    written.collect()
+}
+
 /// An empty element that is to hold others. Its namespace gets a prefix, since a default one would
 /// also take in those that have none.
 pub(super) fn enclosing(element: &Element) -> Variable {

@@ -2,11 +2,14 @@
 
 mod aggregate;
 mod endpoint;
+mod enrich;
+mod foreach;
 mod markup;
 mod paths;
 mod payload;
 mod properties;
 mod scopes;
+mod soap;
 mod split;
 
 use super::element::Element;
@@ -32,6 +35,8 @@ pub(super) struct Mediation<'a> {
     template_calls: Vec<&'a Element>,
     /// Whether an `outSequence` or an `out` is still to come.
     awaits_replies: bool,
+    /// Whether this is in an `in`, an `inSequence` or a split's target, where no reply starts.
+    is_inbound: bool,
 }
 
 struct Split<'a> {
@@ -71,6 +76,9 @@ impl<'a> Importer<'a> {
             "loopback" => Self::loop_back,
             "drop" => Self::discard,
             "payloadFactory" => Self::payload_factory,
+            "enrich" => Self::enrich,
+            "foreach" => Self::for_each_item,
+            "makefault" => Self::make_fault,
             "property" => Self::property,
             "header" => Self::header,
             "filter" if decides => Self::filter_mediator,

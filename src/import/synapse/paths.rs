@@ -7,7 +7,7 @@ use toml::Value;
 
 use crate::import::context::{Context, Variable};
 use crate::import::element::{Attribute, Element};
-use crate::import::values::{jinja_string, pattern};
+use crate::import::text::{jinja_string, pattern};
 use crate::import::walk::Importer;
 use crate::message::JsonPath;
 use crate::xml::{Namespaces, XPath};
@@ -49,6 +49,12 @@ pub(super) enum Path {
         path: String,
         is_single: bool,
     },
+}
+
+/// Whether one match of an XPath may lie inside another. Plain steps give matches of one depth.
+pub(super) fn may_nest(path: &str) -> bool {
+    let steps = path.replace(BODY, "");
+    ["//", "|", "::"].iter().any(|it| steps.contains(it))
 }
 
 /// The names in a JSONPath that has nothing else.
@@ -187,7 +193,7 @@ impl<'a> Importer<'a> {
             None => match self.path(element, attribute).ok()? {
                 Path::Xml(_) if context.is_json => return None,
                 Path::Xml(path) if self.selects_nodes(&path) => {
-                    format!("xpath({})", jinja_string(&path))
+                    format!("xml_text({})", jinja_string(&path))
                 }
                 Path::Xml(path) => format!("xpath({})", jinja_string(&format!("string({path})"))),
                 json => {

@@ -9,7 +9,7 @@ use super::paths::Path;
 use crate::import::context::Context;
 use crate::import::element::Element;
 use crate::import::graph::End;
-use crate::import::values::{jinja_string, pattern};
+use crate::import::text::{jinja_string, pattern};
 use crate::import::walk::{Importer, Walked, context_of};
 use crate::xml::Scope;
 
@@ -168,6 +168,12 @@ impl<'a> Importer<'a> {
             value: value.map(|it| format!("({it} | fromjson if {it} is string else {it})")),
         })
     }
+}
+
+/// An expression for JSON in which nothing is filled in.
+pub(super) fn json_literal(text: &str) -> Option<String> {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).ok()?;
+    json(text, |_| None)
 }
 
 /// JSON is Jinja too, but for its strings and `null`.

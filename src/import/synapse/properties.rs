@@ -7,7 +7,7 @@ use super::markup::enclosing;
 use crate::import::context::{Context, Variable};
 use crate::import::element::Element;
 use crate::import::graph::{Demand, End};
-use crate::import::values::jinja_string;
+use crate::import::text::jinja_string;
 use crate::import::walk::{Importer, Walked, context_of};
 
 /// Axis2's properties that change where or how a message is sent.
@@ -92,7 +92,7 @@ impl<'a> Importer<'a> {
                 from
             }
             Some("Action") => self.set_header(element, "soapAction", from),
-            _ => self.untranslated_change(element, from),
+            _ => self.header_block(element, from),
         })
     }
 
@@ -130,7 +130,7 @@ impl<'a> Importer<'a> {
         vec![self.graph.end(step, "done", Demand::Route)]
     }
 
-    fn value_of(&mut self, element: &Element, context: &Context) -> Option<String> {
+    pub(super) fn value_of(&mut self, element: &Element, context: &Context) -> Option<String> {
         let value = match element.peek("value") {
             Some(text) => jinja_string(text),
             None => self.text_of(element, element.attribute("expression")?, context)?,

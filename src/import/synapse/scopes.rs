@@ -4,7 +4,7 @@ use toml::Value;
 
 use crate::import::element::{Attribute, Element};
 use crate::import::graph::{DROP, Demand, End};
-use crate::import::values::jinja_string;
+use crate::import::text::jinja_string;
 use crate::import::walk::{Importer, Walked, context_of, with_gap};
 
 impl<'a> Importer<'a> {
@@ -22,10 +22,21 @@ impl<'a> Importer<'a> {
     }
 
     /// A list of mediators. Requests go through it first, and then the replies to what they sent.
-    pub fn sequence(&mut self, element: &'a Element, from: Vec<End>) -> Walked {
+    pub fn sequence(&mut self, element: &'a Element, mut from: Vec<End>) -> Walked {
         element.take("name");
         let is_out = |it: &&Element| matches!(it.kind(), "out" | "outSequence");
-        let (outs, others): (Vec<_>, Vec<_>) = element.children.iter().partition(is_out);
+        let (mut outs, others): (Vec<_>, Vec<_>) = element.children.iter().partition(is_out);
+        let was_inbound = self.mediation.is_inbound;
+        let is_inbound = was_inbound || matches!(element.kind(), "in" | "inSequence");
+        // A reply starts at the service's own out sequence, and never comes to an `out` in here.
+        if is_inbound && !outs.is_empty() {
+            outs.clear();
+            if from.iter().any(|end| end.context.is_reply) {
+                let cause = format!("the way of a reply through {element} is not translated");
+                from = self.close_gaps(with_gap(from, element.line, cause));
+            }
+        }
+        self.mediation.is_inbound = is_inbound || element.peek("inSequence").is_some();
         let out_reference = element.take("outSequence");
         let has_out = !outs.is_empty() || out_reference.is_some();
         let awaited = self.mediation.awaits_replies;
@@ -40,6 +51,7 @@ impl<'a> Importer<'a> {
             ends = self.send_if_addressed(element, ends)?;
         }
         self.mediation.awaits_replies = awaited;
+        self.mediation.is_inbound = was_inbound;
         if !has_out {
             return Ok(ends);
         }
@@ -50,7 +62,7 @@ impl<'a> Importer<'a> {
             .chain(referred)
             .any(|it| self.outline.holds_steps(it))
         {
-            // What is left out may have sent them.
+            // The untranslated part may have sent messages, whose replies would come this way.
             replies.extend(ends.extract_if(.., |end| end.context.gap.is_some()));
         }
         replies = self.follow(out_reference, replies)?;

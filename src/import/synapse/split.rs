@@ -2,13 +2,13 @@
 
 use toml::{Table, Value};
 
-use super::paths::{Path, members};
+use super::paths::{Path, may_nest, members};
 use super::{Split, TO};
 use crate::import::context::Variable;
 use crate::import::element::{Attribute, Element};
 use crate::import::graph::{Demand, End};
 use crate::import::outline::Effects;
-use crate::import::values::jinja_string;
+use crate::import::text::jinja_string;
 use crate::import::walk::{Importer, Walked, context_of};
 
 /// The header that keeps a SOAP envelope while its parts are cut out of it.
@@ -78,7 +78,7 @@ impl<'a> Importer<'a> {
                 let place = attach.filter(|attach| !self.is_parent(iterate, attach, &path));
                 let why = "is not the parent of the matches, where a split leaves each part";
                 body = place.map(|attach| self.refuse(attach, why)).or(body);
-                self.graph.set(step, "xml", path);
+                self.split_by_xpath(step, &path);
             }
             Err(untranslated) => self.graph.set(step, "xml", untranslated),
         }
@@ -97,6 +97,12 @@ impl<'a> Importer<'a> {
             parent.unwrap_or_else(|| vec![self.graph.end(step, "parent", Demand::Route)]);
         parent.iter_mut().for_each(|end| end.demand = Demand::Route);
         (split, parts, parent)
+    }
+
+    /// Synapse takes every match out of the document, and so out of any match around it.
+    pub(super) fn split_by_xpath(&mut self, step: usize, path: &str) {
+        self.graph.set(step, "xml", path);
+        (self.graph).set_some(step, "detach", may_nest(path).then_some(true));
     }
 
     fn open_split(
@@ -226,7 +232,9 @@ impl<'a> Importer<'a> {
             self.graph.set(step, "headers", headers);
             ends = vec![self.graph.end(step, "done", Demand::Route)];
         }
+        let was_inbound = std::mem::replace(&mut self.mediation.is_inbound, true);
         let mut ends = self.mediators(target, ends)?;
+        self.mediation.is_inbound = was_inbound;
         if is_proposal || (target.child("sequence").is_none() && target.peek("sequence").is_none())
         {
             ends = self.send_if_addressed(target, ends)?;
@@ -252,7 +260,7 @@ impl<'a> Importer<'a> {
 }
 
 /// An expression for the object `of` with new values at these paths.
-fn with_members(of: &str, changes: &[(&[&str], &str)]) -> String {
+pub(super) fn with_members(of: &str, changes: &[(&[&str], &str)]) -> String {
     if let Some((_, value)) = changes.iter().find(|(path, _)| path.is_empty()) {
         return (*value).to_owned();
     }

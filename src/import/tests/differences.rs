@@ -83,8 +83,9 @@ fn a_variable_blocks_only_the_step_that_reads_a_value_which_the_flow_lacks() {
             set("payload")
         ),
     ] {
-        is_blocked_by(&xml, "vars.key");
+        is_blocked_by(&xml, "reads \"key\"");
     }
+    is_blocked_by(&batch(BY_VARIABLE.to_owned()), "\"key\" of the last item");
     is_blocked_by(&batch(ONCE.to_owned()), "payload.id");
     import(BY_VARIABLE).has_notes(&[(1, "the header \"vars.key\"")]);
 }
@@ -129,6 +130,64 @@ fn an_aggregate_is_blocked_unless_it_gets_what_synapse_would_give_it() {
     ] {
         is_blocked_by(&xml, words);
     }
+}
+
+#[test]
+fn an_enrich_is_blocked_where_synapse_would_do_more_or_less_than_copy() {
+    let number = "<property name='n' value='1' type='INTEGER'/>";
+    for (source, target) in [
+        ("<source xpath='//a' clone='false'/>", "xpath='//b'"),
+        ("<source xpath='//a/@id'/>", "xpath='//b'"),
+        ("<source xpath='//a/node()'/>", "xpath='//b'"),
+        ("<source xpath='//a'/>", "xpath='//b' action='sibling'"),
+        ("<source xpath='//a'/>", "xpath='//b/@id'"),
+        ("<source xpath='//a/text()'/>", "xpath='//b' action='child'"),
+        ("<source xpath='json-eval($.a)'/>", "type='body'"),
+        ("<source type='inline'>{$ctx:n}</source>", "xpath='//b'"),
+        ("<source type='inline' key='entry'/>", "type='body'"),
+        ("<source type='property' property='n'/>", "xpath='//b'"),
+        ("<source type='property' property='unset'/>", "xpath='//b'"),
+        (
+            "<source type='body'/>",
+            "type='property' property='n' action='child'",
+        ),
+    ] {
+        let xml = format!("{number}<enrich>{source}<target {target}/></enrich>{JOIN}");
+        is_blocked_by(&xml, "<enrich>");
+    }
+}
+
+#[test]
+fn a_foreach_is_blocked_where_one_item_affects_another() {
+    let each = |options: &str, inner: &str| {
+        format!("<foreach expression='//a' {options}><sequence>{inner}</sequence></foreach>")
+    };
+    let set = "<property name='n' value='1'/>";
+    let read = "<filter source='$ctx:n' regex='1'><enrich><source type='inline'><b/></source><target type='body'/></enrich></filter>";
+    let json = "<payloadFactory media-type='json'><format>{}</format></payloadFactory>";
+    for (xml, words) in [
+        (each("", "<drop/>"), "<foreach>"),
+        (each("", CALL), "<foreach>"),
+        (each("", "<sequence key='elsewhere'/>"), "<foreach>"),
+        (each("", "<header name='Action' value='a'/>"), "<foreach>"),
+        (each("continueLoopOnFailure='true'", ""), "<foreach>"),
+        ("<foreach expression='//a' sequence='gone'/>".into(), "gone"),
+        (each("", json), "mixes XML and JSON"),
+        (each("", "<xslt/>"), "<xslt>"),
+        (each("", set) + read, "$ctx:n"),
+        (
+            set.to_owned() + &each("", &format!("{read}{set}")),
+            "$ctx:n",
+        ),
+    ] {
+        is_blocked_by(&(xml + JOIN), words);
+    }
+}
+
+#[test]
+fn a_file_that_is_given_twice_is_read_once() {
+    let file = ("a.xml", JOIN);
+    assert_eq!(translate_files(&[file, file]), translate_files(&[file]));
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn a_size_based_aggregator_is_a_batch() {
 #[test]
 fn a_time_based_aggregator_is_a_batch_with_a_period() {
     import(&fixture("mule-time-fragment")).has_steps(&[
-        "name='readings', type='batch', period='1h', size=4, content='body.celsius', route={incremental='output'}",
+        "name='readings', type='batch', period='1h', size=4, content=\"body | pluck('celsius')\", route={incremental='output'}",
     ]);
 }
 
@@ -29,7 +29,7 @@ fn an_application_keeps_its_routes_stores_and_properties() {
         .has_steps(&[
             "name='once', type='dedupe', id='body.id', ttl='1d', max_entries=1000, store='seenLines'",
             "name='orders', type='group', group_by='body.order', size='body.lines', eviction='forever',
-             timeout='30s', content='body.id', route={done='vans', partial='vans', through='minutes'}",
+             timeout='30s', content=\"body | pluck('id')\", route={done='vans', partial='vans', through='minutes'}",
             "name='vans', type='batch', size=2, route={done='output'}",
             "name='minutes', type='batch', period='1m', durable=false",
         ])
@@ -76,8 +76,8 @@ fn what_follows_an_aggregator_gets_the_messages_and_its_routes_the_releases() {
 #[test]
 fn for_each_is_a_split() {
     import(&fixture("mule-foreach")).has_steps(&[
-        "name='foreach', type='split', json='$.items[*]'",
-        "name='basket', type='group', group_by='correlation_id', size='sequence.size', eviction='0s', content='body.sku'",
+        "name='foreach', type='split', list=\"body | pluck('items')\"",
+        "name='basket', type='group', group_by='correlation_id', size='sequence.size', eviction='0s', content=\"body | pluck('sku')\"",
     ]);
 }
 
@@ -121,7 +121,8 @@ fn dataweave_is_translated_exactly_or_not_at_all() {
         ("#[Crypto::MD5(payload)]", "md5(body)"),
         ("#['all']", "'all'"),
         ("payload.id", "'payload.id'"),
-        ("#[Crypto::hashWith(payload, 'SHA-512')]", UNTRANSLATED),
+        ("#[Crypto::hashWith(payload, 'SHA-512')]", "sha256(body)"),
+        ("#[Crypto::hashWith(payload, 'SHA-0')]", UNTRANSLATED),
         (
             "#[Crypto::hashWith(vars.x, 'MD5')]",
             "md5(headers['vars.x'])",
@@ -136,7 +137,7 @@ fn dataweave_is_translated_exactly_or_not_at_all() {
         ("#[1 + 2 * payload.a - 3]", "(1 + (2 * body.a)) - 3"),
         ("#[payload.a ++ payload.b default 'c']", UNTRANSLATED),
         ("#[uuid()]", UNTRANSLATED),
-        ("%dw 2.0 --- payload", UNTRANSLATED),
+        ("%dw 2.0 --- payload", "body"),
         ("#[var payload = 1 --- payload]", UNTRANSLATED),
         ("#[payload.id default 1]", "body.id | default(1)"),
         ("#[payload..id]", UNTRANSLATED),

@@ -7,7 +7,7 @@ fn a_split_sets_its_target_s_headers_and_continues_the_parent() {
     let printed = import(&fixture("synapse-split"));
     printed
         .has_steps(&[
-            "name='iterate', type='split', xml='//s:line', route={parent='output'}",
+            "name='iterate', type='split', xml='//s:line', detach=true, route={parent='output'}",
             r#"name='target', type='set', headers={to="'urn:stock'", soapAction="'urn:reserve'"}"#,
         ])
         .has_notes(&[(3, "stockService"), (5, "<log>")]);
@@ -34,7 +34,7 @@ fn bundles_repeat_when_nothing_is_invalidated() {
 fn a_proxy_s_parts_reach_its_aggregate() {
     import(&fixture("synapse-definitions"))
         .has_steps(&[
-            "name='iterate', type='split', xml='//s:line', preserve=true",
+            "name='iterate', type='split', xml='//s:line', detach=true, preserve=true",
             r#"name='target', type='set', headers={soapAction="'urn:price'"}"#,
             "name='aggregate', type='group', timeout='10s', min_at_timeout=1, merge={xml='//s:line'},
              eviction='30s', route={late='drop'}",
@@ -60,7 +60,7 @@ fn the_parent_passes_the_aggregate_by_wherever_that_is_written() {
         ),
     ] {
         import(&xml).has_steps(&[
-            "name='iterate', type='split', xml='//a', preserve=true, route={parent='output'}",
+            "name='iterate', type='split', xml='//a', detach=true, preserve=true, route={parent='output'}",
             "name='aggregate', type='group', merge={xml='//a'}",
         ]);
     }
@@ -69,7 +69,7 @@ fn the_parent_passes_the_aggregate_by_wherever_that_is_written() {
 #[test]
 fn each_target_gets_a_copy() {
     import("<iterate expression='//a'><target to='x'/><target to='y'/></iterate>").has_steps(&[
-        "name='iterate', type='split', xml='//a', route={done=['target', 'target-2']}",
+        "name='iterate', type='split', xml='//a', detach=true, route={done=['target', 'target-2']}",
         r#"name='target', type='set', headers={to="'x'"}, route={done='output'}"#,
         r#"name='target-2', type='set', headers={to="'y'"}"#,
     ]);
@@ -130,7 +130,7 @@ fn users_text_stays_text() {
     ));
     assert_eq!(
         (printed.steps().len(), printed.option(0, "name")),
-        (3, print::one_line(text).as_str())
+        (3, crate::import::text::one_line(text).as_str())
     );
     let to = printed.steps()[1]["headers"]["to"].as_str().unwrap();
     let message = Message::from_envelope("{}").unwrap();
@@ -156,7 +156,7 @@ mod endpoints {
         import(&fixture("synapse-quotes"))
             .has_steps(&[
                 r#"name='keep-envelope', type='set', headers={envelope="soap(body, '')"}"#,
-                "name='iterate', type='split', xml='//s:line'",
+                "name='iterate', type='split', xml='//s:line', detach=true",
                 "name='place-part', type='set', body='soap(headers.envelope, body)'",
                 r#"name='target', type='set', headers={soapAction="'urn:price'"}"#,
                 r#"name='prices', type='call', http='http://prices.example/quote', timeout='120000ms',
@@ -180,7 +180,7 @@ mod endpoints {
             split("<endpoint key='endpoint'/>") + &defined,
         ] {
             import(&xml).has_notes(&[]).has_steps(&[
-                "name='iterate', type='split', xml='//a'",
+                "name='iterate', type='split', xml='//a', detach=true",
                 "name='endpoint', type='call', http='https://a.example/', method='PUT', attempts=1",
             ]);
         }
@@ -194,7 +194,7 @@ mod endpoints {
         import(&(split(send) + receiver))
             .has_notes(&[])
             .has_steps(&[
-                "name='iterate', type='split', xml='//a'",
+                "name='iterate', type='split', xml='//a', detach=true",
                 "name='endpoint', type='call', http='http://a.example/', attempts=1",
                 "name='aggregate', type='group', merge={xml='//b'}",
             ]);

@@ -1,35 +1,32 @@
-//! The controls of the partitions that run on one worker of a cluster.
+//! The controls of a whole cluster, from one of its workers.
 
+mod gather;
+mod local;
+mod protocol;
 mod total;
 
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::decoder::ViewDecoder;
-use super::groups::{self, Selection};
+use self::gather::{Gathering, PATIENCE};
+pub(crate) use self::local::Responder;
+use self::protocol::{Answer, Question, Request, letter_id};
+use super::groups::{Selection, has_one_reading};
 use super::{
     Action, ControlError, Controls, Effect, GroupCount, GroupFilter, GroupView, LetterFilter,
-    LetterView, Status, check_step, letters,
+    LetterView, Status,
 };
-use crate::cluster::{Parcel, Worker};
+use crate::cluster::Worker;
 use crate::flow::{Addressed, Flow, Tally};
-use crate::{Data, DeadLetter, Error, Handle};
+use crate::{Data, Error};
 
-/// A partition that takes longer is left out of a status. It is waiting for NATS, and that is when
-/// the owners and the lag are wanted most.
-const ANSWER_WITHIN: Duration = Duration::from_secs(2);
-/// A dead letter's id is its partition times this, plus its id there.
-const LETTER_IDS: u64 = 1_000_000_000_000;
-
-/// The [`Controls`] of a cluster's worker.
+/// The [`Controls`] of a cluster, from any of its workers. It needs a tokio runtime.
 ///
-/// Its status has the owner and lag of every partition in the cluster. All else covers only the
-/// partitions that run on this worker at the moment.
+/// It asks the owner of each partition, and waits up to 15 seconds for one that is changing hands.
+/// If the answer still depends on such a partition, it is [`ControlError::Unavailable`]. A status
+/// does not wait, and names the partitions that it has [left out](Status::left_out).
 ///
 /// ```no_run
 /// use gatherer::operator::{Controls, WorkerOperator};
@@ -42,8 +39,7 @@ const LETTER_IDS: u64 = 1_000_000_000_000;
 /// ```
 pub struct WorkerOperator<Out> {
     worker: Worker<Out>,
-    decoder: ViewDecoder,
-    tally: Option<Tally>,
+    responder: Responder,
 }
 
 impl<Out: Data> WorkerOperator<Out> {
@@ -51,41 +47,64 @@ impl<Out: Data> WorkerOperator<Out> {
     pub fn new(worker: &Worker<Out>) -> Self {
         Self {
             worker: worker.clone(),
-            decoder: ViewDecoder::default(),
-            tally: None,
+            responder: Responder::default(),
         }
     }
 
-    /// Asks each partition that runs here. One that moves away meanwhile gives no answer.
-    async fn ask<V, Asking: Future<Output = Result<V, Error>>>(
+    async fn gather(
         &self,
-        ask: impl Fn(u32, Handle<Parcel, Out>) -> Asking,
-    ) -> Result<Vec<V>, Error> {
-        let partitions = self.worker.partitions().into_iter();
-        let answers = join_all(partitions.map(|(number, handle)| ask(number, handle))).await;
-        (answers.into_iter())
-            .filter(|answer| !matches!(answer, Err(Error::Stopped)))
-            .collect()
+        question: Question,
+        patience: Duration,
+        is_enough: impl Fn(&Answer) -> bool,
+    ) -> Answer {
+        let gathering = Gathering {
+            worker: &self.worker,
+            responder: &self.responder,
+            question,
+        };
+        gathering.run(patience, is_enough).await
     }
 
-    /// The first `most` dead letters from an id on, under the ids that the worker gives them.
-    async fn letters(&self, from: u64, most: usize) -> Result<Vec<DeadLetter>, Error> {
-        let letters = self.ask(|number, handle| async move {
-            let Some(ids) = ids_on(number, from, u64::MAX) else {
-                return Ok(Vec::new());
-            };
-            let mut letters = handle.dead_letters(ids, most).await?;
-            (letters.iter_mut()).for_each(|it| it.id += u64::from(number) * LETTER_IDS);
-            Ok(letters)
-        });
-        Ok(letters.await?.into_iter().flatten().take(most).collect())
+    /// The answer for a list or a count, which lacks no partition unless it may be `partial`.
+    async fn list(
+        &self,
+        question: Question,
+        partial: bool,
+        is_enough: impl Fn(&Answer) -> bool,
+    ) -> Result<Answer, ControlError> {
+        let patience = if partial { Duration::ZERO } else { PATIENCE };
+        let answer = self.gather(question, patience, is_enough).await;
+        match answer.absences().filter(|_| !partial) {
+            Some(absences) => Err(ControlError::Unavailable(format!(
+                "the list would be incomplete ({absences}); try again, or ask for a partial one"
+            ))),
+            None => Ok(answer),
+        }
     }
 
-    fn not_here(&self, what: String) -> ControlError {
-        let name = self.worker.name();
-        ControlError::NotFound(format!(
-            "{what} on the worker `{name}`; another may have it"
-        ))
+    /// A misspelt step would look like one that holds nothing.
+    async fn check_step(&self, step: Option<&str>) -> Result<(), ControlError> {
+        let Some(step) = step else {
+            return Ok(());
+        };
+        let status = self.status().await?;
+        match status.left_out.len() < status.partitions.len() {
+            true => status.check_step(step),
+            false => Ok(()),
+        }
+    }
+
+    fn status_of(&self, answer: Answer) -> Result<Status, ControlError> {
+        let mut status = answer.status.ok_or(Error::Stopped)?;
+        status.now = chrono::Utc::now().into();
+        status.partitions = self.worker.status().partitions;
+        for partition in &mut status.partitions {
+            if let Some(absence) = answer.absent.get(&partition.number) {
+                status.left_out.push(partition.number);
+                partition.problem.get_or_insert(absence.cause.clone());
+            }
+        }
+        Ok(status)
     }
 }
 
@@ -94,123 +113,110 @@ impl WorkerOperator<Addressed> {
     pub fn of_flow(flow: &Flow, worker: &Worker<Addressed>, tally: &Tally) -> Self {
         Self {
             worker: worker.clone(),
-            decoder: ViewDecoder::of(flow),
-            tally: Some(tally.clone()),
+            responder: Responder::of_flow(flow, tally),
         }
     }
 }
 
 impl<Out: Data> Controls for WorkerOperator<Out> {
     async fn status(&self) -> Result<Status, ControlError> {
-        let stats = self.ask(|_, handle| async move {
-            let stats = timeout(ANSWER_WITHIN, handle.stats()).await;
-            Ok(stats.ok().and_then(Result::ok))
-        });
-        let total = total::of(stats.await?.into_iter().flatten());
-        let mut status = Status::of(total, self.decoder.steps(self.tally.as_ref()), true);
-        status.partitions = self.worker.status().partitions;
-        Ok(status)
+        let answer = self.gather(Question::Status, Duration::ZERO, |_| false);
+        self.status_of(answer.await)
+    }
+
+    async fn local_status(&self) -> Result<Status, ControlError> {
+        let running = self.worker.partitions();
+        let request = Request {
+            partitions: running.keys().copied().collect(),
+            question: Question::Status,
+        };
+        self.status_of(self.responder.answer(&request, running).await)
     }
 
     async fn groups(&self, filter: GroupFilter) -> Result<Vec<GroupView>, ControlError> {
-        let selection = Selection::of(&filter, &self.decoder);
-        check_step(self, selection.step()).await?;
-        let selection = &selection;
-        let groups = self.ask(|_, handle| async move { selection.fetch(&handle).await });
-        let mut groups = Vec::from_iter(groups.await?.into_iter().flatten());
-        groups.sort_by_key(|group| group.aggregation.first_arrival);
-        Ok(selection.list(&groups))
+        // A step has a key on one partition, so the absence of others does not hide a match.
+        let is_one_step =
+            filter.step.is_some() || self.responder.decoder.has_one_step_with_groups();
+        let is_one_key = is_one_step && filter.key.as_deref().is_some_and(has_one_reading);
+        let is_enough = |answer: &Answer| is_one_key && !answer.groups.is_empty();
+        let question = Question::Groups(filter.clone());
+        let mut groups = self.list(question, filter.partial, is_enough).await?.groups;
+        if groups.is_empty() {
+            self.check_step(filter.step.as_deref()).await?;
+        }
+        groups.sort_by_key(|group| (group.first_arrival, group.id));
+        groups.truncate(filter.limit);
+        Ok(groups)
     }
 
     async fn count_groups(&self, filter: GroupFilter) -> Result<GroupCount, ControlError> {
-        let selection = Selection::of(&filter, &self.decoder);
-        check_step(self, selection.step()).await?;
-        let selection = &selection;
-        let picked = self.ask(|_, handle| async move { selection.pick(&handle).await });
-        Ok(groups::count(&Vec::from_iter(
-            picked.await?.into_iter().flatten(),
-        )))
+        let question = Question::Count(filter.clone());
+        let count = self.list(question, filter.partial, |_| false).await?.count;
+        if count.groups == 0 {
+            self.check_step(filter.step.as_deref()).await?;
+        }
+        Ok(count)
     }
 
     async fn group(&self, id: Uuid) -> Result<GroupView, ControlError> {
-        let found = self.ask(|_, handle| async move { handle.group(id).await });
-        let found = found.await?.into_iter().flatten().next();
-        (found.map(|group| self.decoder.group(&group)))
-            .ok_or_else(|| self.not_here(format!("no open group has the id {id}")))
+        let is_found = |answer: &Answer| !answer.groups.is_empty();
+        let mut answer = self.gather(Question::Group(id), PATIENCE, is_found).await;
+        answer.groups.pop().ok_or_else(|| match answer.absences() {
+            Some(absences) => ControlError::Unavailable(format!(
+                "the group {id} may be on a partition that is away ({absences}); try again"
+            )),
+            None => ControlError::no_group(id),
+        })
     }
 
     async fn dead_letters(&self, filter: LetterFilter) -> Result<Vec<LetterView>, ControlError> {
-        let read = |from, most| self.letters(from, most);
-        Ok(letters::list(&filter, &self.decoder, read).await?)
+        let (limit, partial) = (filter.limit, filter.partial);
+        // They are listed by id, so a full page is whole if no partition before its end is absent.
+        let is_full = |answer: &Answer| {
+            let end = (answer.absent.keys().next()).map_or(u64::MAX, |&it| letter_id(it, 0));
+            answer.letters.iter().filter(|it| it.id < end).count() >= limit
+        };
+        let mut answer = (self.list(Question::Letters(filter), partial, is_full)).await?;
+        answer.letters.sort_by_key(|letter| letter.id);
+        answer.letters.truncate(limit);
+        Ok(answer.letters)
     }
 
     async fn act(&self, action: Action) -> Result<Effect, ControlError> {
-        if let Some(selection) = &Selection::of_action(&action, &self.decoder)? {
-            check_step(self, selection.step()).await?;
-            let action = &action;
-            let affected =
-                self.ask(|_, handle| async move { selection.act(action, &handle).await });
-            let affected = affected.await?.into_iter().sum();
-            tracing::info!(?action, affected, "an operator acted");
-            return Ok(Effect {
-                affected,
-                queued: false,
-            });
+        let selection = Selection::of_action(&action, &self.responder.decoder)?;
+        if selection.is_none() {
+            self.responder.decoder.intervention(&action)?;
         }
-        let (action, intervention) = (&action, &self.decoder.intervention(&action)?);
-        let affected = self.ask(|number, handle| async move {
-            match *action {
-                Action::ReplayDeadLetters { from, to } => match ids_on(number, from, to) {
-                    Some(ids) => handle.replay_dead_letters(ids).await,
-                    None => Ok(0),
-                },
-                Action::DiscardDeadLetters { from, to } => match ids_on(number, from, to) {
-                    Some(ids) => handle.discard_dead_letters(ids).await,
-                    None => Ok(0),
-                },
-                _ => handle.intervene(intervention.clone()).await,
-            }
-        });
-        let affected = affected.await?.into_iter().sum();
-        tracing::info!(?action, affected, "an operator acted");
-        match action {
-            Action::Release { group } | Action::Discard { group } if affected == 0 => {
-                Err(self.not_here(format!("no open group has the id {group}")))
-            }
-            Action::Forget { step, key } if affected == 0 => {
-                self.status().await?.check_step(step)?;
-                Err(self.not_here(format!("step `{step}` does not remember `{key}`")))
-            }
-            _ => Ok(Effect {
-                affected,
-                queued: false,
-            }),
+        let is_single = matches!(
+            action,
+            Action::Release { .. } | Action::Discard { .. } | Action::Forget { .. }
+        );
+        let is_done = |answer: &Answer| is_single && answer.affected > 0;
+        let answer = (self.gather(Question::Act(action.clone()), PATIENCE, is_done)).await;
+        let affected = answer.affected;
+        if let Some(absences) = answer.absences() {
+            let there = match answer.absent.values().any(|it| it.was_reached) {
+                true => "may or may not have been",
+                false => "was not",
+            };
+            return Err(ControlError::Unavailable(format!(
+                "the action {there} carried out on some partitions ({absences}), \
+                 and affected {affected} on the others; try again"
+            )));
         }
+        if affected == 0 {
+            let step = match &action {
+                Action::Forget { step, .. } => Some(&**step),
+                _ => selection.as_ref().and_then(Selection::step),
+            };
+            self.check_step(step).await?;
+        }
+        Effect::of(&action, affected)
     }
-}
-
-/// A partition's own ids for those of its dead letters that lie in a range of the worker's.
-fn ids_on(partition: u32, from: u64, to: u64) -> Option<RangeInclusive<u64>> {
-    let first = u64::from(partition) * LETTER_IDS;
-    let ids = from.saturating_sub(first)..=to.checked_sub(first)?.min(LETTER_IDS - 1);
-    (!ids.is_empty()).then_some(ids)
 }
 
 impl<Out> fmt::Debug for WorkerOperator<Out> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("WorkerOperator").field(&self.worker).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_range_of_dead_letters_is_cut_at_each_partition() {
-        let (from, to) = (LETTER_IDS + 7, 3 * LETTER_IDS + 2);
-        let all = LETTER_IDS - 1;
-        let parts = [None, Some(7..=all), Some(0..=all), Some(0..=2), None];
-        assert_eq!([0, 1, 2, 3, 4].map(|it| ids_on(it, from, to)), parts);
     }
 }

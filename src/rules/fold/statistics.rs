@@ -65,7 +65,8 @@ impl Deviation {
         if root >= mean.after.abs() {
             value = Number::Double(((root - mean.after) * (root + mean.after)).sqrt());
         }
-        // That subtracts two nearly equal numbers when the mean dwarfs the spread.
+        // QBroker's formula above loses its precision when the mean dwarfs the spread, so it is checked
+        // against Welford's.
         let squares = self.squares.filter(|_| weight.after - weight.before == 1.0);
         let squares =
             squares.map(|squares| squares + (sample - mean.before) * (sample - mean.after));

@@ -13,8 +13,9 @@ import { sentence } from "./dom.js";
  * @typedef {{ step: string, name: string, backlog: number, away: boolean, failure: string | null }} Listener
  * @typedef {{ bytes: number, full: boolean, failing: boolean, commits: number, commit_seconds: number }} Store
  * @typedef {{ number: number, owner: string | null, lag: number | null, problem: string | null }} Partition
- * @typedef {{ problem: string | null, now: string, steps: Step[], listeners: Listener[], dead_letters: number,
- *   store: Store | null, partitions: Partition[] }} Status
+ * @typedef {{ connected: boolean, failure: string | null, lag: Record<string, number> }} Input
+ * @typedef {{ problem: string | null, input?: Input, now: string, steps: Step[], listeners: Listener[], dead_letters: number,
+ *   store: Store | null, partitions: Partition[], left_out?: number[] }} Status
  * @typedef {{ id: string, step: string, key: unknown, count: number, size: number | null,
  *   first_arrival: string, last_arrival: string, deadline: string | null, missing?: unknown[],
  *   window_end?: string, body?: unknown }} Group
@@ -83,8 +84,8 @@ async function call(path, action) {
 /** @returns {Promise<Status>} */
 export const status = async () => JSON.parse(await call("status"));
 
-/** @type {(filter: URLSearchParams) => Promise<Group[]>} */
-export const groups = async (filter) => JSON.parse(await call(`groups?${filter}`), exactly);
+/** The page itself says which partitions are left out. @type {(filter: URLSearchParams) => Promise<Group[]>} */
+export const groups = async (filter) => JSON.parse(await call(`groups?${filter}&partial=true`), exactly);
 
 /** @type {(filter: URLSearchParams) => Promise<{ groups: number, items: number }>} */
 export const countGroups = async (filter) => JSON.parse(await call(`groups/count?${filter}`));

@@ -3,7 +3,7 @@
 
 import { actions } from "./actions.js";
 import * as api from "./api.js";
-import { byId, make, sentence, typed } from "./dom.js";
+import { byId, counted, make, sentence, typed } from "./dom.js";
 import { showFlow, showPartitions } from "./flow.js";
 import { refreshGroups } from "./groups.js";
 import { refreshLetters } from "./letters.js";
@@ -28,10 +28,10 @@ function showHealth(words, className, details = []) {
 const headline = (cause) => sentence(cause.replace(/^it is /i, ""));
 
 /** What is wrong, worst first. @param {api.Status} status */
-function problemsOf({ problem, store, listeners, partitions }) {
+function problemsOf({ problem, input, store, listeners, partitions, left_out }) {
   /** @type {[words: string, detail?: string][]} */
   const problems = [];
-  if (problem) problems.push([headline(problem)]);
+  if (problem) problems.push(input?.failure ? [headline(problem), input.failure] : [headline(problem)]);
   if (store?.failing) problems.push(["Commits fail"]);
   if (store?.full) problems.push(["The store is past its limit"]);
   for (const { name, failure, away, backlog } of listeners) {
@@ -39,7 +39,9 @@ function problemsOf({ problem, store, listeners, partitions }) {
     if (failure) problems.push([`${output} is failing`, failure]);
     else if (away && backlog) problems.push([`${output} is away`]);
   }
-  if (partitions.some((it) => it.problem || !it.owner)) problems.push(["A partition is held up"]);
+  if (left_out) {
+    problems.push(["A partition is away", `the figures and lists leave out ${counted(left_out.length, "partition")}`]);
+  } else if (partitions.some((it) => it.problem || !it.owner)) problems.push(["A partition is held up"]);
   return problems;
 }
 

@@ -2,7 +2,7 @@
 // The flow as columns of cards, with a line for each route.
 
 import { INPUT_MARKS } from "./api.js";
-import { byId, counted, make, number, perSecond, shape, span, typed } from "./dom.js";
+import { byId, counted, make, number, perSecond, shape, span, sum, typed } from "./dom.js";
 import { rate } from "./tiles.js";
 
 /**
@@ -37,7 +37,7 @@ const waiting = ({ backlog, away, failure }) =>
   `${number(backlog)} waiting${failure ? ", failing" : away ? ", away" : ""}`;
 
 /** @type {(step: Step, status: Status, edges: Edge[]) => HTMLElement} */
-function stepCard(step, { steps, listeners, now }, edges) {
+function stepCard(step, { input, steps, listeners, now }, edges) {
   const marks = step.type === "input" ? steps.find(({ name }) => name === INPUT_MARKS) : undefined;
   const remembered = (marks ?? step).remembered_ids;
   const call = step.type === "call" ? listeners.find(({ name }) => name === step.name) : undefined;
@@ -60,7 +60,9 @@ function stepCard(step, { steps, listeners, now }, edges) {
     edges.push(...to.map((target) => ({ from: row, to: target, className })));
     return [row];
   });
+  const lags = Object.values((step.type === "input" && input?.lag) || {});
   const notes = [
+    lags.length && `${number(sum(lags))} waiting unread`,
     step.open_groups && `${number(step.open_groups)} open, holding ${number(step.open_items)}`,
     step.sleeping_groups && `${number(step.sleeping_groups)} asleep in the store`,
     step.watermark && `watermark ${step.watermark.replace(/\.\d+/, "")}\n${span(step.watermark, now)} behind`,
@@ -73,7 +75,7 @@ function stepCard(step, { steps, listeners, now }, edges) {
     make("div", "note absent", `No message had ${path}${nearest ? `\nNearest: ${nearest}` : ""}`),
   );
   const element = card(step.name, kind, notes.filter(Boolean).join("\n"), [...absent, ...rows]);
-  element.classList.toggle("alarm", !!call?.failure);
+  element.classList.toggle("alarm", !!call?.failure || (step.type === "input" && !!input?.failure));
   return element;
 }
 

@@ -21,7 +21,7 @@ let starts = /** @type {number[]} */ ([]);
 // One letter more than a page tells whether another page follows. Items can be large, so they stay behind.
 const list = new List(async () => {
   if (!status?.dead_letters) return [];
-  const page = { from: `${starts.at(-1) ?? 0}`, limit: `${PAGE + 1}`, items: "false" };
+  const page = { from: `${starts.at(-1) ?? 0}`, limit: `${PAGE + 1}`, items: "false", partial: "true" };
   return api.letters(new URLSearchParams({ ...page, ...(filter && { text: filter }) }));
 }, show);
 const listed = () => list.rows.slice(0, PAGE);

@@ -12,13 +12,13 @@ pub(super) use self::options::Options;
 use self::options::Settings;
 use self::release::Folding;
 use super::merge::{AnyMerge, Contents, Merge};
-use super::options::{Span, Table};
 use super::refusal::no_outlet;
 use super::{
     Arrival, Arrivals, Departures, Forecast, Forecaster, Home, Leaving, Look, Outlet, Passage,
     Placement, Step, With,
 };
 use crate::expression::{Expression, Scope};
+use crate::options::{Span, Table};
 
 const PARTIAL: Outlet = Outlet::on("partial");
 const INCREMENTAL: Outlet = Outlet::off("incremental");
@@ -31,6 +31,7 @@ pub(super) fn read_batch(table: &mut Table<'_>) -> Box<dyn Step> {
 pub(super) fn read_group(table: &mut Table<'_>) -> Box<dyn Step> {
     if table.has("group_by") {
         table.reading.is_correlated.set(true);
+        table.reading.is_correlated_by_key.set(false);
     }
     step(AnyMerge::from_table(table), Options::of_group(table))
 }

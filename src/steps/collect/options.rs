@@ -8,10 +8,10 @@ use crate::cron::Cron;
 use crate::decimal::Decimal;
 use crate::expression::Expression;
 use crate::message::{Json, Kind};
+use crate::options::{Setting, Span, Table};
 use crate::steps::Step;
 use crate::steps::merge::Merge;
 use crate::steps::number;
-use crate::steps::options::{Setting, Span, Table};
 
 const CLOSE_EITHER: &[&str] = &["size", "timeout", "ends_when", "complete_when"];
 const CLOSE_A_BATCH: &[&str] = &[

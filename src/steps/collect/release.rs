@@ -61,6 +61,11 @@ impl<M: Merge> Fold<Arrival> for Folding<M> {
         (opening, M::State::default())
     }
 
+    #[inline]
+    fn prefetch(&self, arrival: &Arrival) {
+        arrival.prefetch();
+    }
+
     fn read(&self, arrival: &Arrival) -> Result<M::Part, Refusal> {
         // The engine never applies this part, so the message need not fit the merge.
         if select::is_skipped(&self.0.settings, arrival)? {

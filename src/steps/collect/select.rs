@@ -9,10 +9,10 @@ use super::Settings;
 use crate::decimal::{Decimal, Rounding};
 use crate::expression::{Expression, Scope, key_of, key_of_text};
 use crate::message::{Json, Kind, rfc3339};
+use crate::options::parse_duration;
 use crate::steps::Arrival;
 use crate::steps::merge::Item;
 use crate::steps::number;
-use crate::steps::options::parse_duration;
 use crate::steps::refusal::{impossible, keyless};
 
 pub(super) fn key(settings: &Settings, arrival: &Arrival) -> Result<String, Refusal> {

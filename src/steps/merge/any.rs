@@ -6,19 +6,19 @@ use serde::{Deserialize, Serialize};
 use super::splice::Spliced;
 use super::{Contents, Item, Merge, Path, Setting, by, fields, json, list, object, xml};
 use crate::message::{Json, JsonPath};
-use crate::steps::options::Table;
+use crate::options::Table;
 use crate::xml::XPath;
 
 /// Reads the value of one kind of `merge`.
 type Reader = fn(Setting<'_>) -> Option<AnyMerge>;
 
 const MERGES: &[(&str, Reader)] = &[
-    ("join", list::read_join),
-    ("by", by::read),
-    ("object", object::read),
-    ("json", json::read),
-    ("xml", xml::read),
-    ("fields", fields::read),
+    ("join", |it| list::read_join(it).map(AnyMerge::Contents)),
+    ("by", |it| by::read(it).map(AnyMerge::By)),
+    ("object", |it| object::read(it).map(AnyMerge::Object)),
+    ("json", |it| json::read(it).map(AnyMerge::Json)),
+    ("xml", |it| xml::read(it).map(AnyMerge::Xml)),
+    ("fields", |it| fields::read(it).map(AnyMerge::Fields)),
 ];
 
 /// A state and a part are always of the merge's own kind, since a step does not start on windows

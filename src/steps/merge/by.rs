@@ -5,13 +5,13 @@ use std::sync::Arc;
 use gatherer_actors::{Code, Position, Refusal};
 
 use super::members::Members;
-use super::{AnyMerge, Item, Merge, Setting};
+use super::{Item, Merge, Setting};
 use crate::expression::Expression;
 use crate::message::Json;
 
-pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
+pub(super) fn read(setting: Setting<'_>) -> Option<By> {
     let name = setting.expression()?;
-    Some(AnyMerge::By(By { name }))
+    Some(By { name })
 }
 
 pub(in crate::steps) struct By {

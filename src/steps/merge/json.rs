@@ -1,11 +1,11 @@
 //! `{ json = "$.lines" }`: the first content, with the later ones' lists appended to its own.
 
 use super::splice::{Matches, Splice, Spliced};
-use super::{AnyMerge, Path, Setting};
+use super::{Path, Setting};
 use crate::message::{Json, JsonPath, Kind, ListEnd, ListPlace};
 
-pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
-    Some(AnyMerge::Json(Spliced(setting.parsed(JsonPath::parse)?)))
+pub(super) fn read(setting: Setting<'_>) -> Option<Spliced<JsonPath>> {
+    setting.parsed(JsonPath::parse).map(Spliced)
 }
 
 impl Splice for JsonPath {

@@ -2,12 +2,12 @@
 
 use gatherer_actors::{Ordered, Position, Refusal};
 
-use super::{AnyMerge, Item, Merge, Setting};
+use super::{Item, Merge, Setting};
 use crate::message::Json;
 
-pub(super) fn read_join(setting: Setting<'_>) -> Option<AnyMerge> {
+pub(super) fn read_join(setting: Setting<'_>) -> Option<Contents> {
     let separator = Some(setting.text()?.to_owned());
-    Some(AnyMerge::Contents(Contents { separator }))
+    Some(Contents { separator })
 }
 
 /// Keeps every content.

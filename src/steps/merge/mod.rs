@@ -18,10 +18,10 @@ pub(super) use self::any::{AnyMerge, AnyPart, AnyState};
 pub(super) use self::list::Contents;
 pub(super) use self::splice::Splice;
 use super::Arrival;
-use super::options::Setting;
 use super::rejoin::Path;
 use crate::expression::{Expression, Folds};
 use crate::message::Json;
+use crate::options::Setting;
 
 /// Builds the body of a release. Its state and parts are stored with bincode.
 ///

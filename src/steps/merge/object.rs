@@ -3,12 +3,12 @@
 use gatherer_actors::{Code, Position, Refusal};
 
 use super::members::Members;
-use super::{AnyMerge, Item, Merge, Setting};
+use super::{Item, Merge, Setting};
 use crate::expression::Expression;
 use crate::message::{Json, Kind};
 
-pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
-    Some(AnyMerge::Object(Object(setting.expression()?)))
+pub(super) fn read(setting: Setting<'_>) -> Option<Object> {
+    setting.expression().map(Object)
 }
 
 pub(in crate::steps) struct Object(Expression);

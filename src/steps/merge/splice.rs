@@ -124,8 +124,8 @@ mod tests {
 
     use super::*;
     use crate::message::{Message, Sequence};
+    use crate::options::{Reading, Table};
     use crate::steps::collect::Options;
-    use crate::steps::options::{Reading, Table};
     use crate::steps::{Arrival, Leaving, Placement};
 
     static CUTS: AtomicU64 = AtomicU64::new(0);

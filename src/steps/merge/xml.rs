@@ -1,13 +1,13 @@
 //! `{ xml = "//quote" }`: the first document, with the later ones' matches in the places that they had.
 
 use super::splice::{Matches, Splice, Spliced};
-use super::{AnyMerge, Path, Setting};
+use super::{Path, Setting};
 use crate::message::Json;
 use crate::steps::document;
 use crate::xml::{self, Base, Fragment, Place, XPath};
 
-pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
-    Some(AnyMerge::Xml(Spliced(setting.nodes()?)))
+pub(super) fn read(setting: Setting<'_>) -> Option<Spliced<XPath>> {
+    setting.nodes().map(Spliced)
 }
 
 impl Splice for XPath {

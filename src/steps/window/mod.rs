@@ -10,11 +10,11 @@ use gatherer_actors::{Code, Outcome, Reason, Refusal, Time, Window};
 
 use self::options::Settings;
 use self::release::Folding;
-use super::options::Table;
 use super::refusal::{keyless, no_outlet};
 use super::{
     Arrival, Arrivals, Departures, Home, Leaving, Look, Outlet, Passage, Placement, Step, With,
 };
+use crate::options::Table;
 
 const UPDATE: Outlet = Outlet::on("update");
 
@@ -37,7 +37,7 @@ impl Step for Windows {
     fn home(&self) -> Home {
         match &self.settings.group_by {
             Some(by) if self.settings.is_by_key => Home::ByKey(Some(by.clone())),
-            _ => Home::One,
+            _ => Home::WithWindows,
         }
     }
 

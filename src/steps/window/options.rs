@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::expression::Expression;
+use crate::options::{Setting, Table, Times};
 use crate::steps::merge::AnyMerge;
-use crate::steps::options::{Setting, Table, Times};
 use crate::zone::Zone;
 
 const DAY_MILLIS: u128 = 24 * 60 * 60 * 1000;
@@ -45,7 +45,7 @@ impl Settings {
             wait: table.read("wait", Setting::duration_or_zero),
             updates_for: table.read("updates_for", Setting::duration_or_zero),
             is_by_key: table.read("watermark", |it| it.choice(&watermarks)) == Some(true),
-            quiet: quiet(table),
+            quiet: table.read("quiet", quiet),
             group_by: table.read("group_by", Setting::expression),
             content: table.read("content", Setting::expression),
             distinct_by: table.read("distinct_by", Setting::expression),
@@ -115,15 +115,7 @@ fn check_shape(table: &Table<'_>) {
     }
 }
 
-fn quiet(table: &mut Table<'_>) -> Option<Duration> {
-    let is_clustered = table.reading.is_clustered.get();
-    let quiet = table.read("quiet", |setting| match setting.lifetime()? {
-        Duration::ZERO => setting.must_be("longer than zero"),
-        quiet if is_clustered && quiet != Duration::MAX => setting.error(
-            "in a cluster `quiet` must be \"forever\", since a partition cannot tell silence from an outage of another",
-            "have a producer send a message now and then, to move the watermark".to_owned(),
-        ),
-        quiet => Some(quiet),
-    });
-    quiet.or(is_clustered.then_some(Duration::MAX))
+fn quiet(setting: Setting<'_>) -> Option<Duration> {
+    (Some(setting.lifetime()?).filter(|quiet| !quiet.is_zero()))
+        .or_else(|| setting.must_be("longer than zero"))
 }

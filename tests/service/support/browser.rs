@@ -7,12 +7,12 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 
 use super::http::{Exchange, request};
-use super::served::JSON;
 use super::{free_port, wait_until};
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
     --disable-background-networking --disable-component-update --no-proxy-server \
     --disable-dev-shm-usage --window-size=1280,1200";
+const JSON: &str = "Content-Type: application/json";
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
 pub struct Browser {

@@ -8,6 +8,8 @@ pub mod certificates;
 #[path = "../../command/support.rs"]
 pub mod command;
 pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod nats;
 #[path = "../../../examples/cluster/ports.rs"]
 mod ports;

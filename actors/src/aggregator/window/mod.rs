@@ -3,11 +3,12 @@
 //! | File | Holds |
 //! |---|---|
 //! | [`builder`] | the options, and which of them go together |
-//! | [`stage`], [`silence`], [`timeline`] | the step's watermark, and the order of its results |
+//! | [`stage`], [`silence`], [`partitions`], [`timeline`] | the step's watermark, and the order of its results |
 //! | [`policy`], [`rules`], [`panes`], [`shape`] | one group's windows |
 
 mod builder;
 mod panes;
+mod partitions;
 mod policy;
 mod rules;
 mod shape;

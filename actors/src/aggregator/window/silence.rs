@@ -10,7 +10,7 @@ pub(super) const TICK: Duration = Duration::from_millis(250);
 /// A source that has not been read up to this long ago is behind, or cut off.
 const LAG: Duration = Duration::from_secs(1);
 /// The system's clock has been set, or we were stalled, if this much passes between two looks.
-const STALL: Duration = Duration::from_secs(3);
+pub(super) const STALL: Duration = Duration::from_secs(3);
 
 pub(super) struct LiveClock {
     pub reading: Time,
@@ -32,11 +32,11 @@ impl LiveClock {
         }
     }
 
-    /// At `now`, all the input that had come by `read` has been taken.
-    pub fn observe(&mut self, now: Time, read: Time) {
+    /// At `now`, all the input that had come by `read` has been taken. It needs `transit` to get here.
+    pub fn observe(&mut self, now: Time, read: Time, transit: Duration) {
         let read = read.min(now);
         match self.at {
-            _ if now.since(read) > LAG => self.at = None,
+            _ if now.since(read) > LAG.saturating_add(transit) => self.at = None,
             Some(at) if self.is_manual || read.since(at) <= STALL => {
                 self.reading = self.reading + read.since(at);
                 self.at = Some(at.max(read));

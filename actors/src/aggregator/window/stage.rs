@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::partitions::Partitions;
 use super::policy::{Read, Timed, Windows};
 use super::rules::AT_THE_END;
 use super::shape::{FURTHEST, before};
@@ -85,6 +86,8 @@ pub(super) struct WindowStage<T: Data, K: Key, F: Combine<T>> {
     marks: Marks,
     /// None under replay.
     clock: Option<LiveClock>,
+    /// None unless the watermark is the lowest of the input's partitions.
+    partitions: Option<Partitions>,
     deferred: Deferred<T>,
     /// The weight of the largest window so far, if windows take updates.
     largest: Option<usize>,
@@ -109,6 +112,7 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
             refuser,
             space: None,
             clock: None,
+            partitions: None,
             deferred: Deferred::default(),
             largest: None,
         }
@@ -162,6 +166,14 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
             let mut live = LiveClock::standing_at(self.marks.live);
             live.is_manual = matches!(clock, Clock::Manual(_));
             live
+        });
+        // What a window step releases is in order of its own watermark, whatever the input's.
+        let follows_input =
+            !self.marks.is_by_key && !self.settings.awaits_end && self.settings.feeders.is_empty();
+        let clock = self.clock.as_ref().filter(|_| follows_input);
+        self.partitions = clock.and_then(|clock| {
+            let (quiet, newest) = (self.policy.rules.quiet, self.marks.newest);
+            Partitions::of(&context.partitioned, quiet, clock.is_manual, newest)
         });
         self.groups.own_time = Some(self.marks.due);
         self.groups.load(context).await
@@ -225,6 +237,12 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
                 if rules.is_by_key {
                     let clock = self.clock.as_ref();
                     read.heard = clock.map(|clock| clock.reading_at(stamp.time) + delay);
+                } else if let Some(partitions) = &mut self.partitions {
+                    partitions.note(epoch.partition_of(stamp), read.time, stamp.time);
+                    self.marks.newest = self.marks.newest.max(read.time);
+                    if read.moves {
+                        self.marks.due = due.max(before(partitions.lowest(), rules.wait));
+                    }
                 } else if read.time > self.marks.newest {
                     self.marks.newest = read.time;
                     if read.moves {
@@ -302,7 +320,12 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
                 let feeders = self.settings.feeders.iter().filter_map(Upstream::watermark);
                 newest.max(feeders.fold(newest + live.since(marks.heard), Time::min))
             }
-            _ => newest,
+            _ => match &self.partitions {
+                Some(partitions) if epoch.flush != Flush::EndOfInput => {
+                    before(partitions.lowest(), rules.wait).max(AT_THE_END)
+                }
+                _ => newest,
+            },
         }
     }
 
@@ -356,6 +379,9 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
     /// Asks for the epochs in which silence is noticed.
     fn plan(&self, epoch: &mut Epoch) {
         let (rules, marks, status) = (&self.policy.rules, &self.marks, &self.groups.status);
+        if self.partitions.as_ref().is_some_and(Partitions::is_waiting) {
+            epoch.upcoming.tick = epoch.upcoming.tick.min(epoch.now + TICK);
+        }
         let counts = !self.settings.awaits_end && self.settings.own.delay != Duration::MAX;
         let Some(clock) = self.clock.as_ref().filter(|_| counts && marks.next > 0) else {
             return;
@@ -383,19 +409,25 @@ impl<T: Data, K: Key, F: Combine<T>> WindowStage<T, K, F> {
     ) -> Result<Results<T, K, F::Output>, Error> {
         self.refuser.readmit(&mut items, epoch);
         if let Some(clock) = &mut self.clock {
-            let is_behind = epoch.has_backlog || epoch.context.turns_senders_away();
-            clock.observe(
-                epoch.now,
-                if is_behind {
-                    Time::MIN
-                } else {
-                    epoch.deadline_limit()
-                },
-            );
+            let follows_windows = !self.marks.is_by_key && !self.settings.feeders.is_empty();
+            let is_behind = epoch.has_backlog
+                || (epoch.awaits_windows && follows_windows)
+                || epoch.context.turns_senders_away();
+            let read = match is_behind {
+                true => Time::MIN,
+                false => epoch.deadline_limit(),
+            };
+            clock.observe(epoch.now, read, epoch.transit);
             self.marks.live = clock.reading;
         }
         let was = (self.marks.newest, self.marks.due);
+        if let Some(partitions) = &mut self.partitions {
+            partitions.discover(epoch.now);
+        }
         let (taken, timeline) = self.take(items, epoch);
+        if let Some(partitions) = self.partitions.as_mut().filter(|_| epoch.is_drained()) {
+            partitions.observe(epoch.now, epoch.deadline_limit());
+        }
         self.move_on(epoch, !taken.is_empty());
         let written = epoch.writes.bytes();
         let happenings = self.groups.run(taken, epoch).await?;

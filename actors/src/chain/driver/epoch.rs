@@ -95,6 +95,10 @@ impl<In: Data> Driver<In> {
             }
             let first_input = inputs;
             inputs += submission.items.len();
+            if !submission.partitions.is_empty() {
+                epoch.partitions.resize(first_input, None);
+                (epoch.partitions).extend(submission.partitions.into_iter().map(Some));
+            }
             let items = (first_input..).zip(submission.items);
             if self.clock.is_replay() {
                 for (place, item) in items {
@@ -427,7 +431,18 @@ impl<T: Data> Running<T> {
                 } => {
                     epoch.dead_letter(Origin::Entrance, refusal, self.end, item);
                 }
-                sender => (sender.refusals.returned).push((input - sender.first_input, refusal)),
+                sender => {
+                    let place = input - sender.first_input;
+                    if let Reply::Batch {
+                        kept: Some(items), ..
+                    } = &sender.reply
+                        && refusal.code() != Code::DuplicateMessage
+                    {
+                        let item = &items[place];
+                        epoch.dead_letter(Origin::Entrance, refusal.clone(), self.end, item);
+                    }
+                    sender.refusals.returned.push((place, refusal));
+                }
             }
         }
     }

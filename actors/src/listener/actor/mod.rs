@@ -248,6 +248,10 @@ impl<T: Data> Handler<Attach<T>> for ListenerActor<T> {
         subscription.gauge.set_away(false);
         subscription.gauge.note_success();
         self.stream = listener.stream;
+        // A sink's cursor tells of the results that are next, and this takes them.
+        if matches!(listener.target, Target::Handler(_)) && self.cursor.take().is_some() {
+            self.backlog.forget_cursor();
+        }
         self.replace_consumer(match listener.target {
             Target::Handler(handler) => {
                 let deliverer = Deliverer {

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 
 use super::{Consumer, ListenerActor};
-use crate::Data;
 use crate::listener::segment::Undelivered;
 use crate::listener::sink::{Sink, Written};
 use crate::refusal::guarded;
+use crate::{Code, Data, Refusal};
 
 /// A sink is offered no further result once it has this many, or this many bytes of them.
 const BATCH_RESULTS: usize = 16_384;
@@ -81,8 +81,22 @@ impl<T: Data> ListenerActor<T> {
 
     fn conclude_sink(&mut self, batch: Vec<Undelivered<T>>, written: Option<&Written>) {
         let mut batch = batch.into_iter();
-        if let Some(Written { count, cursor }) = written {
-            (batch.by_ref().take(*count)).for_each(|result| self.finish(&result));
+        if let Some(Written {
+            count,
+            cursor,
+            rejected,
+        }) = written
+        {
+            for (at, result) in batch.by_ref().take(*count).enumerate() {
+                match rejected.get(&at) {
+                    Some(cause) => self.give_up(
+                        &result,
+                        Refusal::new(Code::DeliveryFailed, cause.clone()),
+                        1,
+                    ),
+                    None => self.finish(&result),
+                }
+            }
             if self.cursor.as_ref() != Some(cursor) {
                 self.backlog.note_cursor(cursor);
                 self.cursor = Some(cursor.clone());
@@ -98,7 +112,7 @@ impl<T: Data> ListenerActor<T> {
         state.sink = Some(returned);
         if let Some(cause) = &failure {
             tracing::warn!(parent: &subscription.span, %cause, "the sink failed");
-            subscription.gauge.note_failure(&cause.to_string());
+            subscription.gauge.note_sink_failure(cause);
             state.failures = state.failures.saturating_add(1);
             state.not_before =
                 Some(subscription.runtime.clock.now() + state.retry.pause_after(state.failures));

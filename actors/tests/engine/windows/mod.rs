@@ -1,6 +1,7 @@
 //! Windows in event time.
 
 mod model;
+mod partitions;
 mod silence;
 
 use std::sync::Arc;

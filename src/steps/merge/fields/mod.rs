@@ -11,14 +11,14 @@ mod stored;
 use gatherer_actors::{Code, Position, Refusal};
 use md5::{Digest, Md5};
 
-use super::{AnyMerge, Item, Merge, Setting};
+use super::{Item, Merge, Setting};
 use crate::expression::{Expression, Folds};
 use crate::message::Json;
 use fold::{Fold, KINDS, Value};
 use percentile::Percentile;
 use stored::Stored;
 
-pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
+pub(super) fn read(setting: Setting<'_>) -> Option<Fields> {
     let entries = setting.entries();
     if entries.as_ref().is_some_and(Vec::is_empty) {
         setting.must_be::<()>("a table of one or more folds");
@@ -28,7 +28,7 @@ pub(super) fn read(setting: Setting<'_>) -> Option<AnyMerge> {
         .into_iter()
         .flatten()
         .for_each(|entry| fields.add(entry));
-    Some(AnyMerge::Fields(fields))
+    Some(fields)
 }
 
 type Tag = [u8; 8];
