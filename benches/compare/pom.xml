@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Type-checks and lints Windows.java. run.py compiles the benchmarks by itself. -->
+<!-- Type-checks and lints Windows.java and peers/, and builds the peers for jvm_peers.py. run.py compiles the Flink jobs by itself. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>gatherer</groupId>
@@ -9,6 +9,16 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
   <dependencies>
+    <dependency>
+      <groupId>org.apache.camel</groupId>
+      <artifactId>camel-core</artifactId>
+      <version>4.22.3</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>4.3.1</version>
+    </dependency>
     <dependency>
       <groupId>org.apache.flink</groupId>
       <artifactId>flink-streaming-java</artifactId>
@@ -20,11 +30,15 @@
     <sourceDirectory>.</sourceDirectory>
     <plugins>
       <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+      </plugin>
+      <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
         <version>3.13.0</version>
         <configuration>
           <release>17</release>
-          <includes><include>Windows.java</include></includes>
+          <includes><include>Windows.java</include><include>peers/*.java</include></includes>
           <compilerArgs><arg>-Xlint:all,-path,-classfile</arg><arg>-Werror</arg></compilerArgs>
         </configuration>
       </plugin>
@@ -32,7 +46,7 @@
         <artifactId>maven-checkstyle-plugin</artifactId>
         <version>3.6.0</version>
         <configuration>
-          <includes>Windows.java</includes>
+          <includes>Windows.java,peers/*.java</includes>
           <checkstyleRules>
             <module name="Checker">
               <module name="LineLength"><property name="max" value="120"/></module>
