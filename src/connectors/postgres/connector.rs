@@ -4,13 +4,13 @@ use std::pin::pin;
 
 use gatherer_actors::Data;
 use tokio::sync::watch;
+use uuid::Uuid;
 
 use super::catalog::{TABLE_NAME, check_table_name, is_name, is_table_name};
 use super::position::Position;
 use super::reader::Source;
 use super::sink::TableSink;
 use super::{PostgresOutbox, PostgresServer, PostgresTable};
-use crate::connectors::common::consume::Broker;
 use crate::connectors::common::inbound::{Inbound, Taker};
 use crate::connectors::common::options::Sending;
 use crate::connectors::common::outbound::{Outbound, Sender};
@@ -33,6 +33,7 @@ impl Inbound for PostgresOutbox {
                 .read("delete", Setting::boolean)
                 .unwrap_or(default.delete),
             consumer: (table.read("consumer", Setting::text)).map_or(default.consumer, Into::into),
+            mark_table: table.read("mark_table", table_name),
             poll: table
                 .read("poll", Setting::duration)
                 .unwrap_or(default.poll),
@@ -52,11 +53,13 @@ impl Inbound for PostgresOutbox {
     }
 
     fn open(&self) -> Result<Source, ConnectorError> {
-        check_table_name(&self.table)?;
+        let mut names = std::iter::once(&self.table).chain(&self.mark_table);
+        names.try_for_each(|name| check_table_name(name))?;
         Ok(Source {
             dialer: self.server.dialer()?,
             settings: self.clone(),
             stored_name: self.table.clone(),
+            new_reader: Uuid::new_v4(),
             readiness: Readiness::default(),
             void: watch::Sender::new(None),
         })
@@ -75,25 +78,14 @@ impl Inbound for PostgresOutbox {
             () = &mut stop => return Ok(()),
             name = stored_name(&source, &taker) => name?,
         };
-        // A server that has gone back soon gives out the same numbers again, and then looks sound.
-        // So the finding ends the run, and is stored for later ones.
-        let note = format!("{} is void", source.source().unwrap_or_default());
-        let stored = taker.chain.position::<String>(&note).await;
-        if let Some(cause) = stored.map_err(consume::unreadable_position)? {
-            return Err(ConnectorError::Refused(cause));
-        }
-        let mut found = source.void.subscribe();
+        // Any other failure after the first connection is waited out. This one will not pass.
+        let mut void = source.void.subscribe();
         let outcome = tokio::select! {
             outcome = consume::run(&source, &taker, readiness, stop) => outcome,
-            _ = found.changed() => Ok(()),
+            _ = void.changed() => Ok(()),
         };
-        let Some(cause) = source.void.send_replace(None) else {
-            return outcome;
-        };
-        if let Err(failure) = taker.commit(Vec::new(), Some((&*note, &cause))).await {
-            tracing::error!(%failure, "cannot store that the outbox's position is void");
-        }
-        Err(ConnectorError::Refused(cause))
+        let cause = source.void.send_replace(None);
+        cause.map_or(outcome, |cause| Err(ConnectorError::Refused(cause)))
     }
 }
 

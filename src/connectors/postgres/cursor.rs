@@ -15,16 +15,22 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::catalog::{Relation, qualified};
 use super::insert::Inserted;
+use super::own_table::OwnTable;
 use super::server::{Connection, field};
 use crate::connectors::common::{ConnectorError, Outgoing};
 
 /// The hexadecimal digits of each result in `checksums`.
 const DIGITS: usize = 8;
-const COLUMNS: &str = "(id uuid PRIMARY KEY, output text NOT NULL, opened_by uuid NOT NULL, \
-    written_by uuid NOT NULL, first bigint NOT NULL, next bigint NOT NULL, refused text NOT NULL, \
-    checksums text NOT NULL, updated_at timestamptz NOT NULL)";
+
+pub(super) const CURSORS: OwnTable = OwnTable {
+    default_name: "gatherer_cursors",
+    setting: "cursor_table",
+    columns: "(id uuid PRIMARY KEY, output text NOT NULL, opened_by uuid NOT NULL, \
+        written_by uuid NOT NULL, first bigint NOT NULL, next bigint NOT NULL, refused text NOT NULL, \
+        checksums text NOT NULL, updated_at timestamptz NOT NULL)",
+    updated: "next",
+};
 
 /// What the state stores.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -48,35 +54,6 @@ impl Cursor {
     pub fn to_bytes(self) -> Vec<u8> {
         serde_json::json!(self).to_string().into()
     }
-}
-
-/// The quoted name of the table of cursors, which is created if need be.
-pub(super) async fn table(
-    connection: &Connection,
-    given: Option<&str>,
-    beside: &Relation,
-) -> Result<String, ConnectorError> {
-    let table = given.map_or_else(|| format!("{}.gatherer_cursors", beside.schema), qualified);
-    // Even with IF NOT EXISTS, the statement needs the right to create.
-    let missing = "SELECT WHERE to_regclass($1) IS NULL";
-    let create = format!("CREATE TABLE IF NOT EXISTS {table} {COLUMNS}");
-    if !connection.query(missing, &[&table]).await?.is_empty()
-        && let Err(cause) = connection.run(&create).await
-        // Another process may have been creating it too.
-        && !connection.query(missing, &[&table]).await?.is_empty()
-    {
-        return Err(match cause {
-            ConnectorError::Refused(cause) => ConnectorError::Refused(format!(
-                "{cause}; have the owner run `{create}` and grant SELECT, INSERT and UPDATE on it, \
-                 or name another `cursor_table`"
-            )),
-            other => other,
-        });
-    }
-    let rights = format!(
-        "EXPLAIN INSERT INTO {table} (id) VALUES (NULL) ON CONFLICT (id) DO UPDATE SET next = excluded.next"
-    );
-    connection.run(&rights).await.map(|()| table)
 }
 
 /// The right to write, for as long as nobody opens the output again.

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use tokio::sync::Mutex;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
+use uuid::Uuid;
 
 use super::PostgresServer;
 use super::catalog::{Relation, quoted};
+use super::mark::{MARKS, Mark};
 use super::position::{Position, Round, Snapshot, Transactions, beyond};
 use super::server::{Connection, field};
 use crate::connectors::common::incoming::DEFAULT_MAX_SIZE;
@@ -18,7 +21,6 @@ use crate::message::Json;
 
 const PAGE_BYTES: usize = 16 << 20;
 const FOREIGN_ROWS: &str = "has rows from another server's transactions";
-const WENT_BACK: &str = "lacks transactions that were read, as after a restore";
 const ABOUT: &str = "
     SELECT (SELECT system_identifier FROM pg_control_system()), pg_is_in_recovery(),
            coalesce(bool_or(attname = $2 AND indisunique AND indnkeyatts = 1), false)
@@ -55,6 +57,9 @@ pub struct PostgresOutbox {
     pub delete: bool,
     /// What the position is stored under. With another name, the table is read from its beginning.
     pub consumer: String,
+    /// The table that shows whether the server has lost what was read, which is created if need be.
+    /// By default it is `gatherer_marks`, in the schema of `table`.
+    pub mark_table: Option<String>,
     /// The pause after a look that finds nothing; 100 ms by default.
     pub poll: Duration,
     /// The most rows in one query; 10,000 by default.
@@ -78,6 +83,7 @@ impl PostgresOutbox {
             body_column: None,
             delete: false,
             consumer: "gatherer".into(),
+            mark_table: None,
             poll: Duration::from_millis(100),
             prefetch: 10_000,
             timeout: Duration::from_secs(60),
@@ -91,8 +97,9 @@ impl PostgresOutbox {
 pub(super) struct Outbox {
     pub settings: PostgresOutbox,
     connection: Connection,
-    /// The server's system identifier, which its standbys share.
-    origin: i64,
+    /// It keeps a deletion, which another task makes, out of a look's transaction.
+    writing: Mutex<()>,
+    mark: Mark,
     /// These are quoted.
     table: String,
     id: String,
@@ -114,10 +121,11 @@ impl Outbox {
     pub async fn check(
         connection: Connection,
         settings: PostgresOutbox,
+        reader: Uuid,
     ) -> Result<Self, ConnectorError> {
         let relation = Relation::named(&connection, &settings.table).await?;
         let content = content(&relation, &settings).map_err(|it| connection.refusal(it))?;
-        let (table, id) = (relation.sql, &settings.id_column);
+        let (table, id) = (relation.sql.clone(), &settings.id_column);
         let transaction = quoted(&settings.transaction_column);
         let values = [&*table, id, &settings.transaction_column];
         let about = only(connection.query(ABOUT, &values).await?)?;
@@ -144,8 +152,15 @@ impl Outbox {
             false => format!("EXPLAIN SELECT {transaction} FROM {table}"),
         };
         connection.run(&rights).await?;
-        Ok(Self {
+        let given = settings.mark_table.as_deref();
+        let mark = Mark {
+            table: MARKS.ensure(&connection, given, &relation).await?,
+            reader,
             origin: field(&about, 0)?,
+        };
+        Ok(Self {
+            writing: Mutex::default(),
+            mark,
             id: quoted(id),
             settings,
             connection,
@@ -161,16 +176,16 @@ impl Outbox {
         &self,
         round: Option<&Round>,
     ) -> Result<Option<ConnectorError>, ConnectorError> {
+        let (table, transaction, mark) = (&self.table, &self.transaction, self.mark.value());
         let sql = format!(
-            "SELECT pg_current_snapshot()::text,
-                    (SELECT count(*) FROM {} WHERE {} >= pg_snapshot_xmax(pg_current_snapshot()))",
-            self.table, self.transaction
+            "SELECT {mark},
+                    EXISTS (SELECT FROM {table} WHERE {transaction} >= pg_snapshot_xmax(pg_current_snapshot()))"
         );
         let now = only(self.connection.query(&sql, &[]).await?)?;
-        let (end, from_the_future) = (self.snapshot_in(&now)?.end, field::<i64>(&now, 1)?);
-        let flaw = match round {
-            Some(it) if it.origin != self.origin => {
-                "is on another server than the one that was read"
+        let (mark, has_foreign_rows) = (field::<i64>(&now, 0)?, field::<bool>(&now, 1)?);
+        Ok(match round {
+            Some(it) if it.origin != self.mark.origin => {
+                Some(self.renumbered("is on another server than the one that was read"))
             }
             Some(it) if it.table != self.table => {
                 return Err(self.connection.refusal(format!(
@@ -179,28 +194,41 @@ impl Outbox {
                     it.table, self.table
                 )));
             }
-            Some(it) if end < it.after.below => WENT_BACK,
-            _ if from_the_future > 0 => return Err(self.renumbered(FOREIGN_ROWS)),
-            _ => return Ok(None),
-        };
-        Ok(Some(self.renumbered(flaw)))
+            Some(it) if mark.cast_unsigned() < it.after.below => Some(self.gone_back()),
+            _ if has_foreign_rows => return Err(self.renumbered(FOREIGN_ROWS)),
+            _ => None,
+        })
     }
 
     pub async fn next_round(&self, before: &Transactions) -> Result<Found, ConnectorError> {
         let (table, id, transaction) = (&self.table, &self.id, &self.transaction);
+        let (mark, unread) = (self.mark.value(), beyond(transaction, 1));
+        let raise = self.mark.raise(
+            "$3",
+            "SELECT newest + 1 FROM found
+             WHERE mark >= $1::int8 AND newest < pg_snapshot_xmax(snapshot)::text::int8",
+        );
         // One statement has one snapshot.
         let sql = format!(
-            "SELECT pg_current_snapshot()::text, count(*), min({id})::int8, max({id})::int8,
-                    max({transaction}::text::int8)
-             FROM {table} WHERE {}",
-            beyond(transaction, 1)
+            "WITH found (snapshot, count, first, last, newest, mark) AS (
+                 SELECT pg_current_snapshot(), count(*), min({id})::int8, max({id})::int8,
+                        max({transaction}::text::int8), {mark}
+                 FROM {table} WHERE {unread}
+             ), marked AS ({raise})
+             SELECT snapshot::text, count, first, last, newest, mark FROM found"
         );
         let [below, except] = before.parameters();
-        let row = only(self.connection.query(&sql, &[&below, &except]).await?)?;
+        let input = format!("{} from {}", self.settings.consumer, self.settings.table);
+        let values = [&*below, &except, &input];
+        let writing = self.writing.lock().await;
+        self.connection.begin().await?;
+        let row = only(self.connection.query(&sql, &values).await?)?;
+        self.connection.run("COMMIT").await?;
+        drop(writing);
         let (snapshot, rows) = (self.snapshot_in(&row)?, field::<i64>(&row, 1)?);
         // Behind a pooler, the connection outlasts a change of the server.
-        if snapshot.end < before.below {
-            return Ok(Found::Void(self.renumbered(WENT_BACK)));
+        if field::<i64>(&row, 5)?.cast_unsigned() < before.below {
+            return Ok(Found::Void(self.gone_back()));
         }
         if rows == 0 {
             return Ok(Found::Nothing);
@@ -210,7 +238,8 @@ impl Outbox {
             return Err(self.renumbered(FOREIGN_ROWS));
         }
         let round = Arc::new(Round {
-            origin: self.origin,
+            origin: self.mark.origin,
+            reader: self.mark.reader,
             table: table.clone(),
             before: before.clone(),
             after: before.extended(&snapshot, newest),
@@ -230,11 +259,15 @@ impl Outbox {
             table, id, content, ..
         } = self;
         let (old, new) = (beyond(&self.transaction, 1), beyond(&self.transaction, 3));
+        let mark = self.mark.value();
         // `IS TRUE` keeps the planner to the index on the id. The other would sort the whole round for each page.
+        // A server without the mark gives a row of nulls, since no rows would end the round.
         let sql = format!(
-            "SELECT outbox.{id}::int8, {content} FROM {table} AS outbox
-             WHERE outbox.{id} > $5::int8 AND outbox.{id} <= {} AND ({old} AND NOT {new}) IS TRUE
-             ORDER BY outbox.{id} LIMIT {most}",
+            "(SELECT outbox.{id}::int8, {content} FROM {table} AS outbox
+              WHERE outbox.{id} > $5::int8 AND outbox.{id} <= {} AND ({old} AND NOT {new}) IS TRUE
+                  AND {mark} >= $3::int8
+              ORDER BY outbox.{id} LIMIT {most})
+             UNION ALL SELECT NULL, NULL, NULL WHERE {mark} < $3::int8",
             at.round.last_id
         );
         let values = parameters(at).map(|value| (value, Type::TEXT));
@@ -245,12 +278,15 @@ impl Outbox {
                 && let Some(row) = rows.try_next().await?
             {
                 bytes += row.raw_size_bytes();
-                let id = row.try_get(0)?;
+                let Some(id) = row.try_get(0)? else {
+                    return Ok(None);
+                };
                 page.push((id, self.incoming(id, row.try_get(1)?, row.try_get(2)?)));
             }
-            Ok(page)
+            Ok(Some(page))
         };
-        self.connection.ask(read).await
+        let page = self.connection.ask(read).await?;
+        page.ok_or_else(|| self.connection.refusal("the input's mark is gone"))
     }
 
     fn incoming(&self, id: i64, body: Option<Vec<u8>>, columns: &str) -> Incoming {
@@ -291,18 +327,21 @@ impl Outbox {
     }
 
     /// Deletes the rows of this position's round, from the id `first` up to it. A row that somebody
-    /// is changing is left: it may be on its way to a later round.
+    /// is changing is left: it may be on its way to a later round. So is each row on a server that
+    /// has gone back.
     pub async fn delete(&self, first: i64, at: &Position) -> Result<(), ConnectorError> {
         const AT_ONCE: usize = 20_000;
         let (table, id) = (&self.table, &self.id);
         let (old, new) = (beyond(&self.transaction, 1), beyond(&self.transaction, 3));
+        let mark = self.mark.value();
         let sql = format!(
-            "DELETE FROM {table} WHERE {id} = ANY (ARRAY (
+            "DELETE FROM {table} WHERE {mark} >= $3::int8 AND {id} = ANY (ARRAY (
                  SELECT {id} FROM {table}
                  WHERE {id} >= '{first}'::int8 AND {id} <= $5::int8 AND ({old} AND NOT {new}) IS TRUE
                  LIMIT {AT_ONCE} FOR UPDATE SKIP LOCKED))
              RETURNING 1"
         );
+        let _writing = self.writing.lock().await;
         while self.query_at(&sql, at).await?.len() == AT_ONCE {}
         Ok(())
     }
@@ -318,6 +357,14 @@ impl Outbox {
     fn snapshot_in(&self, row: &Row) -> Result<Snapshot, ConnectorError> {
         Snapshot::parse(field(row, 0)?)
             .ok_or_else(|| self.connection.refusal("its snapshot is unreadable"))
+    }
+
+    fn gone_back(&self) -> ConnectorError {
+        let Mark { table, reader, .. } = &self.mark;
+        self.renumbered(&format!(
+            "has gone back, as after a restore (or else the row `{reader}` was deleted from {table}, \
+             or left in another `mark_table`)"
+        ))
     }
 
     fn renumbered(&self, what: &str) -> ConnectorError {

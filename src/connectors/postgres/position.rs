@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 /// The transactions before `below`, but for those in `except`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,9 +19,6 @@ pub(super) struct Transactions {
 
 impl Transactions {
     /// These, and all that have ended in `snapshot` up to `newest`, which wrote a row that it shows.
-    ///
-    /// The snapshot's own end could be too far: after a crash the server gives out again the
-    /// numbers of transactions that had left nothing on its disk.
     pub fn extended(&self, snapshot: &Snapshot, newest: u64) -> Self {
         let below = self.below.max(newest + 1);
         let except = (snapshot.open.iter().copied()).filter(|it| *it < below);
@@ -63,6 +61,8 @@ impl Snapshot {
 pub(super) struct Round {
     /// The system identifier of the server that its numbers come from.
     pub origin: i64,
+    /// The id of this state's [mark](super::mark).
+    pub reader: Uuid,
     /// The table that it reads, with its schema.
     pub table: String,
     pub before: Transactions,

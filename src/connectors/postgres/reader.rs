@@ -9,6 +9,7 @@ use gatherer_actors::Time;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
+use uuid::Uuid;
 
 use super::PostgresOutbox;
 use super::catalog::Relation;
@@ -28,6 +29,8 @@ pub(crate) struct Source {
     pub(super) dialer: Dialer,
     /// The table's name as the position's key spells it.
     pub stored_name: String,
+    /// The id of its mark, unless the stored position has one.
+    pub new_reader: Uuid,
     pub readiness: Readiness,
     /// Why the stored position is void, once that has been found.
     pub void: watch::Sender<Option<String>>,
@@ -75,8 +78,9 @@ impl Broker for Source {
 
     async fn subscribe(&self, after: Option<Position>) -> Result<Reading, ConnectorError> {
         let connection = self.dialer.connect(self.settings.timeout).await?;
-        let outbox = Arc::new(Outbox::check(connection, self.settings.clone()).await?);
         let round = after.as_ref().map(|it| &*it.round);
+        let reader = round.map_or(self.new_reader, |it| it.reader);
+        let outbox = Arc::new(Outbox::check(connection, self.settings.clone(), reader).await?);
         if let Some(cause) = outbox.check_numbers(round).await? {
             self.void.send_replace(Some(cause.to_string()));
             return Err(cause);

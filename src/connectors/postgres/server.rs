@@ -190,6 +190,20 @@ impl Connection {
         self.ask(self.client.batch_execute(sql)).await
     }
 
+    /// The timeouts free our locks if we vanish. The commit waits for the disk, since the state
+    /// relies on it.
+    pub async fn begin(&self) -> Result<(), ConnectorError> {
+        let millis = self.timeout.as_millis().clamp(1, i32::MAX as u128);
+        let sql = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED;
+             SET LOCAL statement_timeout = {millis};
+             SET LOCAL idle_in_transaction_session_timeout = {millis};
+             SET LOCAL TimeZone = 'UTC';
+             SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+        );
+        self.run(&sql).await
+    }
+
     pub async fn ask<T>(
         &self,
         request: impl Future<Output = Result<T, Error>>,

@@ -9,7 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::PostgresTable;
 use super::catalog::{Relation, check_table_name};
-use super::cursor::{self, Claim, Cursor};
+use super::cursor::{CURSORS, Claim, Cursor};
 use super::insert::{self, Inserted, insert};
 use super::rows::Mapping;
 use super::server::{Connection, Dialer};
@@ -54,7 +54,9 @@ impl TableSink {
         connection.query(&plan, &["[]"]).await?;
         (mapping.relation.check_key(&connection, &self.table.key)).await?;
         let given = self.table.cursor_table.as_deref();
-        let cursors = cursor::table(&connection, given, &mapping.relation).await?;
+        let cursors = CURSORS
+            .ensure(&connection, given, &mapping.relation)
+            .await?;
         Ok((connection, cursors))
     }
 }
@@ -67,27 +69,13 @@ async fn mapping<'a>(
     Mapping::new(table, relation).map_err(|cause| connection.refusal(cause))
 }
 
-/// The timeouts free our locks if we vanish. A commit must be on the disk before the state forgets
-/// its results.
-async fn begin(connection: &Connection) -> Result<(), ConnectorError> {
-    let millis = connection.timeout.as_millis().clamp(1, i32::MAX as u128);
-    let sql = format!(
-        "BEGIN ISOLATION LEVEL READ COMMITTED;
-         SET LOCAL statement_timeout = {millis};
-         SET LOCAL idle_in_transaction_session_timeout = {millis};
-         SET LOCAL TimeZone = 'UTC';
-         SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-    );
-    connection.run(&sql).await
-}
-
 async fn transact(
     connection: &Connection,
     claim: &mut Claim,
     table: &PostgresTable,
     results: &[Arc<Outgoing>],
 ) -> Result<Inserted, ConnectorError> {
-    begin(connection).await?;
+    connection.begin().await?;
     // It is looked up each time, so that a column can be added or widened while we run.
     let mapping = mapping(connection, table).await?;
     let messages = results.iter().map(|result| &result.message);
@@ -102,7 +90,7 @@ impl Sink<Outgoing> for TableSink {
         let (driver, cursor) = (Driver::new()?, Cursor::stored_or_new(cursor));
         let (connection, claim) = driver.block_on(async {
             let (connection, cursors) = self.connect().await?;
-            begin(&connection).await?;
+            connection.begin().await?;
             let output = format!("{} into {}", self.listener, self.table.table);
             let claim = Claim::take(&connection, cursors, &output, cursor).await?;
             connection.run("COMMIT").await?;

@@ -95,19 +95,93 @@ fn a_schema_other_than_public_can_be_left_out_of_the_name_later() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_row_is_not_lost_when_the_server_gives_out_a_transaction_s_number_again() {
+fn a_restore_is_found_although_the_writers_have_used_the_numbers_again() {
     let mut server = Postgres::with(OUTBOX);
+    let folders = ["", "delete = true"].map(|keys| payloads(&server, keys));
+    let read = |server: &Postgres, number: u32| {
+        server.ask(&add(number));
+        for folder in &folders {
+            let mut run = Running::start(folder, "");
+            run.writes(number as usize);
+            run.stop().expect(0, "");
+        }
+    };
+    read(&server, 1);
+    server.back_up();
+    read(&server, 2);
+    server.restore();
+    (3..40).for_each(|number| drop(server.ask(&add(number))));
+
+    // A new reader of the same name must not hide it from the others.
+    Running::start(&payloads(&server, ""), "").writes(37);
+    for folder in &folders {
+        let ended = Running::start(folder, "").finish();
+        ended.expect(1, "as after a restore");
+        assert_eq!(bodies(folder), "1 2");
+    }
+    let unread = "SELECT count(*) FROM outbox WHERE payload::int > 2";
+    assert_eq!(server.ask(unread), "37");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn nothing_more_is_read_or_deleted_once_the_mark_is_lost_in_the_middle_of_a_round() {
+    let server = Postgres::with(OUTBOX);
+    server
+        .ask("INSERT INTO outbox (payload) SELECT to_jsonb(n) FROM generate_series(1, 3000) AS n");
+    let gate = Gate::default();
+    let far = gate.endpoint();
+    let rest = format!(
+        "prefetch = 10\ndelete = true\n{PASS}route.done = 'far'\n\
+         [output.far]\nhttp = '{}'\nbacklog = 10\ntimeout = '1h'",
+        far.url
+    );
+    let folder = Folder::with(&flow(&server, &rest));
+    let run = Running::start(&folder, "");
+    server.answers("SELECT count(*) < 3000 FROM outbox", "t");
+    let left = server.ask("LOCK outbox; DELETE FROM gatherer_marks; SELECT count(*) FROM outbox");
+    gate.open();
+    run.finish().expect(1, "as after a restore");
+    assert_eq!(server.ask("SELECT count(*) FROM outbox"), left);
+    assert!(far.requests().len() < 1000);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_restore_that_has_all_that_was_read_goes_on() {
+    let mut server = Postgres::with(&format!("{OUTBOX}; {}", add(1)));
     let folder = payloads(&server, "");
-    // None of the aborted ones reaches the disk.
-    server.ask(&add(1));
-    server.ask(&"BEGIN; SELECT pg_current_xact_id(); ROLLBACK;".repeat(50));
-    let mut run = Running::start(&folder, "");
-    run.writes(1);
-    server.kill();
-    server.revive();
+    Running::start(&folder, "").writes(1);
+    server.back_up();
+    server.ask(&add(99));
+    server.restore();
     server.ask(&add(2));
+    let mut run = Running::start(&folder, "");
     run.writes(2);
     assert_eq!(run.stop().expect(0, "").bodies(), "1 2");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_crash_takes_back_no_row_that_was_read_although_commits_do_not_wait_for_the_disk() {
+    let mut server = Postgres::with(OUTBOX);
+    server.put(
+        "postgresql.auto.conf",
+        "synchronous_commit = off\nwal_writer_delay = 10s\nbgwriter_lru_maxpages = 0\n",
+    );
+    let folder = payloads(&server, "");
+    server.kill();
+    server.revive();
+    for number in 1..=3 {
+        let mut run = Running::start(&folder, "");
+        server.ask(&add(number));
+        run.writes(number as usize);
+        server.kill();
+        server.revive();
+    }
+    let rows = "SELECT payload FROM outbox ORDER BY id";
+    assert_eq!(server.ask(rows), "1; 2; 3");
+    assert_eq!(bodies(&folder), "1 2 3");
 }
 
 #[test]
@@ -204,11 +278,6 @@ fn an_outbox_that_was_moved_to_another_server_stops_with_the_cause() {
         "{OUTBOX}; INSERT INTO outbox VALUES (DEFAULT, '{number}', '2')"
     ));
     folder.write("flow.toml", payloads(&new, "").read("flow.toml"));
-    Running::start(&folder, "")
-        .finish()
-        .expect(1, "a new `consumer`");
-    // The finding is stored, since a server that has gone back can later look sound.
-    folder.write("flow.toml", payloads(&old, "").read("flow.toml"));
     Running::start(&folder, "")
         .finish()
         .expect(1, "a new `consumer`");

@@ -109,14 +109,40 @@ fn each_row_is_copied_once_through_a_pooler() {
 #[ignore = "needs PostgreSQL and PgBouncer"]
 fn a_restore_behind_a_pooler_stops_the_input_with_the_cause() {
     let mut server = tables();
-    server.back_up();
     let pooler = Pooler::before(&server);
-    let folder = copying(&pooler, "");
-    server.ask(&"BEGIN; SELECT pg_current_xact_id(); COMMIT;".repeat(100));
+    let folder = copying(&pooler, "delete = true");
     add(&server, 1, 1);
     let run = Running::start(&folder, "");
     server.answers(COPIES, "1|1");
+    server.answers("SELECT count(*) FROM outbox", "0");
+    pooler.while_paused(|| server.back_up());
+    add(&server, 2, 2);
+    server.answers(COPIES, "2|2");
 
-    pooler.while_paused(|| server.restore());
+    pooler.while_paused(|| {
+        server.restore();
+        (20..50).for_each(|number| add(&server, number, number));
+    });
     run.finish().expect(1, "as after a restore");
+    assert_eq!(server.ask("SELECT count(*) FROM outbox"), "30");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn a_move_to_another_server_behind_a_pooler_stops_the_input_with_the_cause() {
+    let old = tables();
+    old.ask(&"BEGIN; SELECT pg_current_xact_id(); COMMIT;".repeat(100));
+    let pooler = Pooler::before(&old);
+    let folder = copying(&pooler, "");
+    add(&old, 1, 1);
+    let run = Running::start(&folder, "");
+    old.answers(COPIES, "1|1");
+
+    let new = old.copy();
+    add(&new, 2, 2);
+    let settings = fs::read_to_string(old.path("data/pooler.ini")).unwrap();
+    let [from, to] = [&old, &new].map(|it| format!("port={} ", it.port));
+    old.put("pooler.ini", &settings.replace(&from, &to));
+    Session::open(&pooler.url("pgbouncer")).ask("RELOAD");
+    run.finish().expect(1, "a new `consumer`");
 }

@@ -89,4 +89,18 @@ fn a_wrong_password_certificate_or_right_ends_the_run_with_the_cause() {
     server.ask("GRANT SELECT, INSERT, UPDATE ON gatherer_cursors TO shop");
     run_over(&writing_to(&shop, &format!("{trust}\n{NUMBERS}")), "1\n").expect(0, "");
     assert_eq!(server.ask("TABLE numbers"), "1");
+
+    server.ask("GRANT SELECT ON outbox TO shop; CREATE SCHEMA own AUTHORIZATION shop");
+    let reading = |keys: &str| {
+        Folder::with(&format!(
+            "[input]\npostgres = '{shop}'\n{trust}\ntable = 'outbox'\n{keys}\n{PASS}"
+        ))
+    };
+    let ended = Running::start(&reading(""), "").finish();
+    ended.expect(1, "or name another `mark_table`");
+    Running::start(&reading("mark_table = 'own.marks'"), "").writes(1);
+    assert_eq!(
+        server.ask("SELECT input FROM own.marks"),
+        "gatherer from outbox"
+    );
 }

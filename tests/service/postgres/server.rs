@@ -151,6 +151,17 @@ impl Postgres {
         self.revive();
     }
 
+    /// Another server, made from a dump of this one.
+    pub fn copy(&self) -> Self {
+        let mut dump = self.command("pg_dump");
+        let dumped = dump.args(["--inserts", &self.url()]).output().unwrap();
+        assert!(dumped.status.success(), "{dumped:?}");
+        let script = String::from_utf8(dumped.stdout).unwrap();
+        // The other lines are psql's own commands.
+        let sql = script.lines().filter(|line| !line.starts_with('\\'));
+        Self::with(&Vec::from_iter(sql).join("\n"))
+    }
+
     pub fn session(&self) -> Session {
         let session = Session::open(&self.url());
         session.ask("SET TimeZone = 'UTC'");
