@@ -54,7 +54,8 @@ impl Postgres {
         // A zone that is not UTC shows any time that depends on the server's.
         let mut settings = format!(
             "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''\n\
-             timezone = 'Asia/Kolkata'\nshared_buffers = 32MB\ndynamic_shared_memory_type = mmap\n",
+             timezone = 'Asia/Kolkata'\nshared_buffers = 32MB\ndynamic_shared_memory_type = mmap\n\
+             password_encryption = 'scram-sha-256'\n",
             server.port
         );
         if let Some(certificates) = tls {
