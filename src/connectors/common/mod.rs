@@ -30,6 +30,7 @@ pub(crate) mod patience;
 #[cfg(feature = "network")]
 pub(crate) mod publish;
 mod readiness;
+pub(crate) mod runtime;
 mod secret;
 pub(crate) mod template;
 mod tls;

@@ -17,6 +17,7 @@ use super::monitor::Monitor;
 use super::positions::Positions;
 use super::reader::{Fatal, Reader};
 use super::topics::Subscription;
+use crate::connectors::common::consume::unreadable_position;
 use crate::connectors::common::inbound::Taker;
 use crate::connectors::{ConnectorError, Incoming, Readiness};
 
@@ -113,10 +114,7 @@ impl<'a, In: Data, Out: Data> Consumer<'a, In, Out> {
         slots: HashMap<Partition, u32>,
     ) -> Result<Self, ConnectorError> {
         let stored = taker.chain.position(&subscription.settings.source).await;
-        let stored = stored.map_err(|cause| match cause {
-            gatherer_actors::Error::Stopped => ConnectorError::Stopped,
-            cause => ConnectorError::Unavailable(format!("cannot read the position: {cause}")),
-        })?;
+        let stored = stored.map_err(unreadable_position)?;
         // A chain in memory stores none.
         let positions = stored.or_else(|| monitor.committed.borrow().clone());
         monitor.committed.send_replace(positions.clone());

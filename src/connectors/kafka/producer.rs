@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
@@ -29,6 +29,7 @@ use super::connection::check;
 use super::outgoing::Entry;
 use super::requests::Request;
 use crate::connectors::ConnectorError;
+use crate::options::system_time;
 
 /// A little under a broker's default limit. A topic that refuses a batch gets smaller ones.
 const BATCH_BYTES: usize = 1_000_000;
@@ -259,10 +260,7 @@ impl Producer {
             epoch: self.epoch,
             sequence: self.sequences.get(&queue.partition).copied().unwrap_or(0),
         };
-        let now = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_millis() as i64;
+        let now = system_time().as_millis();
         let batch = batch::encode(&Vec::from_iter(records), now, &origin);
         PartitionProduceData::default()
             .with_index(queue.partition.index)

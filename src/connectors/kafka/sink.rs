@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gatherer_actors::{Sink, Written};
-use tokio::runtime::Runtime;
 use uuid::Uuid;
 
 use super::KafkaTopic;
@@ -17,8 +16,8 @@ use super::client::{Client, REQUEST_TIMEOUT, Topic, within};
 use super::cursor::{Cursor, MOST_RESULTS, Mark};
 use super::outgoing::Records;
 use super::producer::{BatchLimits, Producer, Queue};
-
 use super::topic::WriterId;
+use crate::connectors::common::runtime::SinkRuntime;
 use crate::connectors::{ConnectorError, Outgoing};
 
 /// A transaction costs the brokers as much as thousands of records do, so small ones are this far apart.
@@ -33,8 +32,8 @@ const TOPICS_LAST: Duration = Duration::from_secs(10);
 
 pub(super) struct KafkaSink {
     writer: Writer,
-    /// A sink's calls block, and may come on any thread. None before the first.
-    runtime: Option<Runtime>,
+    /// None before the first call.
+    runtime: Option<SinkRuntime>,
 }
 
 struct Writer {
@@ -89,15 +88,10 @@ impl KafkaSink {
     ) -> io::Result<T> {
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,
-            none => none.insert(
-                tokio::runtime::Builder::new_current_thread()
-                    .enable_all()
-                    .build()?,
-            ),
+            none => none.insert(SinkRuntime::new()?),
         };
         let limit = self.writer.to.timeout;
-        let done = runtime.block_on(within(limit, "Kafka", work(&mut self.writer)));
-        done.map_err(io::Error::other)
+        runtime.block_on(within(limit, "Kafka", work(&mut self.writer)))
     }
 }
 
@@ -132,16 +126,6 @@ impl Sink<Outgoing> for KafkaSink {
                 .saturating_sub(began.elapsed()),
         );
         Ok(Written::new(count, serde_json::to_vec(&cursor)?).rejecting(rejected))
-    }
-}
-
-impl Drop for KafkaSink {
-    /// It is dropped inside another runtime, where nothing may block.
-    fn drop(&mut self) {
-        self.runtime
-            .take()
-            .into_iter()
-            .for_each(Runtime::shutdown_background);
     }
 }
 

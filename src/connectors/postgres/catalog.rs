@@ -149,7 +149,13 @@ pub(super) fn is_table_name(name: &str) -> bool {
     name.splitn(2, '.').all(is_name)
 }
 
-pub(super) fn check_table_name(name: &str) -> Result<(), ConnectorError> {
-    let wrong = || ConnectorError::Setting(format!("the table `{name}` must have {TABLE_NAME}"));
-    is_table_name(name).then_some(()).ok_or_else(wrong)
+/// `own` is the table in which the connector keeps its place, if that is named.
+pub(super) fn check_table_names(table: &str, own: Option<&str>) -> Result<(), ConnectorError> {
+    let mut names = std::iter::once(table).chain(own);
+    match names.find(|name| !is_table_name(name)) {
+        Some(name) => Err(ConnectorError::Setting(format!(
+            "the table `{name}` must have {TABLE_NAME}"
+        ))),
+        None => Ok(()),
+    }
 }

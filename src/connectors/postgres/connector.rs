@@ -6,7 +6,7 @@ use gatherer_actors::Data;
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::catalog::{TABLE_NAME, check_table_name, is_name, is_table_name};
+use super::catalog::{TABLE_NAME, check_table_names, is_name, is_table_name};
 use super::position::Position;
 use super::reader::Source;
 use super::sink::TableSink;
@@ -53,8 +53,7 @@ impl Inbound for PostgresOutbox {
     }
 
     fn open(&self) -> Result<Source, ConnectorError> {
-        let mut names = std::iter::once(&self.table).chain(&self.mark_table);
-        names.try_for_each(|name| check_table_name(name))?;
+        check_table_names(&self.table, self.mark_table.as_deref())?;
         Ok(Source {
             dialer: self.server.dialer()?,
             settings: self.clone(),

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use gatherer_actors::{Sink, Written};
-use tokio::runtime::{Builder, Runtime};
 
 use super::PostgresTable;
-use super::catalog::{Relation, check_table_name};
+use super::catalog::{Relation, check_table_names};
 use super::cursor::{CURSORS, Claim, Cursor};
 use super::insert::{self, Inserted, insert};
 use super::rows::Mapping;
 use super::server::{Connection, Dialer};
+use crate::connectors::common::runtime::SinkRuntime;
 use crate::connectors::common::{ConnectorError, Outgoing};
 use crate::options::system_time;
 
@@ -22,13 +22,12 @@ pub(super) struct TableSink {
     listener: String,
     /// The most results in a transaction. It shrinks if they take too long, as behind a slow trigger.
     most: usize,
-    session: Option<(Driver, Connection, Claim)>,
+    session: Option<(SinkRuntime, Connection, Claim)>,
 }
 
 impl TableSink {
     pub fn new(table: &PostgresTable, listener: &str) -> Result<Self, ConnectorError> {
-        let mut names = std::iter::once(&table.table).chain(&table.cursor_table);
-        names.try_for_each(|name| check_table_name(name))?;
+        check_table_names(&table.table, table.cursor_table.as_deref())?;
         Ok(Self {
             dialer: table.server.dialer()?,
             table: table.clone(),
@@ -87,8 +86,8 @@ async fn transact(
 impl Sink<Outgoing> for TableSink {
     fn open(&mut self, cursor: Option<&[u8]>) -> io::Result<Vec<u8>> {
         self.session = None;
-        let (driver, cursor) = (Driver::new()?, Cursor::stored_or_new(cursor));
-        let (connection, claim) = driver.block_on(async {
+        let (runtime, cursor) = (SinkRuntime::new()?, Cursor::stored_or_new(cursor));
+        let (connection, claim) = runtime.block_on(async {
             let (connection, cursors) = self.connect().await?;
             connection.begin().await?;
             let output = format!("{} into {}", self.listener, self.table.table);
@@ -97,14 +96,14 @@ impl Sink<Outgoing> for TableSink {
             Ok((connection, claim))
         })?;
         let cursor = claim.cursor.to_bytes();
-        self.session = Some((driver, connection, claim));
+        self.session = Some((runtime, connection, claim));
         Ok(cursor)
     }
 
     fn write(&mut self, results: &[Arc<Outgoing>]) -> io::Result<Written> {
         // After an error it is dropped, which ends the transaction.
         let session = self.session.take().ok_or(io::ErrorKind::NotConnected);
-        let (driver, connection, mut claim) = session?;
+        let (runtime, connection, mut claim) = session?;
         let inserted = match claim
             .pass_over(&connection, results)
             .map_err(io::Error::other)?
@@ -113,7 +112,7 @@ impl Sink<Outgoing> for TableSink {
             None => {
                 let (results, began) = (&results[..results.len().min(self.most)], Instant::now());
                 let inserted =
-                    driver.block_on(transact(&connection, &mut claim, &self.table, results));
+                    runtime.block_on(transact(&connection, &mut claim, &self.table, results));
                 self.most = match &inserted {
                     Err(_) if began.elapsed() >= self.table.timeout => results.len().div_ceil(4),
                     Ok(some) if some.count < results.len() => some.count * 2,
@@ -126,33 +125,7 @@ impl Sink<Outgoing> for TableSink {
             }
         };
         let written = Written::new(inserted.count, claim.cursor.to_bytes());
-        self.session = Some((driver, connection, claim));
+        self.session = Some((runtime, connection, claim));
         Ok(written.rejecting(inserted.refused))
-    }
-}
-
-/// Runs one connection, during a sink's blocking calls.
-struct Driver(Option<Runtime>);
-
-impl Driver {
-    fn new() -> io::Result<Self> {
-        Ok(Self(Some(
-            Builder::new_current_thread().enable_all().build()?,
-        )))
-    }
-
-    fn block_on<T>(&self, work: impl Future<Output = Result<T, ConnectorError>>) -> io::Result<T> {
-        let runtime = self.0.as_ref().ok_or(io::ErrorKind::NotConnected)?;
-        runtime.block_on(work).map_err(io::Error::other)
-    }
-}
-
-/// A sink is dropped inside another runtime, where the usual shutdown panics.
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.0
-            .take()
-            .into_iter()
-            .for_each(Runtime::shutdown_background);
     }
 }
