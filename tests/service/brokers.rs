@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::command::{Folder, members};
 use crate::support::broker::{Broker, Letter};
-use crate::support::http::{Gate, gzip, request};
+use crate::support::http::{Gate, get, gzip};
 use crate::support::running::{
     PASS, Running, SECRET, bodies, records, run_over, state_holds, written,
 };
@@ -94,10 +94,9 @@ pub fn a_redelivery_counts_once(broker: &mut impl Broker, letters: &[Letter]) {
     broker.crash();
 
     let mut run = Running::start(&folder, "--console 0");
-    let console = run.says("console at http://");
-    let console = console.trim_end_matches('/');
+    let console = run.console();
     wait_until("a redelivery is dropped", || {
-        let metrics = request(console, "GET /metrics", &[], "").unwrap().body;
+        let metrics = get(&console, "/metrics").body;
         (metrics.lines())
             .any(|it| it.contains(r#"step="input",outlet="duplicate""#) && !it.ends_with(" 0"))
     });

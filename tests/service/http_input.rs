@@ -396,7 +396,7 @@ fn a_line_that_is_not_text_keeps_its_bytes() {
 fn idle_connections_stop_neither_the_input_nor_the_console() {
     let folder = flow("", PASS);
     let mut run = Running::limited(&folder, "--console 0", 256);
-    let (input, console) = (run.address(), run.says("console at http://"));
+    let (input, console) = (run.address(), run.console());
     let mut idle = Vec::new();
     for _ in 0..100 {
         idle.extend([&input, &console].map(|it| TcpStream::connect(it).unwrap()));

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::command::{Folder, members, numbers};
 use crate::support::certificates::Certificates;
-use crate::support::http::{Endpoint, Gate, request};
+use crate::support::http::{Endpoint, Gate, get};
 use crate::support::running::{PASS, Running, SECRET, run_over};
 use crate::support::{free_port, signal, wait_until};
 
@@ -334,9 +334,9 @@ fn an_output_that_waits_shows_as_failing() {
     let folder = flow(&far.url, "");
     folder.write("in", "1\n");
     let mut run = Running::start(&folder, "in --console 0");
-    let console = run.says("console at http://");
+    let console = run.console();
     wait_until("the status gives the cause", || {
-        let status = request(&console, "GET /api/status", &[], "").unwrap();
+        let status = get(&console, "/api/status");
         status.body.contains("the token has expired")
     });
 }

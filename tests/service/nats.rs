@@ -9,7 +9,7 @@ use crate::brokers;
 use crate::command::Folder;
 use crate::support::broker::{Broker, Letter, block_on};
 use crate::support::certificates::Certificates;
-use crate::support::http::request;
+use crate::support::http::get;
 use crate::support::nats::Nats;
 use crate::support::running::{PASS, Running, SECRET, run_over};
 use crate::support::wait_until;
@@ -66,8 +66,8 @@ fn the_run_is_ready_only_while_it_is_connected() {
     nats.kill();
 
     let mut run = Running::start(&folder, "--console 0");
-    let console = run.says("console at http://");
-    let ask = || request(console.trim_end_matches('/'), "GET /readyz", &[], "").unwrap();
+    let console = run.console();
+    let ask = || get(&console, "/readyz");
     let status = || ask().status();
     run.says("trying again");
     assert_eq!(status(), 503);

@@ -370,7 +370,7 @@ fn a_full_store_takes_a_part_that_completes_its_group_and_no_other() {
         ORDERS.replace("size = 2", "size = 3")
     ));
     let mut run = Running::start(&folder, "--max-store-size 1MiB --console 0");
-    let (input, console) = (run.address(), run.says("console at http://"));
+    let (input, console) = (run.address(), run.console());
     let send = |parts: &[(u32, &str, &str)]| {
         let line = |(id, key, text): &_| format!("{}\n", json!({ "id": id, "part": [key, text] }));
         post(&input, &[], &String::from_iter(parts.iter().map(line))).status()

@@ -69,7 +69,7 @@ fn each_input_is_in_one_output_while_we_are_killed_and_while_the_broker_is() {
     let folder = Folder::with(&gathering(&kafka.setting()));
     for round in 1..ROUNDS {
         let mut run = Running::start(&folder, "--console 0");
-        let console = console(&mut run);
+        let console = run.console();
         wait_for_readiness(&console, 200);
         send_round(&kafka, round);
         std::thread::sleep(Duration::from_millis(random.u64(..300)));
@@ -118,14 +118,14 @@ fn each_input_is_in_one_output_while_one_of_three_brokers_is_killed_or_hangs() {
         let named = format!("kafka = '{}'", broker.address());
         folder.write("flow.toml", gathering(&named));
         let mut run = Running::start(&folder, "--console 0");
-        wait_for_readiness(&console(&mut run), 200);
+        wait_for_readiness(&run.console(), 200);
         send_during(&|| kafka.rebalance());
         send_during(&|| broker.kill());
         broker.revive();
     }
     folder.write("flow.toml", gathering(&kafka.setting()));
     let mut run = Running::start(&folder, "--console 0");
-    wait_for_readiness(&console(&mut run), 200);
+    wait_for_readiness(&run.console(), 200);
     send_during(&|| kafka.rebalance());
     send_during(&|| kafka.brokers[0].signal("STOP"));
     // It wakes as the leader that it was, with our old requests waiting.

@@ -89,7 +89,7 @@ fn only_committed_records_are_read_and_the_group_is_told_how_far() {
     kafka.end("mixed-committed", "commit");
     let folder = reading(kafka, "mixed", &format!("group = 'monitored'\n{PASS}"));
     let mut run = Running::start(&folder, "--console 0");
-    let console = console(&mut run);
+    let console = run.console();
     let shows_lag = |lag: &str| {
         let metrics = request(&console, "GET /metrics", &[], "").unwrap().body;
         metrics
@@ -171,7 +171,7 @@ fn a_missing_topic_lost_records_and_a_topic_made_again_each_stop_it_with_the_cau
     assert_eq!(reads(2, true), "0 3");
 
     let mut run = Running::start(&folder, "--console 0");
-    wait_for_readiness(&console(&mut run), 200);
+    wait_for_readiness(&run.console(), 200);
     kafka.ask(&json!({"do": "delete", "name": "lossy"}));
     kafka.create("lossy", 1);
     kafka.send("lossy", (10..16).map(value));

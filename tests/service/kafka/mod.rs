@@ -45,10 +45,6 @@ fn values(records: &[Value]) -> Vec<&str> {
 }
 
 /// The host and port of a run's console.
-fn console(run: &mut Running) -> String {
-    run.says("console at http://").trim_end_matches('/').into()
-}
-
 fn wait_for_readiness(console: &str, status: u16) {
     wait_until(&format!("/readyz gives {status}"), || {
         request(console, "GET /readyz", &[], "").unwrap().status() == status

@@ -214,12 +214,12 @@ fn a_second_copy_of_a_flow_fences_the_first() {
     let old = reading(kafka, "fence-in", &rest);
     let new = reading(kafka, "fence-in", &format!("since = 'latest'\n{rest}"));
     let mut old_run = Running::start(&old, "--console 0");
-    let old_console = console(&mut old_run);
+    let old_console = old_run.console();
     kafka.send("fence-in", [value(1)]);
     kafka.read_at_least("fence-out", 1);
     crate::support::signal(&old_run.child, "STOP");
     let mut new_run = Running::start(&new, "--console 0");
-    wait_for_readiness(&console(&mut new_run), 200);
+    wait_for_readiness(&new_run.console(), 200);
     kafka.send("fence-in", [value(2)]);
     kafka.read_at_least("fence-out", 2);
     crate::support::signal(&old_run.child, "CONT");

@@ -2,7 +2,7 @@
 
 use super::{OUTBOX, Postgres};
 use crate::command::Folder;
-use crate::support::http::{Gate, request};
+use crate::support::http::{Gate, get};
 use crate::support::running::{PASS, Running, bodies, records, written};
 use crate::support::wait_until;
 
@@ -329,16 +329,8 @@ fn lag_and_failures_show_in_the_status_the_metrics_and_readiness() {
     );
     let folder = Folder::with(&flow(&server, &rest));
     let mut run = Running::start(&folder, "--console 0");
-    let console = run.says("console at http://");
-    let ask = |path| {
-        request(
-            console.trim_end_matches('/'),
-            &format!("GET {path}"),
-            &[],
-            "",
-        )
-        .unwrap()
-    };
+    let console = run.console();
+    let ask = |path| get(&console, path);
     let lag = || {
         let metrics = ask("/metrics").body;
         let line = metrics

@@ -2,7 +2,7 @@
 
 use super::{Postgres, dead_letters, manual, writing};
 use crate::command::Folder;
-use crate::support::http::request;
+use crate::support::http::get;
 use crate::support::running::{Running, run_over};
 use crate::support::wait_until;
 
@@ -196,17 +196,8 @@ fn an_outage_or_a_dropped_table_is_shown_and_waited_out() {
     folder.write("in", "1\n");
     server.kill();
     let mut run = Running::start(&folder, "in --follow --console 0");
-    let console = run.says("console at http://");
-    let ask = |path| {
-        request(
-            console.trim_end_matches('/'),
-            &format!("GET {path}"),
-            &[],
-            "",
-        )
-        .unwrap()
-        .body
-    };
+    let console = run.console();
+    let ask = |path| get(&console, path).body;
     wait_until("it shows the outage", || {
         ask("/api/status").contains("Connection refused")
     });

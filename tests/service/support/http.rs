@@ -80,6 +80,10 @@ pub fn send(address: &str, line: &str, headers: &[&str], body: &[u8]) -> io::Res
     Exchange::read(stream)
 }
 
+pub fn get(address: &str, path: &str) -> Exchange {
+    request(address, &format!("GET {path}"), &[], "").unwrap()
+}
+
 pub fn post(address: &str, headers: &[&str], body: &str) -> Exchange {
     request(address, "POST /", headers, body).unwrap()
 }

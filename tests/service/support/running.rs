@@ -94,6 +94,11 @@ impl<'a> Running<'a> {
         self.says("listening at http://")
     }
 
+    /// The host and port of its console.
+    pub fn console(&mut self) -> String {
+        self.says("console at http://").trim_end_matches('/').into()
+    }
+
     /// Waits for at least this many records.
     #[track_caller]
     pub fn writes(&mut self, count: usize) {
